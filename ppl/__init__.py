@@ -1,0 +1,47 @@
+"""A probabilistic programming language on JAX.
+
+Public names load on first use, so that a query on a network file never imports JAX.
+"""
+
+from importlib import import_module
+from typing import Any
+
+from ppl.core.runtime import configure_jax
+
+configure_jax()
+
+_EXPORTS = {
+    "ppl.core.errors": (
+        "ConvergenceWarning DataError Error ImpossibleEvidence ModelError NotIdentifiable ParseError TooLarge"
+    ),
+    "ppl.core.records": "Bounds Likelihood Mode at",
+    "ppl.graphs": "Graph",
+    "ppl.handlers": "deterministic factor index observe param plate sample scan",
+    "ppl.networks": "Network Table read",
+    "ppl.results": "Posterior",
+    "ppl.inference": "Engine Enumerate Exact NUTS condition do graph infer infer_rows simulate",
+    "ppl.queries": "query sensitivity",
+}
+_MODULES = {
+    "constraints": "ppl.distributions.constraints",
+    "dist": "ppl.distributions",
+    "handlers": "ppl.handlers",
+}
+_HOMES = {name: module for module, names in _EXPORTS.items() for name in names.split()}
+
+__all__ = sorted([*_HOMES, *_MODULES])
+
+
+def __getattr__(name: str) -> Any:
+    if name in _MODULES:
+        value: Any = import_module(_MODULES[name])
+    elif name in _HOMES:
+        value = getattr(import_module(_HOMES[name]), name)
+    else:
+        raise AttributeError(f"module 'ppl' has no attribute {name!r}")
+    globals()[name] = value
+    return value
+
+
+def __dir__() -> list[str]:
+    return __all__

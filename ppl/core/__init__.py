@@ -1,0 +1,1 @@
+"""Errors, small records, names, and factors with their contraction. NumPy only."""

@@ -1,0 +1,44 @@
+"""Everything that ppl raises or warns of. Each message names the cause and the remedy."""
+
+
+class Error(Exception):
+    """The base of every error in ppl."""
+
+
+class ModelError(Error):
+    """The model, or the question asked of it, is ill-formed."""
+
+
+class DataError(Error):
+    """The data or the evidence does not fit the model."""
+
+
+class ImpossibleEvidence(Error):
+    """The evidence has probability zero."""
+
+
+class TooLarge(Error):
+    """The work would pass a stated limit. Raised before the memory is allocated."""
+
+
+class NotIdentifiable(Error):
+    """The observed variables do not determine the answer."""
+
+
+class ParseError(Error):
+    """Malformed text. `line` and `column` count from 1."""
+
+    def __init__(
+        self, message: str, file: str | None = None, line: int | None = None, column: int | None = None
+    ) -> None:
+        super().__init__(message, file, line, column)
+        self.message, self.file, self.line, self.column = message, file, line, column
+
+    def __str__(self) -> str:
+        parts = [self.file, self.line and f"line {self.line}", self.column and f"column {self.column}"]
+        place = ", ".join(str(part) for part in parts if part)
+        return f"{place}: {self.message}" if place else self.message
+
+
+class ConvergenceWarning(UserWarning):
+    """A run failed its own checks, so its answers may be wrong."""

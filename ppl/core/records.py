@@ -1,0 +1,66 @@
+"""Small values that questions are asked and answered with."""
+
+from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ppl.core.errors import DataError
+from ppl.core.names import listing, state_position
+
+
+class Mode(NamedTuple):
+    """A most probable assignment, and ln P(values, evidence)."""
+
+    values: Any
+    log_prob: float
+
+
+class Bounds(NamedTuple):
+    """The range of answers that the model allows."""
+
+    low: float
+    high: float
+
+
+@dataclass(frozen=True)
+class Part:
+    """An intervention on some elements of a site."""
+
+    index: Any
+    value: Any
+
+
+def at(index: Any, value: Any) -> Part:
+    """For `do`: set `site[index]` to `value` and leave the other elements their mechanism.
+
+    `index` is a NumPy index, in which the labels of a plate may stand for positions.
+    """
+    return Part(index, value)
+
+
+@dataclass(frozen=True)
+class Likelihood:
+    """Virtual evidence: a weight for each state, by name or in the states' order. Only ratios matter."""
+
+    weights: Mapping[Any, float] | Sequence[float]
+
+    def over(self, name: str, states: Sequence[Hashable]) -> np.ndarray:
+        """The weights in the order of `states`, checked."""
+        weights = self.weights
+        if isinstance(weights, Mapping):
+            placed = {state_position(name, states, state): weight for state, weight in weights.items()}
+            weights = [placed[position] for position in sorted(placed)]
+        vector = np.asarray(weights, dtype=float)
+        if vector.shape != (len(states),):
+            raise DataError(
+                f"The likelihood on {name!r} has {vector.size} weights. "
+                f"Give one for each of its {len(states)} states: {listing(states)}."
+            )
+        if not (np.isfinite(vector).all() and (vector >= 0).all() and vector.any()):
+            raise DataError(
+                f"The likelihood on {name!r} is {vector.tolist()}. "
+                "Give finite weights, none negative and at least one positive."
+            )
+        return vector

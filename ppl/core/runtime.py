@@ -1,0 +1,28 @@
+"""Process-wide settings that must be in place before JAX starts."""
+
+import os
+import sys
+
+# Before jaxlib 0.12, only a loop below this size is compiled to one kernel, and only a flag raises it.
+_EXTRA_OPTIONS = "--xla_backend_extra_options="
+_LOOP_THRESHOLD = "xla_cpu_small_while_loop_byte_threshold"
+
+
+def configure_jax() -> None:
+    """Turn on float64, unless the user has said otherwise, and let large loops become one kernel."""
+    if "JAX_ENABLE_X64" not in os.environ:
+        os.environ["JAX_ENABLE_X64"] = "1"
+        if "jax" in sys.modules:
+            sys.modules["jax"].config.update("jax_enable_x64", True)
+    flags = os.environ.get("XLA_FLAGS", "")
+    if _LOOP_THRESHOLD not in flags:
+        option = f"{_EXTRA_OPTIONS}{_LOOP_THRESHOLD}={2**40}"
+        merged = flags.replace(_EXTRA_OPTIONS, option + ",")
+        os.environ["XLA_FLAGS"] = merged if _EXTRA_OPTIONS in flags else f"{flags} {option}".strip()
+
+
+def available_cores() -> int:
+    """The cores that this process may run on."""
+    if sys.platform == "linux":
+        return len(os.sched_getaffinity(0))
+    return os.cpu_count() or 1

@@ -1,0 +1,130 @@
+"""What every engine returns."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Hashable, Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, Protocol
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from ppl.core.errors import ModelError
+from ppl.core.names import require_known
+from ppl.core.records import Mode
+from ppl.results.diagnostics import Diagnostics
+from ppl.results.variable import Variable
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+Assignments = Mapping[str, Any]
+Marginal = dict[Hashable, Any]
+
+
+class Origin(Protocol):
+    """The model and data behind a posterior, for the questions that need them again."""
+
+    def predict(
+        self, posterior: Posterior, data: Any, given: Assignments | None, do: Assignments | None
+    ) -> Posterior: ...
+
+    def update(self, data: Any, given: Assignments | None) -> Posterior: ...
+
+
+@dataclass(eq=False, repr=False, kw_only=True)
+class Posterior(ABC):
+    """A distribution over a model's sites, however it was computed."""
+
+    variables: Mapping[str, Variable]
+    explanation: tuple[str, ...] = ()
+    diagnostics: Diagnostics = field(default_factory=Diagnostics)
+    params: Mapping[str, Any] = field(default_factory=dict)
+    origin: Origin | None = None
+
+    @abstractmethod
+    def marginal(self, name: str, *others: str) -> Marginal:
+        """`{state: probability}`, keyed by tuples for several names. In a plate each is an array."""
+
+    @abstractmethod
+    def mean(self, name: str) -> np.ndarray: ...
+
+    @abstractmethod
+    def sd(self, name: str) -> np.ndarray: ...
+
+    @abstractmethod
+    def quantile(self, name: str, q: ArrayLike) -> np.ndarray:
+        """Of shape `shape(q) + the site's shape`."""
+
+    @abstractmethod
+    def values(self, name: str) -> np.ndarray:
+        """Like `draws`, but as the model sees them: a named state is its position."""
+
+    @abstractmethod
+    def mode(self, names: Iterable[str] | None = None) -> Mode:
+        """The most probable joint assignment of `names` (default: all unobserved), the rest summed out."""
+
+    @property
+    @abstractmethod
+    def log_evidence(self) -> Any:
+        """ln P(evidence), or ln Z(evidence) for a model with factors."""
+
+    def marginals(self, names: Iterable[str] | None = None) -> dict[str, Marginal]:
+        """`{name: marginal}`; by default, of every finite discrete site."""
+        if names is None:
+            names = [name for name, variable in self.variables.items() if variable.values is not None]
+        return {name: self.marginal(name) for name in as_names(names)}
+
+    def draws(self, name: str) -> np.ndarray:
+        """Equally weighted draws, of shape (chain, draw, ...). Those of different sites are joint."""
+        return self.variable(name).named(self.values(name))
+
+    def variable(self, name: str) -> Variable:
+        require_known([name], self.variables)
+        return self.variables[name]
+
+    def predict(
+        self, data: Any = None, *, given: Assignments | None = None, do: Assignments | None = None
+    ) -> Posterior:
+        """The distribution of new observations, for new data or after an intervention."""
+        return self._origin().predict(self, data, given, do)
+
+    def update(self, data: Any = None, *, given: Assignments | None = None) -> Posterior:
+        """The posterior after more evidence."""
+        return self._origin().update(data, given)
+
+    def summary(self, names: Iterable[str] | None = None) -> pd.DataFrame:
+        """A row of statistics for each element of `names` (default: all unobserved sites)."""
+        from ppl.results.frames import summarise
+
+        return summarise(self, self._reported(names))
+
+    def to_frame(self, names: Iterable[str] | None = None) -> pd.DataFrame:
+        """A row for each draw, and a column for each element of `names` (default: all unobserved sites)."""
+        from ppl.results.frames import tabulate_draws
+
+        return tabulate_draws(self, self._reported(names))
+
+    def explain(self) -> str:
+        """In words, what was run and why, and what its checks found."""
+        return "\n".join([*self.explanation, *self.diagnostics.problems])
+
+    def __repr__(self) -> str:
+        verdict = "" if self.diagnostics.ok else ", failed its checks"
+        return f"<Posterior of {len(self.variables)} sites{verdict}>"
+
+    def _reported(self, names: Iterable[str] | None) -> list[str]:
+        if names is None:
+            return [name for name, variable in self.variables.items() if not variable.observed]
+        return as_names(names)
+
+    def _origin(self) -> Origin:
+        if self.origin is None:
+            raise ModelError("This posterior does not know its model. Get one from `ppl.infer`.")
+        return self.origin
+
+
+def as_names(names: str | Iterable[str]) -> list[str]:
+    """A lone name is one name, not a sequence of letters."""
+    return [names] if isinstance(names, str) else list(names)

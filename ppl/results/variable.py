@@ -1,0 +1,62 @@
+"""How a result describes one site."""
+
+from collections.abc import Hashable, Iterator
+from dataclasses import dataclass
+from itertools import product
+
+import numpy as np
+
+from ppl.core.errors import ModelError
+from ppl.core.names import listing
+
+
+@dataclass(frozen=True)
+class Axis:
+    """One axis of a site. `name` is that of its plate or scan, if it has one."""
+
+    size: int
+    name: str | None = None
+    labels: tuple[Hashable, ...] | None = None
+
+
+@dataclass(frozen=True)
+class Variable:
+    """A site as results see it.
+
+    `values` lists what a finite discrete site can be inside the model, in ascending order. `states` names
+    them, in which case they are 0, 1, ...
+    """
+
+    name: str
+    axes: tuple[Axis, ...] = ()
+    values: tuple[float, ...] | None = None
+    states: tuple[Hashable, ...] | None = None
+    observed: bool = False
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return tuple(axis.size for axis in self.axes)
+
+    def element_names(self) -> Iterator[str]:
+        """`theta[0]`, `a[Leeds]`, ..., in C order."""
+        for index in product(*(axis.labels or range(axis.size) for axis in self.axes)):
+            yield f"{self.name}[{', '.join(map(str, index))}]" if index else self.name
+
+    def named(self, values: np.ndarray) -> np.ndarray:
+        """The model's values as users see them: by name, if the states have names."""
+        if self.states is None:
+            return values
+        mixed = len({type(state) for state in self.states}) > 1
+        return np.array(self.states, dtype=object if mixed else None)[values]
+
+    def numeric(self, values: np.ndarray) -> np.ndarray:
+        """The model's values as numbers. Named states count only if their names are numbers."""
+        if self.states is None:
+            return np.asarray(values, dtype=float)
+        try:
+            return np.array([float(str(state)) for state in self.states])[values]
+        except ValueError:
+            raise ModelError(
+                f"The states of {self.name!r} ({listing(self.states)}) are not numbers, so it has no mean, "
+                f"spread or quantile. Ask for `marginal({self.name!r})` instead."
+            ) from None
