@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Hashable, Iterable, Mapping
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -21,6 +21,15 @@ if TYPE_CHECKING:
 
 Assignments = Mapping[str, Any]
 Marginal = dict[Hashable, Any]
+Element = tuple[str, int]  # a site, and a position in its flattened value
+
+
+class Outcomes(NamedTuple):
+    """A column of the model's values for each element asked for, and the probability of each row."""
+
+    columns: list[np.ndarray]
+    weights: np.ndarray
+    exact: bool
 
 
 class Origin(Protocol):
@@ -79,6 +88,16 @@ class Posterior(ABC):
     def draws(self, name: str) -> np.ndarray:
         """Equally weighted draws, of shape (chain, draw, ...). Those of different sites are joint."""
         return self.variable(name).named(self.values(name))
+
+    def outcomes(self, elements: Sequence[Element]) -> Outcomes:
+        """The joint distribution of some elements. An exact engine lists every case, others their draws."""
+        columns = []
+        for name, position in elements:
+            values = self.values(name)
+            index = np.unravel_index(position, values.shape[2:])
+            columns.append(values[:, :, *index].ravel())
+        count = len(columns[0]) if columns else 1
+        return Outcomes(columns, np.full(count, 1 / count), exact=False)
 
     def variable(self, name: str) -> Variable:
         require_known([name], self.variables)
