@@ -1,0 +1,1 @@
+"""Text to plain records and back: the grammars of queries and graphs, and the network file formats."""
