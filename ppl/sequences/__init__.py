@@ -1,0 +1,1 @@
+"""Kernels for Markov chains and linear-Gaussian state-space models: numerics on arrays, in JAX."""
