@@ -1,0 +1,157 @@
+import gzip
+import subprocess
+import sys
+
+import numpy as np
+import pandas as pd
+import polars as pl
+import pytest
+
+import ppl
+from ppl.core.tables import is_frame, read_columns
+
+CLEAN = "town,n,x\nNone,1,0.5\nSão Paulo,2,\n,3,-1250.25\nNA,4,NA\n"
+COLUMNS = {"town": ["None", "São Paulo", None, "NA"], "n": [1, 2, 3, 4], "x": [0.5, None, -1250.25, None]}
+
+
+@pytest.fixture
+def read(tmp_path):
+    def read(content, name="table.csv", **options):
+        (tmp_path / name).write_bytes(content.encode() if isinstance(content, str) else content)
+        return read_columns(tmp_path / name, **options)
+
+    return read
+
+
+def assert_is_the_table(columns):
+    assert {name: column.dtype for name, column in columns.items()} == {"town": object, "n": int, "x": float}
+    assert columns["town"].tolist() == COLUMNS["town"]
+    np.testing.assert_array_equal(columns["n"], [1, 2, 3, 4])
+    np.testing.assert_array_equal(columns["x"], [0.5, np.nan, -1250.25, np.nan])
+
+
+@pytest.mark.parametrize(
+    "table",
+    [
+        COLUMNS,
+        COLUMNS | {"town": ["None", "São Paulo", np.nan, "NA"], "n": np.arange(1, 5, dtype=np.uint8)},
+        COLUMNS | {"x": np.ma.array([0.5, 9, -1250.25, 9], mask=[0, 1, 0, 1])},
+        pd.DataFrame(COLUMNS),
+        pd.DataFrame(COLUMNS).convert_dtypes(),
+        pd.DataFrame(COLUMNS).astype({"town": "category"}),
+        dict(pd.DataFrame(COLUMNS).convert_dtypes()),
+        pl.DataFrame(COLUMNS),
+        pl.DataFrame(COLUMNS).with_columns(pl.col("town").cast(pl.Categorical)),
+        pl.LazyFrame(COLUMNS),
+    ],
+)
+def test_every_kind_of_table_gives_the_same_columns(table):
+    assert_is_the_table(read_columns(table))
+    assert is_frame(table) != isinstance(table, dict)
+
+
+def test_reading_leaves_the_table_alone():
+    column = np.array(["a", ""], dtype=object)
+    assert read_columns({"c": column})["c"].tolist() == ["a", None]
+    assert column.tolist() == ["a", ""]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        CLEAN,
+        "\ufeff" + CLEAN.replace("\n", "\r\n"),
+        CLEAN.replace("\n", "\r"),
+        CLEAN.replace(",", "\t"),
+        CLEAN.replace(",", ";"),
+        CLEAN.replace(",", ";").replace(".", ","),
+        CLEAN.replace(",", " , "),
+        CLEAN.replace("\n", ",,\n"),
+        "\n" + CLEAN.replace("\n", "\n\n") + ",,\n,,\n",
+        "".join(f"{number or ''},{line}\n" for number, line in enumerate(CLEAN.splitlines())),
+    ],
+)
+def test_files_as_spreadsheets_save_them_give_the_same_columns(read, text):
+    assert_is_the_table(read(text))
+
+
+def test_a_file_may_be_gzipped(read):
+    assert_is_the_table(read(gzip.compress(CLEAN.encode()), "table.csv.gz"))
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ("Survey\n" + CLEAN, "line 2: .*title"),
+        ("Survey\n" + CLEAN.replace(",", ";"), "line 2: .*title"),
+        ("Survey,,\n,,\n" + CLEAN, "line 1: .*title"),
+        (CLEAN + CLEAN, "line 6: The header is repeated"),
+        (CLEAN + "Total,10,3\n", "line 6: .*total"),
+        ("a,b\n1,2\n,\n3,4\n", "line 3: This row is empty"),
+        ("a,b\n1,2\n3\n", "line 3: This row has 1 cells"),
+        ("a,a\n1,2\n", "named 'a'"),
+        ("0.5,1\n1.5,2\n", "column names"),
+        ('a,b\n1,"2\n3,4\n', "line 2: .*quotation marks"),
+        ("a;b\n1;1,500\n2;900\n", "line 2: '1,500' in the column 'b' may be"),
+        ("a;b\n0,5;1.500\n2;900\n", "line 2: '1.500' in the column 'b' may be"),
+        ('a\n12\n"1,500.5"\n', "line 3: '1,500.5'"),
+        ("a\n5%\n7%\n", "line 2: '5%'"),
+        ("a\n1\n#DIV/0!\n3\n", "line 3: '#DIV/0!'"),
+        ("a,b\nkg,m\n1,2\n3,4\n", "line 2: 'kg' .*units"),
+        (CLEAN.encode("cp1252"), "UTF-8"),
+        (CLEAN.encode("utf-16"), "UTF-8"),
+        ("", "empty"),
+    ],
+)
+def test_a_file_that_could_be_misread_is_refused(read, content, message):
+    with pytest.raises(ppl.DataError, match=message):
+        read(content)
+
+
+@pytest.mark.parametrize("cells", [["0_5", "1_0"], ["1", "2", "3+"], ["None", "None"], ["9" * 20, "1"]])
+def test_labels_that_resemble_numbers_stay_text(read, cells):
+    assert read("\n".join(["a", *cells]))["a"].tolist() == cells
+
+
+def test_a_blank_line_in_a_lone_column_is_a_missing_value(read):
+    np.testing.assert_array_equal(read("y\n1\n\n3\n\n")["y"], [1, np.nan, 3])
+
+
+def test_states_are_kept_as_written_on_request(read):
+    text = "a,b,c\n01,True,1.0\n,,\n2,FALSE,NA\n"
+    columns = read(text, as_text=True)
+    assert [column.tolist() for column in columns.values()] == [
+        ["01", None, "2"],
+        ["True", None, "FALSE"],
+        ["1.0", None, "NA"],
+    ]
+    assert read(text.replace(",,\n", ""))["b"].tolist() == [True, False]
+
+
+def test_columns_that_are_not_asked_for_are_not_checked(read):
+    assert list(read("a,share\n1,5%\n", only={"a", "other"})) == ["a"]
+
+
+@pytest.mark.parametrize(
+    ("table", "message"),
+    [
+        ({"a": [1], "b": [1, 2]}, "'a' has 1 rows, 'b' has 2"),
+        ({"a": 3}, "one value for each row"),
+        (np.zeros((2, 2)), "not a table"),
+        (pd.DataFrame([[1, 2]], columns=["a", "a"]), "several columns named 'a'"),
+        ("no such file.csv", "No such file"),
+    ],
+)
+def test_what_is_not_a_table_is_refused(table, message):
+    with pytest.raises(ppl.DataError, match=message):
+        read_columns(table)
+
+
+def test_mappings_and_files_need_no_data_frame_library(tmp_path):
+    (tmp_path / "t.csv").write_text("a\n1\n")
+    code = (
+        "import sys; from ppl.core.tables import is_frame, read_columns\n"
+        "read_columns({'a': ['x', None]}); read_columns('t.csv'); is_frame({})\n"
+        "print({'pandas', 'narwhals'} & set(sys.modules))"
+    )
+    assert subprocess.check_output([sys.executable, "-c", code], cwd=tmp_path, text=True) == "set()\n"
