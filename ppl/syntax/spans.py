@@ -1,0 +1,95 @@
+"""Pieces of a file that know where they stand, and the numbers and quoted strings in them."""
+
+import re
+from collections.abc import Iterator
+from itertools import islice
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ppl.core.errors import ParseError
+
+STRING = r'"(?:[^"\\]++|\\[\s\S])*+"'
+
+_WORD = re.compile(r"[^\s,()]+")
+_SEPARATORS = str.maketrans(",()", "   ")
+_ESCAPES = {"\\": "\\\\", '"': '\\"', "\n": "\\n", "\r": "\\r", "\t": "\\t", "\0": "\\0"}
+_UNESCAPES = {escape: character for character, escape in _ESCAPES.items()}
+
+
+class Span(NamedTuple):
+    """Some text, and the line and column at which it starts."""
+
+    value: str
+    line: int = 1
+    column: int = 1
+
+    @classmethod
+    def of(cls, token: Any) -> "Span":
+        return cls(token.value, token.line, token.column)
+
+    def part(self, start: int, end: int | None = None) -> "Span":
+        lines = self.value.count("\n", 0, start)
+        column = start - self.value.rfind("\n", 0, start) if lines else self.column + start
+        return Span(self.value[start:end], self.line + lines, column)
+
+    def words(self) -> Iterator[re.Match[str]]:
+        return _WORD.finditer(self.value)
+
+    def word(self, index: int) -> "Span":
+        """The word of that number, or the end of the text if there are too few."""
+        match = next(islice(self.words(), index, None), None)
+        return self.part(*match.span()) if match else self.part(len(self.value.rstrip()))
+
+    def error(self, message: str) -> ParseError:
+        return ParseError(message, None, self.line, self.column)
+
+    def numbers(self, count: int | None = None, owner: str = "") -> np.ndarray:
+        """The finite numbers that it lists, between spaces, commas or parentheses: `count` for `owner`."""
+        values = to_numbers(self.value, self.value.translate(_SEPARATORS).split())
+        if values is None:
+            bad = next(word for word in self.words() if to_numbers(word[0], [word[0]]) is None)
+            raise self.part(bad.start()).error(f"Expected a finite number, but found {bad[0][:30]!r}.")
+        if count is not None and len(values) != count:
+            raise self.word(count).error(f"Expected {count} numbers for {owner}, but found {len(values)}.")
+        return values
+
+
+def to_numbers(text: str, words: list[Any]) -> np.ndarray | None:
+    """The words of `text`, perhaps in rows, as an array, or None unless all are finite numbers."""
+    try:
+        values = np.array(words, dtype=float)
+    except ValueError:
+        return None
+    # Python would read 1_0 as ten.
+    return values if "_" not in text and np.isfinite(values).all() else None
+
+
+def without_comments(text: str, openers: tuple[str, ...], comment: str) -> str:
+    """`text` with spaces for the comments outside its strings, so that the rest keeps its place."""
+    if not any(opener in text for opener in openers):
+        return text
+    return re.sub(
+        f"{STRING}|{comment}", lambda found: found[0] if found[0][0] == '"' else blank(found[0]), text
+    )
+
+
+def blank(text: str) -> str:
+    return "\n".join(" " * len(line) for line in text.split("\n"))
+
+
+def quote(text: str) -> str:
+    return '"' + "".join(_ESCAPES.get(character, character) for character in text) + '"'
+
+
+def unquote(word: str) -> str:
+    """The text of a quoted string. A bare word stays as it is."""
+    if not word.startswith('"'):
+        return word
+    return re.sub(r"\\.", lambda escape: _UNESCAPES.get(escape[0], escape[0]), word[1:-1])
+
+
+def number_rows(values: np.ndarray, separator: str = " ") -> list[str]:
+    """Each row along the last axis, in the fewest digits that read back as the same float64."""
+    rows = values.reshape(-1, values.shape[-1] if values.ndim else 1)
+    return [separator.join(map(repr, row)) for row in rows.tolist()]

@@ -1,0 +1,61 @@
+"""Files to text and back: gzip, a limit on size, and writes that never leave half a file."""
+
+import gzip
+import io
+import os
+import shutil
+import zlib
+from collections.abc import Iterable
+from pathlib import Path
+
+from ppl.core.errors import DataError, ParseError
+
+MOST_BYTES = 2**28
+
+
+def read_bytes(path: Path) -> bytes:
+    """The contents, unpacked if they are gzipped. Browsers unpack downloads and keep the name."""
+    content = bytearray()
+    try:
+        with path.open("rb") as file:
+            stream = gzip.GzipFile(fileobj=file) if file.peek(2).startswith(b"\x1f\x8b") else file
+            while len(content) <= MOST_BYTES and (chunk := stream.read(2**20)):
+                content += chunk
+    except (gzip.BadGzipFile, EOFError, zlib.error) as error:
+        raise ParseError(f"The gzip data is damaged or cut short ({error}). Fetch the file again.") from None
+    except OSError as error:
+        raise DataError(f"Cannot read {str(path)!r}: {error.strerror}.") from error
+    if len(content) > MOST_BYTES:
+        raise ParseError(f"The file holds more than {MOST_BYTES >> 20} MiB, which is the limit.")
+    return bytes(content)
+
+
+def decode(content: bytes) -> str:
+    """UTF-8 text with plain newlines. Other bytes are kept apart, and matter only if a name holds them."""
+    if b"\0" in content:
+        raise ParseError(
+            "The file is not UTF-8 text: it may be UTF-16 or binary. Save it as UTF-8.", None, 1, 1
+        )
+    return io.TextIOWrapper(io.BytesIO(content), "utf-8-sig", "surrogateescape").read()
+
+
+def write_lines(path: Path, lines: Iterable[str]) -> None:
+    """Replace the file in one step, gzipped if its name ends in .gz."""
+    content = "".join(f"{line}\n" for line in lines).encode()
+    if path.suffix.lower() == ".gz":
+        content = gzip.compress(content, 6, mtime=0)
+    target = path.resolve()  # a link keeps pointing at the new contents
+    draft = target.with_name(f".{os.urandom(8).hex()}.tmp")
+    try:
+        with draft.open("xb") as file:
+            if target.exists():
+                shutil.copymode(target, draft)
+            file.write(content)
+            file.flush()
+            os.fsync(file.fileno())
+        draft.replace(target)
+    except OSError as error:
+        raise DataError(f"Cannot write {str(path)!r}: {error.strerror}.") from error
+    finally:
+        if draft.exists():
+            draft.unlink()
