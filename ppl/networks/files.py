@@ -65,14 +65,16 @@ def write(network: Network, path: str | PathLike[str]) -> None:
         raise ModelError("The network has no variables, so there is nothing to write.")
     if name in ("bif", "uai") and (others := [*network.decisions, *network.utilities]):
         raise ModelError(
-            f"{name.upper()} cannot hold the decisions and utilities {listing(others)}. Write .xdsl, .xmlbif or .net."
+            f"{name.upper()} cannot hold the decisions and utilities {listing(others)}. "
+            "Write .xdsl, .xmlbif or .net."
         )
     if name == "uai":
         write_lines(path, uai.render(_to_factors(network)))
     elif network.is_markov:
         raise ModelError("Only UAI can hold a Markov network. Write it to a .uai file.")
     else:
-        nodes = [_to_record(network, node, keeps_noisy=name == "xdsl") for node in network.nodes]
+        names = [*network.order, *network.utilities] if name == "xdsl" else network.nodes
+        nodes = [_to_record(network, node, keeps_noisy=name == "xdsl") for node in names]
         write_lines(path, _syntax(name).render(nodes))
 
 
@@ -104,14 +106,13 @@ def _naming(path: Path) -> Iterator[None]:
 
 def _from_nodes(listed: Sequence[records.Node]) -> Network:
     found = {record.name: record for record in listed}
+    sizes = {record.name: len(record.states) for record in listed}
 
     def node(record: records.Node) -> Node:
         if record.kind == "chance":
             return Table(record.states, record.parents, record.values)
         if record.kind == "noisy_max":
-            *effects, leak = np.split(
-                record.values, np.cumsum([len(found[p].states) for p in record.parents], dtype=int)
-            )
+            *effects, leak = record.parts(sizes)
             return NoisyMax(
                 record.states, record.parents, effects, leak[0], record.states[-record.is_falling]
             )

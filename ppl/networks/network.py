@@ -50,7 +50,7 @@ class Network:
     def from_factors(
         cls, states: Mapping[str, Iterable[Hashable]], factors: Iterable[tuple[Iterable[str], Any]]
     ) -> "Network":
-        """A Markov network or factor graph: the product of `(names, weights)` pairs, an axis for each name."""
+        """A Markov network or factor graph: a product of `(names, weights)`, with an axis for each name."""
         network = cls({})
         for name, listed in states.items():
             network._states[name] = as_states(listed)
@@ -190,7 +190,7 @@ class Network:
         return self._copy(_evidence=evidence)
 
     def write(self, path: str | PathLike[str]) -> None:
-        """Save it in the format that the suffix names: .bif, .xmlbif, .net, .xdsl or .uai, and perhaps .gz."""
+        """Save it in the format of the suffix: .bif, .xmlbif, .net, .xdsl or .uai, and perhaps .gz."""
         from ppl.networks.files import write
 
         write(self, path)
@@ -259,9 +259,7 @@ class Network:
 
     def _check_causal(self, name: str) -> None:
         if name in self._evidence:
-            raise ModelError(
-                f"{name!r} is observed, so do cannot also set it. Drop the evidence on it or the intervention."
-            )
+            raise ModelError(f"{name!r} is observed, so do cannot also set it. Drop one of the two.")
         if self.is_markov:
             raise ModelError(
                 f"do({name!r}) has no causal meaning in a Markov network. Condition on it instead."

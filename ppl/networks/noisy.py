@@ -104,7 +104,7 @@ class _NoisyOr(NoisyMax):
         if not isinstance(effect, Mapping) and (len(states) != 2 or str(states[1]) == str(self.absent)):
             raise NodeError(
                 f"A bare probability in the noisy-OR {name!r} needs a parent whose states are (off, on), but "
-                f"{parent!r} has {listing(states)}. Say which states are causes, as in {{{states[0]!r}: 0.8}}.",
+                f"{parent!r} has {listing(states)}. Name the causes, as in {{{states[0]!r}: 0.8}}.",
                 name,
             )
         return super()._rows(name, effect, parent, states)

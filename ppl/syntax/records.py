@@ -2,8 +2,9 @@
 
 import math
 import re
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from itertools import accumulate
 from typing import Literal
 
 import numpy as np
@@ -36,6 +37,10 @@ class Node:
     is_falling: bool = False
     place: Span = Span("")  # noqa: RUF009
     place_of_row: Callable[[int], Span] | None = None
+
+    def parts(self, sizes: Mapping[str, int]) -> list[np.ndarray]:
+        """The rows of a noisy-MAX for each parent, whose `sizes` are given, and then the leak's row."""
+        return np.split(self.values, list(accumulate(sizes[parent] for parent in self.parents)))
 
 
 class Catalogue:
@@ -117,3 +122,14 @@ def identifiers(names: Iterable[str], valid: str = r"[A-Za-z]\w*") -> dict[str, 
             found[name] = word
             taken.add(word)
     return found
+
+
+def renamed(nodes: list[Node], names: Mapping[str, str]) -> list[Node]:
+    """The nodes under the `names` that their identifiers stand for."""
+    # A node that was copied in another program brings its original's name along.
+    final = {node.name: names.get(node.name, node.name) for node in nodes}
+    if not names or len(set(final.values())) < len(final):
+        return nodes
+    return [
+        replace(node, name=final[node.name], parents=tuple(final[p] for p in node.parents)) for node in nodes
+    ]

@@ -88,7 +88,7 @@ def _scope(numbers: _Numbers, variables: int) -> tuple[int, ...]:
 
 
 def parse_evidence(text: str, sizes: Sequence[int]) -> dict[int, int]:
-    """The state of each observed variable. The older layout, of even length, starts with a count of samples."""
+    """The state of each observed variable. The older layout starts with a count of samples."""
     numbers = _Numbers(_uncommented(text))
     values = numbers.values
     if not len(values):
