@@ -10,20 +10,24 @@ from jax.scipy.linalg import solve_triangular
 from jax.typing import ArrayLike
 
 _MOST_PLAIN_ROWS = 32
-_MOST_UNROLLED_ROWS = 3
+MOST_UNROLLED_ROWS = 3
 
 
 def cholesky(matrix: ArrayLike) -> Array:
     """The lower factor of each matrix in a batch. It holds NaN if the matrix is not positive definite."""
     matrix = jnp.asarray(matrix, float)
-    if matrix.shape[-1] > _MOST_PLAIN_ROWS:
+    size = matrix.shape[-1]
+    if size > _MOST_PLAIN_ROWS:
         return jnp.linalg.cholesky(matrix)
-    return _eliminate(matrix, semidefinite=False)
+    index = jnp.arange(size)
 
+    def eliminate(k: Array, work: Array) -> Array:
+        """Rows before `k` hold the factor's transpose, and the rest the Schur complement."""
+        row = pick(work, k, -2)[..., None, :]
+        row = jnp.where(index < k, 0, row / jnp.sqrt(pick(row, k, -1))[..., None])
+        return jnp.where(index[:, None] == k, row, work - row.mT * row)
 
-def semidefinite_root(matrix: ArrayLike) -> Array:
-    """Like `cholesky`, but a variable that the earlier ones determine gets a column of zeros."""
-    return _eliminate(jnp.asarray(matrix, float), semidefinite=True)
+    return lax.fori_loop(0, size, eliminate, symmetric(matrix), unroll=size <= MOST_UNROLLED_ROWS).mT
 
 
 def solve_lower(lower: ArrayLike, right: ArrayLike) -> Array:
@@ -41,7 +45,7 @@ def solve_lower(lower: ArrayLike, right: ArrayLike) -> Array:
         solved = pick(rest, k, -2)[..., None, :] / pick(column, k, -2)[..., None]
         return jnp.where(rows > k, rest - column * solved, jnp.where(rows == k, solved, rest))
 
-    return lax.fori_loop(0, size, substitute, right, unroll=size <= _MOST_UNROLLED_ROWS)
+    return lax.fori_loop(0, size, substitute, right, unroll=size <= MOST_UNROLLED_ROWS)
 
 
 def pick(array: Array, index: Array | int, axis: int = 0) -> Array:
@@ -49,19 +53,5 @@ def pick(array: Array, index: Array | int, axis: int = 0) -> Array:
     return lax.dynamic_index_in_dim(array, index, axis % array.ndim, False, allow_negative_indices=False)
 
 
-def _eliminate(matrix: Array, *, semidefinite: bool) -> Array:
-    size = matrix.shape[-1]
-    index = jnp.arange(size)
-    rounding = 4 * size * jnp.finfo(matrix.dtype).eps * jnp.diagonal(matrix, axis1=-2, axis2=-1)
-
-    def eliminate(k: Array, work: Array) -> Array:
-        """Rows before `k` hold the factor's transpose, and the rest the Schur complement."""
-        row = pick(work, k, -2)
-        pivot = pick(row, k, -1)[..., None]
-        determined = semidefinite & (jnp.abs(pivot) <= pick(rounding, k, -1)[..., None])
-        column = jnp.where((index < k) | determined, 0, row / jnp.sqrt(jnp.where(determined, 1, pivot)))
-        across = column[..., None, :]
-        return jnp.where((index == k)[:, None], across, work - column[..., None] * across)
-
-    symmetric = (matrix + matrix.mT) / 2
-    return lax.fori_loop(0, size, eliminate, symmetric, unroll=size <= _MOST_UNROLLED_ROWS).mT
+def symmetric(matrix: Array) -> Array:
+    return (matrix + matrix.mT) / 2

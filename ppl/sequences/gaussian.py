@@ -1,0 +1,168 @@
+"""One step of a Kalman filter, in square-root form.
+
+A state is `mean + root @ u` with `u` standard normal. A step rotates `u` together with the step's noise,
+so covariances stay positive semidefinite, and smoothing can undo the rotation without inverting anything.
+"""
+
+import math
+from typing import NamedTuple
+
+import jax.numpy as jnp
+from jax import Array, lax
+
+from ppl.sequences.linalg import MOST_UNROLLED_ROWS, pick, solve_lower, symmetric
+
+
+class Gaussian(NamedTuple):
+    """A normal distribution whose covariance is `root @ root.T`."""
+
+    mean: Array
+    root: Array
+
+    @classmethod
+    def from_cov(cls, mean: Array, cov: Array) -> "Gaussian":
+        return cls(jnp.asarray(mean, float), lower_root(cov))
+
+    @property
+    def cov(self) -> Array:
+        return square(self.root)
+
+
+def predict(state: Gaussian, transition: Array, cov: Array, offset: Array | float = 0.0) -> Gaussian:
+    """The distribution of `transition @ state + offset`, plus noise of covariance `cov`."""
+    return Gaussian(transition @ state.mean + offset, absorb(lower_root(cov), transition @ state.root)[0])
+
+
+def update(
+    state: Gaussian, value: Array, emission: Array, cov: Array, offset: Array | float = 0.0
+) -> tuple[Gaussian, Array]:
+    """Condition on `value = emission @ state + offset + noise`; also give its log density. NaN is unseen."""
+    gain = plan_update(state.root, emission, lower_root(cov), ~jnp.isnan(value))
+    mean, _, log_density = apply_update(gain, state.mean, value, emission @ state.mean + offset)
+    return Gaussian(mean, gain.root), log_density
+
+
+class Gain(NamedTuple):
+    """All of an update that does not depend on the values seen."""
+
+    whiten: Array
+    """Takes the error of the forecast to independent standard normal innovations."""
+    shift: Array
+    """Takes the innovations to the change in the mean."""
+    root: Array
+    """The state's root afterwards."""
+    from_innovation: Array
+    from_state: Array
+    """With `from_innovation`, gives the `u` of before the update from the innovations and the `u` of after."""
+    is_redundant: Array
+    """The outputs that have no noise of their own and are determined by what is already known."""
+    log_scale: Array
+    """The log density of a forecast that has no error."""
+
+
+def plan_update(root: Array, emission: Array, noise_root: Array, seen: Array) -> Gain:
+    """The update by the outputs marked as `seen`. `noise_root` comes from `lower_root`."""
+    outputs, size = emission.shape
+    emission = jnp.where(seen[:, None], emission, 0)
+    noise_root = lax.cond(
+        seen.all(),
+        lambda: noise_root,
+        lambda: _triangular(jnp.where(seen[:, None], noise_root, 0), jnp.diag(~seen).astype(root.dtype)),
+    )
+    variance = _row_squares(root)
+    negligible = rounding(root) ** 2 * (emission**2 @ variance + _row_squares(noise_root))
+    lower, rest = absorb(noise_root, jnp.concatenate([emission @ root, jnp.eye(size)]), negligible)
+    forecast_root, from_innovation, from_state = lower[:outputs], lower[outputs:], rest[outputs:]
+
+    pivots = jnp.diagonal(forecast_root)
+    is_redundant = pivots == 0
+    whiten = solve_lower(forecast_root + jnp.diag(is_redundant), jnp.diag(seen))
+    counts = seen & ~is_redundant
+    log_scale = -jnp.sum(jnp.log(jnp.where(counts, pivots * math.sqrt(2 * math.pi), 1)))
+
+    # What is now known exactly must have no variance left, or a later step would take rounding for signal.
+    after = root @ from_state
+    after = jnp.where((_row_squares(after) <= rounding(root) ** 2 * variance)[:, None], 0, after)
+    return Gain(whiten, root @ from_innovation, after, from_innovation, from_state, is_redundant, log_scale)
+
+
+def apply_update(gain: Gain, mean: Array, value: Array, forecast: Array) -> tuple[Array, Array, Array]:
+    """The updated mean, the innovations and the log density of `value`."""
+    value = jnp.where(jnp.isnan(value), forecast, value)
+    innovation = gain.whiten @ (value - forecast)
+    slack = math.sqrt(rounding(mean)) * jnp.sum(jnp.abs(value) + jnp.abs(forecast))
+    contradiction = jnp.where(jnp.abs(innovation) > slack, jnp.inf, 0)
+    surprise = jnp.sum(jnp.where(gain.is_redundant, contradiction, innovation**2))
+    return mean + gain.shift @ innovation, innovation, gain.log_scale - surprise / 2
+
+
+def absorb(lower: Array, dense: Array, negligible: Array | None = None) -> tuple[Array, Array]:
+    """Rotate the columns of `[lower, dense]` until the first k rows of `dense` vanish, and give both parts.
+
+    `lower` is a (k, k) result of `lower_root`, and counts as zero in any further rows of `dense`. A row with
+    no pivot in `lower` and a `negligible` sum of squares gets a column of zeros.
+    """
+    size = len(lower)
+    rows = jnp.arange(len(dense))
+
+    def reflect(dense: Array, inputs: tuple[Array, Array, Array, Array]) -> tuple[Array, Array]:
+        k, column, pivot, floor = inputs
+        row = pick(dense, k)
+        overlap = dense @ row
+        squares = pivot**2 + pick(overlap, k)
+        is_empty = (pivot == 0) & (squares <= floor)
+        norm = jnp.sqrt(jnp.where(is_empty, 1, squares))
+        rotated = jnp.where(is_empty | (rows < k), 0, (pivot * column + overlap) * (1 / norm))
+        share = jnp.where(rows == k, 1, (column + rotated) * (1 / (pivot + norm)))
+        return dense - share[:, None] * row, rotated
+
+    columns = jnp.pad(lower.T, ((0, 0), (0, len(dense) - size)))
+    floors = jnp.zeros(size) if negligible is None else negligible
+    inputs = (jnp.arange(size), columns, jnp.diagonal(lower), floors)
+    dense, columns = lax.scan(reflect, dense, inputs, unroll=size <= MOST_UNROLLED_ROWS)
+    return columns.T, dense
+
+
+def lower_root(cov: Array) -> Array:
+    """A lower triangular root of a positive semidefinite matrix, and NaN for any other.
+
+    A variable that earlier ones determine has a column of zeros.
+    """
+    cov = symmetric(jnp.asarray(cov, float))
+    size = len(cov)
+    scale = jnp.where(jnp.diagonal(cov) > 0, jnp.diagonal(cov), 1)
+
+    def eliminate(rest: Array, _: None) -> tuple[Array, Array]:
+        # Without pivoting, rounding can turn a singular matrix indefinite.
+        left = jnp.diagonal(rest) / scale
+        k = jnp.argmax(left)
+        row, is_spent = pick(rest, k), pick(left, k) <= size * jnp.finfo(cov.dtype).eps
+        column = jnp.where(is_spent, 0, row * lax.rsqrt(jnp.where(is_spent, 1, pick(row, k))))
+        return rest - column[:, None] * column, column
+
+    rest, columns = lax.scan(eliminate, cov, length=size, unroll=size <= MOST_UNROLLED_ROWS)
+    slack = math.sqrt(rounding(cov)) * jnp.max(jnp.diagonal(cov))
+    return jnp.where(jnp.all(jnp.abs(rest) <= slack), _triangular(columns.T, jnp.zeros_like(cov)), jnp.nan)
+
+
+def square(root: Array) -> Array:
+    """The covariance that `root` stands for."""
+    return symmetric(root @ root.mT)
+
+
+def same_root(old: Array, new: Array) -> Array:
+    """Whether two roots differ by no more than rounding, in the units of each variable."""
+    return jnp.all(_row_squares(new - old) <= rounding(new) ** 2 * _row_squares(new))
+
+
+def rounding(array: Array) -> float:
+    """The relative error that one step may leave in numbers of this type."""
+    return 32 * float(jnp.finfo(array.dtype).eps)
+
+
+def _row_squares(matrix: Array) -> Array:
+    return jnp.sum(matrix**2, axis=-1)
+
+
+def _triangular(dense: Array, lower: Array) -> Array:
+    return absorb(lower, dense, rounding(dense) ** 2 * _row_squares(dense))[0]

@@ -1,0 +1,256 @@
+"""The Kalman filter, the smoother and the simulation smoother, for a whole sequence.
+
+Covariances do not depend on the values seen, and converge while the matrices and the pattern of missing
+values stay the same. From then on a step costs a few products of a matrix and a vector.
+"""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from ppl.sequences.gaussian import (
+    Gain,
+    absorb,
+    apply_update,
+    lower_root,
+    plan_update,
+    rounding,
+    same_root,
+    square,
+)
+from ppl.sequences.linalg import symmetric
+from ppl.sequences.loops import Length, Recursion, Runs, Schedule, pad_moves, per_step, settle, shortcut
+
+
+class StateSpace(NamedTuple):
+    """A linear-Gaussian model of d states and p outputs. Covariances may be singular.
+
+        x[0] ~ N(initial_mean, initial_cov)
+        x[t + 1] ~ N(transition @ x[t] + transition_offset, transition_cov)
+        y[t] ~ N(emission @ x[t] + emission_offset, emission_cov)
+
+    All but the first two may have a leading time axis: of T steps, or for transitions of T - 1 moves.
+    """
+
+    initial_mean: Array
+    initial_cov: Array
+    transition: Array
+    transition_cov: Array
+    transition_offset: Array
+    emission: Array
+    emission_cov: Array
+    emission_offset: Array
+
+
+STEP_NDIM = dict(zip(StateSpace._fields, (1, 2, 2, 2, 1, 2, 2, 1), strict=True))
+"""How many axes each part of a model has at one step."""
+
+
+class Moments(NamedTuple):
+    """The means (T, d) and covariances (T, d, d) of the states."""
+
+    mean: Array
+    cov: Any
+    log_likelihood: Array
+
+
+def filter(model: StateSpace, y: Array) -> Moments:
+    """Each state's moments given the values `y` (T, p) up to its own step. NaN is unseen."""
+    return _scheduled(partial(_expanded, filter_runs))(*_prepared(model, y), None)
+
+
+def smooth(model: StateSpace, y: Array) -> Moments:
+    """Each state's moments given all the values."""
+    return _scheduled(partial(_expanded, smooth_runs))(*_prepared(model, y), None)
+
+
+def log_likelihood(model: StateSpace, y: Array, length: Length = None) -> Array:
+    """The log density of the values seen. Its gradient is found by smoothing, and holds at singular noise."""
+    return _log_likelihood(*_prepared(model, y), length)
+
+
+def sample_paths(key: Array, model: StateSpace, y: Array, draws: int, length: Length = None) -> Array:
+    """Paths of shape (draws, T, d) given the values, all from one pass over the covariances."""
+    noise = jax.random.normal(key, (len(y) + 1, draws, len(model.initial_mean)))
+    return _scheduled(_paths)(*_prepared(model, y), length, noise).swapaxes(0, 1)
+
+
+def filter_runs(model: StateSpace, y: Array, schedule: Schedule) -> Moments:
+    """`filter`, with the covariances left as `Runs`."""
+    forward = _forward(model, y, schedule, lambda gain, _: square(gain.root))
+    return Moments(forward.mean, forward.records, forward.log_likelihood)
+
+
+def smooth_runs(model: StateSpace, y: Array, schedule: Schedule) -> Moments:
+    """`smooth`, with the covariances left as `Runs`."""
+    forward = _forward(model, y, schedule, _StepBack.of)
+    size = len(model.initial_mean)
+
+    def spread(following: Array, back: _StepBack) -> tuple[Array, _StepBack, Array]:
+        within = jnp.concatenate([back.from_next @ following, back.from_noise], axis=1)
+        return absorb(jnp.zeros((size, size)), back.from_state @ within)[0], back, square(back.root @ within)
+
+    dear = Recursion(spread, jnp.eye(size), forward.records, same_root)
+    inputs = (forward.mean, forward.innovation, None)
+    _, mean, cov, _ = settle(dear, _step_back, jnp.zeros(size), inputs, schedule, reverse=True)
+    return Moments(mean, cov, forward.log_likelihood)
+
+
+def score(model: StateSpace, y: Array, schedule: Schedule) -> tuple[Array, StateSpace, Array]:
+    """The log likelihood, and its gradients in the model and in `y`.
+
+    It runs the recursions of Durbin and Koopman's disturbance smoother, whose r and N are the `slope` and
+    minus the curvature of the log likelihood in a predicted mean.
+    """
+
+    def keep(gain: Gain, _: Any) -> tuple[Array, Array, Array]:
+        whiten = jnp.where(gain.is_redundant[:, None], 0, gain.whiten)
+        return whiten, gain.shift @ whiten, square(gain.root)
+
+    forward = _forward(model, y, schedule, keep)
+    size = len(model.initial_mean)
+    varying = {name for name, part in model._asdict().items() if part.ndim > STEP_NDIM[name]}
+
+    def curve(following: Array, inputs: Any) -> tuple[Array, Any, None]:
+        (whiten, gain, cov), transition, emission = inputs
+        pulled = following @ transition
+        bend = transition.T @ pulled
+        precision, kept, bent_gain = whiten.T @ whiten, jnp.eye(size) - gain @ emission, gain.T @ bend
+        expected = {
+            "transition": pulled @ cov,
+            "transition_cov": following / 2,
+            "emission": gain.T - bent_gain @ cov,
+            "emission_cov": (precision + bent_gain @ gain) / 2,
+        }
+        curvature = symmetric(emission.T @ precision @ emission + kept.T @ bend @ kept)
+        return curvature, (whiten, gain, cov, transition, emission, expected), None
+
+    def step(carry: Any, given: Any, inputs: tuple[Array, Array]) -> tuple[Any, Any]:
+        (slope, totals), (whiten, gain, cov, transition, emission, expected) = carry, given
+        mean, innovation = inputs
+        pulled = slope @ transition
+        error = innovation @ whiten - pulled @ gain
+        smoothed = mean + cov @ pulled
+        terms = {}
+        for name, noise in ("transition", slope), ("emission", error):
+            terms[name] = jnp.outer(noise, smoothed) - expected[name]
+            terms[f"{name}_cov"] = jnp.outer(noise, noise / 2) - expected[f"{name}_cov"]
+            terms[f"{name}_offset"] = noise
+        totals = {name: total + terms[name] for name, total in totals.items()}
+        return (error @ emission + pulled, totals), ({name: terms[name] for name in varying}, -error)
+
+    def converged(old: Array, new: Array) -> Array:
+        scale = jnp.sqrt(jnp.abs(jnp.diagonal(new)))
+        return jnp.all(jnp.abs(new - old) <= rounding(new) * jnp.outer(scale, scale))
+
+    matrices = (forward.records, per_step(model.transition, 2), per_step(model.emission, 2))
+    dear = Recursion(curve, jnp.zeros((size, size)), matrices, converged)
+    totals = {name: jnp.zeros_like(getattr(model, name)) for name in {*StateSpace._fields[2:]} - varying}
+    (slope, totals), (each, in_y), _, curvature = settle(
+        dear, step, (jnp.zeros(size), totals), (forward.mean, forward.innovation), schedule, reverse=True
+    )
+    gradient = StateSpace(slope, (jnp.outer(slope, slope) - curvature) / 2, **totals, **each)
+    return forward.log_likelihood, gradient, in_y
+
+
+class _Forward(NamedTuple):
+    mean: Array
+    innovation: Array
+    records: Runs
+    log_likelihood: Array
+
+
+class _StepBack(NamedTuple):
+    """Undoes one step's rotations: the prediction's, then those of the `Gain`."""
+
+    from_next: Array
+    from_noise: Array
+    root: Array
+    from_innovation: Array
+    from_state: Array
+
+    @classmethod
+    def of(cls, gain: Gain, rotation: tuple[Array, Array]) -> "_StepBack":
+        return cls(*rotation, gain.root, gain.from_innovation, gain.from_state)
+
+
+def _prepared(model: StateSpace, y: Array) -> tuple[StateSpace, Array]:
+    parts = {name: jnp.asarray(part, float) for name, part in model._asdict().items()}
+    for name in ("transition", "transition_cov", "transition_offset"):
+        parts[name] = pad_moves(parts[name], STEP_NDIM[name], len(y))
+    return StateSpace(**parts), jnp.asarray(y, float)
+
+
+def _forward(model: StateSpace, y: Array, schedule: Schedule, keep: Callable[[Gain, Any], Any]) -> _Forward:
+    """Filter, recording what `keep` makes of each update and of the prediction's rotation."""
+    model, y = _prepared(model, y)
+    size = len(model.initial_mean)
+
+    def spread(root: Array, inputs: tuple[Array, ...]) -> tuple[Array, Any, Any]:
+        transition, transition_root, emission, emission_root, seen = inputs
+        gain = plan_update(root, emission, emission_root, seen)
+        moved = transition @ gain.root
+        if keep == _StepBack.of:
+            moved = jnp.concatenate([moved, jnp.eye(size)])
+        lower, rest = absorb(transition_root, moved)
+        return lower[:size], (gain, transition, emission), keep(gain, (lower[size:], rest[size:]))
+
+    def step(carry: tuple[Array, Array], given: Any, inputs: tuple[Array, ...]) -> tuple[Any, Any]:
+        (mean, total), (gain, transition, emission) = carry, given
+        value, transition_offset, emission_offset = inputs
+        mean, innovation, log_density = apply_update(gain, mean, value, emission @ mean + emission_offset)
+        return (transition @ mean + transition_offset, total + log_density), (mean, innovation)
+
+    roots = jnp.vectorize(lower_root, signature="(n,n)->(n,n)")
+    matrices = (model.transition, roots(model.transition_cov), model.emission, roots(model.emission_cov))
+    streams = (*(per_step(matrix, 2) for matrix in matrices), ~jnp.isnan(y))
+    dear = Recursion(spread, lower_root(model.initial_cov), streams, same_root)
+    inputs = (y, per_step(model.transition_offset, 1), per_step(model.emission_offset, 1))
+    first = (model.initial_mean, jnp.zeros(()))
+    (_, total), (mean, innovation), records, _ = settle(dear, step, first, inputs, schedule)
+    return _Forward(mean, innovation, records, total)
+
+
+def _step_back(following: Array, back: _StepBack, inputs: tuple[Array, Array, Any]) -> tuple[Array, Array]:
+    """A state, from the next one's standard coordinates: a row for each draw, or with no noise the mean."""
+    mean, innovation, noise = inputs
+    within = following @ back.from_next.T
+    if noise is not None:
+        within += noise @ back.from_noise.T
+    return back.from_innovation @ innovation + within @ back.from_state.T, mean + within @ back.root.T
+
+
+def _paths(model: StateSpace, y: Array, schedule: Schedule, noise: Array) -> Array:
+    forward = _forward(model, y, schedule, _StepBack.of)
+    look_up = Recursion(lambda _, back: (None, back, None), None, forward.records, lambda *_: jnp.bool(True))
+    inputs = (forward.mean, forward.innovation, noise[1:])
+    return settle(look_up, _step_back, noise[0], inputs, schedule, reverse=True)[1]
+
+
+def _expanded(run: Callable[..., Moments], model: StateSpace, y: Array, schedule: Schedule) -> Moments:
+    moments = run(model, y, schedule)
+    return moments._replace(cov=moments.cov.expand())
+
+
+def _scheduled(run: Callable[..., Any]) -> Callable[..., Any]:
+    """Reuse converged covariances, except under a derivative, which may not have converged with them."""
+    return shortcut(
+        lambda model, y, length, *more: run(model, y, Schedule(len(y), length, len(y)), *more),
+        lambda model, y, length, *more: run(model, y, Schedule(len(y), length), *more),
+    )
+
+
+@jax.custom_jvp
+def _log_likelihood(model: StateSpace, y: Array, length: Length) -> Array:
+    return _scheduled(lambda *given: _forward(*given, lambda *_: None).log_likelihood)(model, y, length)
+
+
+@_log_likelihood.defjvp
+def _log_likelihood_jvp(primals: tuple[Any, ...], tangents: tuple[Any, ...]) -> tuple[Array, Array]:
+    value, *gradient = _scheduled(score)(*primals)
+    terms = zip(jax.tree.leaves(gradient), jax.tree.leaves(tangents[:2]), strict=True)
+    return value, sum(jnp.sum(slope * change) for slope, change in terms)

@@ -1,0 +1,208 @@
+"""Loops over time, which every kernel shares.
+
+An input of a loop is an array with a leading time axis, a `Constant` or `Runs`. A loop given a `length`
+stops after that many steps, so that one compiled function serves every sequence up to its padded size.
+"""
+
+from collections.abc import Callable
+from functools import partial, reduce
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+from jax.custom_batching import sequential_vmap
+
+from ppl.sequences.linalg import pick
+
+Length = Array | int | None
+
+
+class Constant(NamedTuple):
+    """The same value at every step."""
+
+    value: Any
+
+
+class Runs(NamedTuple):
+    """Values that repeat: step `t` has row `rows[t]` of `table`, or row `t` if there are no `rows`."""
+
+    table: Any
+    rows: Array | None
+
+    def expand(self) -> Any:
+        return self.table if self.rows is None else jax.tree.map(lambda part: part[self.rows], self.table)
+
+
+def per_step(value: Array, ndim: int) -> Array | Constant:
+    """`value` as an input of a loop whose steps each want `ndim` axes."""
+    return Constant(value) if value.ndim == ndim else value
+
+
+def pad_moves(value: Array, ndim: int, size: int) -> Array:
+    """Give what is stated for each move between steps an entry for the last step too, which has none."""
+    if value.ndim == ndim or len(value) == size:
+        return value
+    if len(value) != size - 1:
+        raise ValueError(f"{size} steps have {size - 1} moves between them, not {len(value)}.")
+    return jnp.concatenate([value, jnp.zeros((1, *value.shape[1:]), value.dtype)])
+
+
+def shortcut(quick: Callable[..., Any], plain: Callable[..., Any]) -> Callable[..., Any]:
+    """A function that `quick` evaluates and that `plain`, which must agree with it, differentiates.
+
+    A batch is run member by member, since `vmap` would make each take every branch of every other.
+    """
+    function = jax.custom_jvp(sequential_vmap(quick))
+    function.defjvp(partial(jax.jvp, plain))
+    return function
+
+
+def sweep(
+    step: Callable[[Any, Any], tuple[Any, Any]],
+    state: Any,
+    inputs: Any,
+    size: int,
+    length: Length = None,
+    *,
+    reverse: bool = False,
+) -> tuple[Any, Any]:
+    """`lax.scan` over `inputs`. With a `length`, later outputs are zero and there is no reverse mode."""
+    if length is None:
+        scanned = _map_inputs(inputs, lambda _: None, Runs.expand, lambda array: array)
+
+        def scan_step(state: Any, slices: Any) -> tuple[Any, Any]:
+            whole = jax.tree.map(
+                lambda given, part: given.value if isinstance(given, Constant) else part,
+                inputs,
+                slices,
+                is_leaf=_is_wrapped,
+            )
+            return step(state, whole)
+
+        return lax.scan(scan_step, state, scanned, length=size, reverse=reverse)
+
+    def advance(done: Array, carry: tuple[Any, Any]) -> tuple[Any, Any]:
+        t = length - 1 - done if reverse else done
+        state, output = step(carry[0], _read(inputs, t))
+        return state, _write(carry[1], t, output)
+
+    shapes = jax.eval_shape(lambda: step(state, _read(inputs, 0))[1])
+    return lax.fori_loop(0, length, advance, (state, _buffers(shapes, size)))
+
+
+class Recursion(NamedTuple):
+    """A dear recursion that converges while its inputs stay the same, such as a filter's covariance.
+
+    `step(state, inputs)` gives the next state, what the cheap recursion needs, and what to record.
+    """
+
+    step: Callable[[Any, Any], tuple[Any, Any, Any]]
+    state: Any
+    inputs: Any
+    converged: Callable[[Any, Any], Array]
+
+
+class Schedule(NamedTuple):
+    """How to run a `Recursion`. With no `capacity` it runs at every step, and has derivatives.
+
+    Otherwise its converged results are reused, and `capacity` rows are kept for the distinct ones.
+    """
+
+    size: int
+    length: Length = None
+    capacity: int | None = None
+
+
+def settle(
+    dear: Recursion,
+    step: Callable[[Any, Any, Any], tuple[Any, Any]],
+    state: Any,
+    inputs: Any,
+    schedule: Schedule,
+    *,
+    reverse: bool = False,
+) -> tuple[Any, Any, Runs, Any]:
+    """Run the cheap recursion `step(state, given by dear, inputs)` alongside a dear one.
+
+    Gives the last state, the outputs, the dear recursion's records and its last state. The records are
+    incomplete if their `rows` reach the capacity.
+    """
+    size, length, capacity = schedule
+
+    def both(states: tuple[Any, Any], slices: tuple[Any, Any]) -> tuple[Any, Any]:
+        dear_state, given, record = dear.step(states[0], slices[0])
+        state, output = step(states[1], given, slices[1])
+        return (dear_state, state), (record, output)
+
+    states, streams = (dear.state, state), (dear.inputs, inputs)
+    if capacity is None:
+        (dear_state, state), (table, outputs) = sweep(both, states, streams, size, length, reverse=reverse)
+        return state, outputs, Runs(table, None), dear_state
+
+    steps = size if length is None else length
+    changes = _changes(dear.inputs, size)
+
+    def time(done: Array) -> Array:
+        return steps - 1 - done if reverse else done
+
+    def run(carry: tuple[Any, ...]) -> tuple[Any, ...]:
+        start, row, previous, table, state, outputs = carry
+        dear_state, given, record = dear.step(previous, _read(dear.inputs, time(start)))
+        stop = jnp.where(dear.converged(previous, dear_state), steps, start + 1)
+
+        def goes_on(inner: tuple[Any, ...]) -> Array:
+            done = inner[0]
+            return (done == start) | ((done < stop) & ~pick(changes, jnp.maximum(time(done) + reverse, 0)))
+
+        def reuse(inner: tuple[Any, ...]) -> tuple[Any, ...]:
+            done, state, outputs = inner
+            state, output = step(state, given, _read(inputs, time(done)))
+            return done + 1, state, _write(outputs, time(done), (output, row))
+
+        done, state, outputs = lax.while_loop(goes_on, reuse, (start, state, outputs))
+        return done, row + 1, dear_state, _write(table, row, record), state, outputs
+
+    zero = jnp.zeros((), jnp.int32)
+    record, output = jax.eval_shape(lambda: both(states, _read(streams, 0))[1])
+    first = (zero, zero, dear.state, _buffers(record, capacity), state, _buffers((output, zero), size))
+    *_, dear_state, table, state, (outputs, rows) = lax.while_loop(lambda carry: carry[0] < steps, run, first)
+    return state, outputs, Runs(table, rows), dear_state
+
+
+def _is_wrapped(node: Any) -> bool:
+    return isinstance(node, Constant | Runs)
+
+
+def _map_inputs(
+    inputs: Any, constant: Callable[[Any], Any], runs: Callable[[Runs], Any], array: Callable[[Array], Any]
+) -> Any:
+    def apply(node: Any) -> Any:
+        if isinstance(node, Runs):
+            return jax.tree.map(array, node.table) if node.rows is None else runs(node)
+        return constant(node.value) if isinstance(node, Constant) else array(node)
+
+    return jax.tree.map(apply, inputs, is_leaf=_is_wrapped)
+
+
+def _read(inputs: Any, t: Array | int) -> Any:
+    def look_up(runs: Runs) -> Any:
+        return jax.tree.map(partial(pick, index=_read(runs.rows, t)), runs.table)
+
+    return _map_inputs(inputs, lambda value: value, look_up, partial(pick, index=t))
+
+
+def _changes(inputs: Any, size: int) -> Array:
+    """Whether each step's inputs differ from those of the step before."""
+    arrays = _map_inputs(inputs, lambda _: None, lambda runs: runs.rows, lambda array: array)
+    each = [(part[1:] != part[:-1]).any(tuple(range(1, part.ndim))) for part in jax.tree.leaves(arrays)]
+    return jnp.pad(reduce(jnp.logical_or, each, jnp.zeros(size - 1, bool)), (1, 0))
+
+
+def _buffers(shapes: Any, size: int) -> Any:
+    return jax.tree.map(lambda one: jnp.zeros((size, *one.shape), one.dtype), shapes)
+
+
+def _write(buffers: Any, t: Array, values: Any) -> Any:
+    write = partial(lax.dynamic_update_index_in_dim, index=t, axis=0, allow_negative_indices=False)
+    return jax.tree.map(write, buffers, values)
