@@ -1,0 +1,1 @@
+"""Default inference on real posteriors, beside NumPyro and nutpie."""

@@ -1,0 +1,77 @@
+"""Time default inference on real posteriors beside NumPyro and nutpie, and print the tables.
+
+Every result is added to a log, and the tables show the latest one for each posterior, sampler and seed.
+So `--samplers ppl` times ppl again and sets it beside the peers' earlier results.
+"""
+
+import argparse
+import itertools
+import subprocess
+import sys
+from pathlib import Path
+
+from benchmarks.harness import RESULTS, environment, shared_data
+from benchmarks.posteriors.references import NAMES
+from benchmarks.posteriors.report import report
+from benchmarks.posteriors.runs import Log, Sampler, measure
+
+REQUIREMENTS = {"numpyro": ["numpyro", "scipy"], "nutpie": ["pymc", "nutpie", "numba>=0.66", "jax"]}
+VARIANTS = {"numpyro": ["numpyro"], "nutpie": ["nutpie diag", "nutpie low_rank"]}
+SAMPLERS = ("ppl", *VARIANTS)
+
+
+def parse_arguments() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(prog="python -m benchmarks.posteriors", description=__doc__)
+    add = parser.add_argument
+    add("names", nargs="*", default=NAMES, help="posteriors (default: all)")
+    add("--seeds", nargs="+", type=int, default=[1, 2, 3], help="the seeds (default: 1 2 3)")
+    add("--samplers", nargs="*", choices=SAMPLERS, default=SAMPLERS, help="those to run; none just prints")
+    add("--python", action="append", type=Path, default=[], help="also run ppl under this interpreter")
+    add("--limit", type=float, default=60, help="seconds after which a run scores zero (default: 60)")
+    add("--resume", action="store_true", help="skip the runs that the log already holds")
+    add("--log", type=Path, default=RESULTS / "posteriors.jsonl", help="the file of results")
+    arguments = parser.parse_args()
+    if unknown := [name for name in arguments.names if name not in NAMES]:
+        parser.error(f"no posterior is called {unknown[0]}; choose from {', '.join(NAMES)}")
+    return arguments
+
+
+def ppl_under(python: Path) -> Sampler:
+    script = "import sys, jax; print('ppl (Python %d.%d, jax %s)' % (*sys.version_info[:2], jax.__version__))"
+    column = subprocess.check_output([python, "-c", script], text=True).strip()
+    return Sampler("ppl", python.absolute(), {"ppl": column})
+
+
+def peer(name: str) -> Sampler:
+    return Sampler(
+        name, environment(name, REQUIREMENTS[name]), {variant: variant for variant in VARIANTS[name]}
+    )
+
+
+def main() -> None:
+    arguments = parse_arguments()
+    shared_data()
+    ours = [ppl_under(python) for python in (Path(sys.executable), *arguments.python)]
+    samplers = [peer(name) for name in VARIANTS if name in arguments.samplers]
+    if "ppl" in arguments.samplers:
+        samplers = ours + samplers
+
+    log = Log(arguments.log)
+    for name, seed, sampler in itertools.product(arguments.names, arguments.seeds, samplers):
+        if arguments.resume and all(
+            (name, column, seed) in log.results for column in sampler.columns.values()
+        ):
+            continue
+        for result in measure(sampler, name, seed, arguments.limit):
+            log.add(result)
+            outcome = result.fault or f"ESS {result.ess:.0f} in {result.cold_seconds:.1f} s"
+            print(f"{name}, {result.column}, seed {seed}: {outcome}", file=sys.stderr)
+
+    our_columns = [sampler.columns["ppl"] for sampler in ours]
+    peer_columns = list(itertools.chain(*VARIANTS.values()))
+    wanted = itertools.product(arguments.names, our_columns + peer_columns, arguments.seeds)
+    print(report([log.results[key] for key in wanted if key in log.results], our_columns, peer_columns))
+
+
+if __name__ == "__main__":
+    main()
