@@ -14,7 +14,7 @@ from jax import Array, lax
 
 from ppl.core.errors import ModelError
 from ppl.core.names import require_known, state_position
-from ppl.distributions.arrays import Numeric, Pytree, Shape, as_array, as_float, as_shape, brief
+from ppl.distributions.arrays import Numeric, Pytree, Shape, as_array, as_float, as_shape, brief, namespace
 from ppl.distributions.constraints import Constraint
 from ppl.distributions.inversion import smallest_where
 from ppl.distributions.special import Tails, log_indicator
@@ -92,6 +92,10 @@ class Distribution(Pytree, ABC):
     def has_density(self) -> bool:
         """False if a continuous support holds point masses, which a gradient sampler cannot visit."""
         return all(part.has_density for part in self._wrapped())
+
+    def is_mass(self, value: Numeric) -> Numeric:
+        """Whether `log_prob` gives a probability at each event, rather than a density."""
+        return self.support.is_discrete
 
     @property
     def is_location_scale(self) -> bool:
@@ -217,14 +221,16 @@ class Distribution(Pytree, ABC):
         mask = inside[(..., *[None] * self.support.event_dim)]
         return jnp.where(mask, as_float(value), harmless), log_indicator(inside)
 
-    def _interior(self) -> Array:
+    def _interior(self) -> Numeric:
         """For a family of scalars, a point at which formulas are finite."""
-        low, high = lax.stop_gradient([as_float(end) for end in self.support.bounds or (-np.inf, np.inf)])
-        if self.support.is_discrete:
-            return jnp.where(jnp.isfinite(low), low, jnp.minimum(high - 1, 0))
-        one_sided = jnp.where(jnp.isfinite(low), low + 1 + abs(low), high - 1 - abs(high))
-        point = jnp.where(jnp.isfinite(high - low), (low + high) / 2, one_sided)
-        return jnp.where(jnp.isfinite(point), point, 0.5)
+        low, high = self.support.bounds or (-np.inf, np.inf)
+        xp = namespace(low, high)
+        with np.errstate(invalid="ignore"):
+            if self.support.is_discrete:
+                return xp.where(xp.isfinite(low), low, xp.minimum(high - 1, 0))
+            one_sided = xp.where(xp.isfinite(low), low + 1 + abs(low), high - 1 - abs(high))
+            point = xp.where(xp.isfinite(high - low), (low + high) / 2, one_sided)
+        return xp.where(xp.isfinite(point), point, 0.5)
 
     def _full(self, value: Numeric) -> Array:
         return jnp.broadcast_to(as_float(value), self.shape)

@@ -48,6 +48,9 @@ class Delta(Distribution):
         matches = log_indicator(as_float(value) == as_float(self.v))
         return sum_last(matches, self.event_dim) + as_float(self.log_density)
 
+    def is_mass(self, value: Numeric) -> Numeric:
+        return True
+
     def sample(self, key: Array, sample_shape: Shape = ()) -> Array:
         point = jnp.asarray(self.v, dtype=int if self.support.is_discrete else float)
         return jnp.broadcast_to(point, self._draw_shape(sample_shape))

@@ -34,6 +34,9 @@ class Expanded(Reshaped):
     def log_prob(self, value: Numeric) -> Array:
         return self._fill(self.base.log_prob(value))
 
+    def is_mass(self, value: Numeric) -> Numeric:
+        return self.base.is_mass(value)
+
     def sample(self, key: Array, sample_shape: Shape = ()) -> Array:
         leading, new = as_shape(sample_shape), self.batch_shape
         old = (1,) * (len(new) - len(self.base.batch_shape)) + self.base.batch_shape

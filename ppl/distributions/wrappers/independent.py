@@ -1,8 +1,9 @@
+import jax.numpy as jnp
 from jax import Array
 
 from ppl.core.errors import ModelError
 from ppl.distributions import constraints
-from ppl.distributions.arrays import Numeric, Shape, sum_last
+from ppl.distributions.arrays import Numeric, Shape, last_axes, sum_last
 from ppl.distributions.base import Distribution
 from ppl.distributions.wrappers.reshaped import Reshaped
 
@@ -33,6 +34,10 @@ class Independent(Reshaped):
 
     def log_prob(self, value: Numeric) -> Array:
         return sum_last(self.base.log_prob(value), self.reinterpreted_batch_ndims)
+
+    def is_mass(self, value: Numeric) -> Numeric:
+        each = jnp.broadcast_to(self.base.is_mass(value), self.base.log_prob(value).shape)
+        return each.all(last_axes(self.reinterpreted_batch_ndims))
 
     def sample(self, key: Array, sample_shape: Shape = ()) -> Array:
         return self.base.sample(key, sample_shape)
