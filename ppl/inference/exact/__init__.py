@@ -1,0 +1,1 @@
+"""Exact answers for discrete models, by contracting their tables."""

@@ -1,0 +1,104 @@
+"""Whole assignments, found by retracing an elimination: the most probable one, and exact draws."""
+
+from collections.abc import Callable, Iterable, Sequence
+from graphlib import TopologicalSorter
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ppl.core.contraction.buckets import eliminate_singly
+from ppl.core.contraction.layout import make_plan
+from ppl.core.contraction.steps import Plan
+from ppl.inference.exact.limits import require_memory
+from ppl.inference.exact.planner import Planner, Scope
+from ppl.inference.exact.sums import bytes_cached, run_in_logs
+
+
+class Retrace(NamedTuple):
+    """A plan that gives each part's total, and then the tables of each choice to be made.
+
+    A choice is a variable and, for each of its tables, the other variables, which were chosen before it.
+    """
+
+    plan: Plan
+    parts: int
+    choices: list[tuple[int, list[Scope]]]
+
+    @property
+    def nbytes(self) -> int:
+        return bytes_cached([self.plan])
+
+
+def most_probable(
+    planner: Planner, variables: Scope, evidence: Sequence[Any], max_bytes: int | None
+) -> tuple[dict[int, Any], float]:
+    """The best codes of some unobserved variables, the rest summed out, and their scaled log weight."""
+    retrace = planner.structure.cache.get((planner, "mode", variables), _plan, planner, variables)
+    codes = dict(zip(planner.observed, evidence, strict=False))
+    return codes, _follow(retrace, evidence, max_bytes, codes, np.argmax)
+
+
+def draw(
+    planner: Planner,
+    evidence: Sequence[Any],
+    count: int,
+    generator: np.random.Generator,
+    max_bytes: int | None,
+) -> np.ndarray:
+    """Independent joint draws of every variable's code, of shape (variable, draw)."""
+    structure = planner.structure
+    dtype = np.min_scalar_type(max(structure.sizes, default=1))
+    require_memory(len(structure.sizes) * count * dtype.itemsize, max_bytes)
+    codes = np.zeros((len(structure.sizes), count), dtype)
+    for variable, code in zip(planner.observed, evidence, strict=False):
+        codes[variable] = code
+
+    def choose(weights: np.ndarray) -> np.ndarray:
+        cumulative = np.cumsum(weights, axis=-1)
+        return (cumulative <= generator.random((count, 1)) * cumulative[..., -1:]).sum(axis=-1)
+
+    retrace = structure.cache.get((planner, "draw"), _plan, planner, None)
+    _follow(retrace, evidence, max_bytes, codes, lambda x: choose(np.exp(x - x.max(axis=-1, keepdims=True))))
+
+    # Whatever the evidence does not descend from is drawn from its own table, parents first.
+    done = set(planner.needed())
+    rest = {child: structure.factors[at] for child, at in structure.conditional.items() if at not in done}
+    parents = {child: [other for other in factor.scope if other != child] for child, factor in rest.items()}
+    for child in TopologicalSorter(parents).static_order():
+        if factor := rest.get(child):
+            rows = np.moveaxis(factor.table, factor.scope.index(child), -1)[tuple(codes[parents[child]])]
+            codes[child] = choose(np.exp(rows) if factor.log else rows)
+    return codes
+
+
+def _plan(planner: Planner, maximised: Scope | None) -> Retrace:
+    last = frozenset(maximised or ())
+    problem = planner.problem(planner.needed(last), last=last)
+    algebra = planner.algebra()
+    roots, buckets = eliminate_singly(
+        algebra, planner.terms(algebra, problem), problem.elimination.order, last
+    )
+    outputs: list = [(root, ()) for root in roots]
+    choices = []
+    for variable, terms in reversed(buckets):
+        if maximised is None or variable in last:
+            scopes = [tuple(term.free - {variable}) for term in terms]
+            outputs += [(term, (*scope, variable)) for term, scope in zip(terms, scopes, strict=True)]
+            choices.append((variable, scopes))
+    return Retrace(make_plan(algebra, outputs, flat=False), len(roots), choices)
+
+
+def _follow(
+    retrace: Retrace,
+    evidence: Iterable[Any],
+    max_bytes: int | None,
+    codes: Any,
+    choose: Callable[[np.ndarray], Any],
+) -> float:
+    """Fill in `codes`, choosing each from its log weights. Gives the logarithm of the total."""
+    outputs = run_in_logs(retrace.plan, evidence, max_bytes)
+    tables = iter(outputs[retrace.parts :])
+    for variable, scopes in retrace.choices:
+        rows = [next(tables)[tuple([codes[other] for other in scope])] for scope in scopes]
+        codes[variable] = choose(sum(rows[1:], rows[0]))
+    return float(np.sum(outputs[: retrace.parts]))

@@ -1,0 +1,37 @@
+"""The limit on the memory of exact inference."""
+
+import os
+from functools import cache
+
+from ppl.core.errors import TooLarge
+
+CEILING = 2**64  # the entries beyond which planning gives up
+
+
+@cache
+def default_max_bytes() -> int:
+    """Half of the machine's memory."""
+    if not hasattr(os, "sysconf"):
+        return 2**33
+    return os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES") // 2
+
+
+def require_memory(needed: float, max_bytes: int | None) -> None:
+    limit = default_max_bytes() if max_bytes is None else max_bytes
+    if needed > limit:
+        raise too_large(f"about {in_units(needed)} of memory, and the limit is {in_units(limit)}")
+
+
+def too_large(need: str) -> TooLarge:
+    return TooLarge(
+        f"An exact answer needs {need}. Ask about fewer variables at once, give more evidence, "
+        "draw from the model with `ppl.simulate`, or raise the limit with `engine=ppl.Exact(max_bytes=...)`."
+    )
+
+
+def in_units(count: float) -> str:
+    """A number of bytes, as in "1.5 GB"."""
+    units = ["bytes", "kB", "MB", "GB", "TB", "PB", "EB"]
+    while count >= 999.5 and len(units) > 1:
+        count, units = count / 1000, units[1:]
+    return f"{count:.3g} {units[0]}"
