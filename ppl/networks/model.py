@@ -20,7 +20,7 @@ def run(network: Network, tables: Mapping[str, Table]) -> dict[str, Any]:
         with np.errstate(divide="ignore"):
             factor(label, jnp.asarray(np.log(weights))[tuple(values[name] for name in scope)])
 
-    def model() -> dict[str, Any]:
+    with condition(network.evidence):
         for name in network.order:
             table, states = tables.get(name), network.states(name)
             if table is None or isinstance(table, Weights):
@@ -32,9 +32,7 @@ def run(network: Network, tables: Mapping[str, Table]) -> dict[str, Any]:
                 values[name] = sample(name, Categorical(probs, states=states))
         for position, potential in enumerate(network.factors):
             weigh(f"factor {position}", potential.scope, potential.values)
-        return values
-
-    return condition(model, network.evidence)() if network.evidence else model()
+    return values
 
 
 def _row(table: Table, parents: list[Any]) -> Any:

@@ -175,6 +175,8 @@ class Network:
         evidence = dict(self._evidence)
         for name, value in assignments.items():
             states = self.states(name)
+            if value is None and None not in states:
+                continue
             if name in self._interventions:
                 raise ModelError(
                     f"{name!r} is fixed by do, so it cannot also be observed. Drop one of the two."

@@ -19,6 +19,7 @@ _ROW = re.compile(rf"\(({_LABEL})\)([^;(}}]*+)(;?)\s*")
 _NAME = re.compile(rf'{STRING}|[^\s,"]+')
 _HEAD = re.compile(rf'{STRING}|[^\s,"|]+')
 _TYPE = re.compile(r"type\s+(\w+)[\s\[]*(\d*)", re.IGNORECASE)
+_COMMENT = r"/(?<!:/)/.*|/\*[\s\S]*?(?:\*/|\Z)"  # the address in a property is no comment
 _BARE = re.compile(r"[\w.+<>=?-]+")
 
 # The cost of lark is per token, so a token is a whole list or run of rows, with the space that follows it.
@@ -63,7 +64,7 @@ _GRAMMAR = Grammar(
 
 
 def parse(text: str) -> list[Node]:
-    blocks = _GRAMMAR.parse(without_comments(text, ("//", "/*"), r"//.*|/\*[\s\S]*?(?:\*/|\Z)")).children
+    blocks = _GRAMMAR.parse(without_comments(text, ("//", "/*"), _COMMENT)).children
     catalogue = Catalogue()
     for block in blocks:
         if block.data == "variable":

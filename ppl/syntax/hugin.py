@@ -34,9 +34,9 @@ _GRAMMAR = Grammar(
     _NET: /net\b\s*/i
     _POTENTIAL: /potential\b\s*/i
     KIND: /(?:(?:discrete|continuous|temporal)\s+)*+(?:node|decision|utility|function|instance)\b\s*/i
-    NAME: /[^\s{{}}()|;=]++\s*(?::[^{{}}]*+)?/
+    NAME: /[^\s{{}}()|;=:]++\s*(?::[^{{}}]*+)?/
     HEAD: /\([^(){{}}]*+\)\s*/
-    KEY: /\w++\s*+=\s*/
+    KEY.2: /\w++\s*+=\s*/
     VALUE: /(?:[^;"{{}}=]++|{STRING}|==|(?<=[!<>])=)++/
     _OPEN: /\{{\s*/
     _CLOSE: /\}}[\s;]*/
@@ -66,7 +66,8 @@ def parse(text: str) -> list[Node]:
         name, words = head.partition(":")[0].strip(), " ".join(kind.lower().split())
         if words not in _KINDS:
             raise Span.of(kind).error(
-                f"{name!r} is of type {words!r}, and only discrete nodes, decisions and utilities are supported."
+                f"{name!r} is of type {words!r}, and only discrete nodes, decisions and utilities "
+                "are supported."
             )
         attributes = _attributes(body)
         catalogue.declare(name, _KINDS[words], _states(attributes), Span.of(head))

@@ -1,4 +1,4 @@
-"""XML as elements that know their line and column. Entities are refused, so nothing is expanded or fetched."""
+"""XML as elements that know their place. Entities are refused, so nothing is expanded or fetched."""
 
 import re
 from collections.abc import Collection

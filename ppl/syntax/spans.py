@@ -69,8 +69,9 @@ def without_comments(text: str, openers: tuple[str, ...], comment: str) -> str:
     """`text` with spaces for the comments outside its strings, so that the rest keeps its place."""
     if not any(opener in text for opener in openers):
         return text
+    # A string that is never closed matches too: trying it again from each later quote would be quadratic.
     return re.sub(
-        f"{STRING}|{comment}", lambda found: found[0] if found[0][0] == '"' else blank(found[0]), text
+        f"{STRING}?|{comment}", lambda found: found[0] if found[0][0] == '"' else blank(found[0]), text
     )
 
 

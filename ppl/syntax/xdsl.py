@@ -5,6 +5,7 @@ in that form, with a `<property>` from which `parse` restores it.
 """
 
 import math
+import re
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 from urllib.parse import quote, unquote
@@ -42,10 +43,10 @@ def parse(root: Element) -> list[Node]:
         states = [state.attribute("id") for state in element.all("state")]
         catalogue.declare(name, _KINDS[element.tag], states, element.place)
     for element in elements:
-        parents = element.optional("parents")
-        node = catalogue.define(
-            element.attribute("id"), parents.text.split() if parents else [], element.place
-        )
+        parents = listed.text.split() if (listed := element.optional("parents")) else []
+        if len(parents) > 1 and _is_first_parent_fastest(root):
+            parents.reverse()
+        node = catalogue.define(element.attribute("id"), parents, element.place)
         if element.tag == "deterministic":
             _read_outcomes(node, element.one("resultingstates"), catalogue.shape(node))
         elif element.tag == "noisymax":
@@ -53,6 +54,18 @@ def parse(root: Element) -> list[Node]:
         elif element.tag != "decision":
             catalogue.fill(node, element.one(_NUMBERS[node.kind]).content)
     return _restored(catalogue.finish(), elements)
+
+
+def _is_first_parent_fastest(root: Element) -> bool:
+    """Whether aGrUM wrote the file: it orders the rows of a table otherwise than GeNIe does."""
+    for genie in (genie for extensions in root.all("extensions") for genie in extensions.all("genie")):
+        if version := re.match(r"aGrUM ([0-9]{1,9})\.([0-9]{1,9})", genie.attributes.get("app", "")):
+            if (int(version[1]), int(version[2])) > (3, 3):
+                raise genie.place.error(
+                    f"The order in which {version[0]} writes XDSL tables is not known. Save it as BIF."
+                )
+            return True
+    return False
 
 
 def _read_outcomes(node: Node, element: Element, shape: tuple[int, ...]) -> None:
@@ -113,7 +126,7 @@ def _reversed(nodes: Sequence[Node], names: Collection[str]) -> list[Node]:
                 node, values=np.vstack([p[::-1] if i in flips else p for i, p in enumerate(parts)])
             )
         elif flips and node.kind != "decision":
-            node = replace(node, values=np.flip(node.values, flips), place_of_row=None)
+            node = replace(node, values=np.flip(node.values, tuple(flips)), place_of_row=None)
         if node.name in names:
             node = replace(
                 node, states=node.states[::-1], values=node.values[:, ::-1], is_falling=not node.is_falling
