@@ -103,17 +103,20 @@ def _bars(marginal: Mapping[Any, Any]) -> str:
         shown.append((f"({len(rest)} more)", sum(rest.values())))
     return "".join(
         f'<tr><td align="left">{_escape(state)}</td>'
-        f'<td align="left" width="{_BAR_WIDTH + 4}">{_bar(chance)}</td>'
+        f"<td>{_bar(chance)}</td>"
         f'<td align="right">{chance:.1%}</td></tr>'
         for state, chance in shown
     )
 
 
 def _bar(chance: float) -> str:
-    width = round(float(chance) * _BAR_WIDTH)
-    size = f'fixedsize="true" width="{width}" height="9"'
-    layout = 'align="left" border="0" cellspacing="0" cellpadding="0" bgcolor="#3e7cb1"'
-    return f"<table {size} {layout}><tr><td></td></tr></table>" if width else ""
+    filled = round(float(chance) * _BAR_WIDTH)
+    cells = "".join(
+        f'<td fixedsize="true" width="{width}" height="9" bgcolor="{colour}"></td>'
+        for width, colour in ((filled, "#3e7cb1"), (_BAR_WIDTH - filled, "#eef1f4"))
+        if width
+    )
+    return f'<table border="0" cellspacing="0" cellpadding="0"><tr>{cells}</tr></table>'
 
 
 def _escape(text: object) -> str:
