@@ -36,6 +36,8 @@ def read(path: str | PathLike[str]) -> Network:
     name = _format(path)
     with _naming(path):
         content = read_bytes(path)
+        if not content or content.isspace():
+            raise ParseError("Expected a network, but the file is empty.", None, 1, 1)
         if name == "uai":
             return _from_factors(uai.parse(decode(content)))
         # Weka saves XMLBIF as .bif. XML says its own encoding.

@@ -32,6 +32,7 @@ class Element:
 
     @property
     def text(self) -> str:
+        self.allow(())
         text = "".join([piece.value for piece in self.pieces if not isinstance(piece, _Comment)])
         return text if self.attributes.get("xml:space") == "preserve" else text.strip(SPACE)
 
@@ -89,12 +90,16 @@ def parse(content: bytes) -> Element:
         path[-1].children.append(element)
         path.append(element)
 
+    def add_text(text: str) -> None:
+        if not path[-1].children:  # what stands between elements is never read
+            path[-1].pieces.append(here(text))
+
     def refuse(name: str, *_: object) -> NoReturn:
         raise here().error(f"The XML entity {name!r} is not expanded. Write its text in its place.")
 
     parser.StartElementHandler = start
     parser.EndElementHandler = lambda _: path.pop()
-    parser.CharacterDataHandler = lambda text: path[-1].pieces.append(here(text))
+    parser.CharacterDataHandler = add_text
     parser.CommentHandler = lambda text: path[-1].pieces.append(here(blank(f"<!--{text}-->"), _Comment))
     parser.EntityDeclHandler = parser.SkippedEntityHandler = refuse
     try:

@@ -6,6 +6,7 @@ import os
 import shutil
 import zlib
 from collections.abc import Iterable
+from contextlib import suppress
 from pathlib import Path
 
 from ppl.core.errors import DataError, ParseError
@@ -57,5 +58,5 @@ def write_lines(path: Path, lines: Iterable[str]) -> None:
     except OSError as error:
         raise DataError(f"Cannot write {str(path)!r}: {error.strerror}.") from error
     finally:
-        if draft.exists():
+        with suppress(OSError):
             draft.unlink()
