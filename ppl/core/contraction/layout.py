@@ -11,6 +11,7 @@ from ppl.core.contraction.steps import Plan, Step, View
 from ppl.core.contraction.terms import Algebra, Constant, Product, Slice, Term
 
 Order = Sequence[int]
+Output = tuple[Term, Order]
 
 ROW = -1  # the axis along which rows of evidence lie. It is kept innermost, where NumPy's loops are long.
 _PRODUCT, _MATMUL, _LANES = map(Semiring._fields.index, ("product", "matmul", "lanes"))
@@ -34,7 +35,7 @@ class _Entry(NamedTuple):
 
 
 def make_plan(
-    algebra: Algebra, outputs: Sequence[tuple[Term, Order]], rows: int = 1, flat: bool = True
+    algebra: Algebra, outputs: Sequence[Output], rows: int = 1, flat: bool = True
 ) -> Plan:
     """A plan for some terms, each with its free axes in the given order, and then flattened if `flat`.
 
@@ -53,7 +54,7 @@ def make_plan(
     return _schedule(writer.entries, slots)
 
 
-def batch_size(outputs: Sequence[tuple[Term, Order]], rows: int) -> int:
+def batch_size(outputs: Sequence[Output], rows: int) -> int:
     """How many rows to run at once: enough for long inner loops, few enough to stay in the cache."""
     largest = max((term.size for term in _operands(term for term, _ in outputs) if term.live), default=1)
     return min(rows, max(min(2**17 // largest, 2**12), min(2**20 // largest, 64), 1))

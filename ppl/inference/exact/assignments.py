@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ppl.core.contraction.buckets import eliminate_singly
-from ppl.core.contraction.layout import make_plan
+from ppl.core.contraction.layout import Output, make_plan
 from ppl.core.contraction.steps import Plan
 from ppl.inference.exact.limits import require_memory
 from ppl.inference.exact.planner import Planner, Scope
@@ -61,7 +61,7 @@ def draw(
     _follow(retrace, evidence, max_bytes, codes, lambda x: choose(np.exp(x - x.max(axis=-1, keepdims=True))))
 
     # Whatever the evidence does not descend from is drawn from its own table, parents first.
-    done = set(planner.needed())
+    done = set(planner.framer.needed())
     rest = {child: structure.factors[at] for child, at in structure.conditional.items() if at not in done}
     parents = {child: [other for other in factor.scope if other != child] for child, factor in rest.items()}
     for child in TopologicalSorter(parents).static_order():
@@ -73,17 +73,17 @@ def draw(
 
 def _plan(planner: Planner, maximised: Scope | None) -> Retrace:
     last = frozenset(maximised or ())
-    problem = planner.problem(planner.needed(last), last=last)
-    algebra = planner.algebra()
+    problem = planner.framer.frame(planner.framer.needed([maximised or ()]), last=last)
+    algebra, terms = planner.terms(problem)
     roots, buckets = eliminate_singly(
-        algebra, planner.terms(algebra, problem), problem.elimination.order, last
+        algebra, terms, problem.elimination.order, last
     )
-    outputs: list = [(root, ()) for root in roots]
+    outputs: list[Output] = [(root, ()) for root in roots]
     choices = []
-    for variable, terms in reversed(buckets):
+    for variable, members in reversed(buckets):
         if maximised is None or variable in last:
-            scopes = [tuple(term.free - {variable}) for term in terms]
-            outputs += [(term, (*scope, variable)) for term, scope in zip(terms, scopes, strict=True)]
+            scopes = [tuple(term.free - {variable}) for term in members]
+            outputs += [(term, (*scope, variable)) for term, scope in zip(members, scopes, strict=True)]
             choices.append((variable, scopes))
     return Retrace(make_plan(algebra, outputs, flat=False), len(roots), choices)
 

@@ -58,7 +58,7 @@ def answer_rows(
     first, kinds = distinct_rows(gappy, [2] * len(gappy))
     with suppress(TooLarge):
         job = _Job(structure, variables, codes, empty, scopes, max_bytes)
-        if job.work < 8 * _PLANNING * len(first) * len(job.planner.needed()):
+        if job.work < 8 * _PLANNING * len(first) * len(job.planner.framer.needed()):
             return job.run()
     answers = _blank(structure, scopes, count)
     for rows in np.split(np.argsort(kinds, kind="stable"), np.cumsum(np.bincount(kinds))[:-1]):

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from ppl.core.contraction.buckets import Tree
-from ppl.core.contraction.layout import make_plan
+from ppl.core.contraction.layout import Output, make_plan
 from ppl.core.errors import ModelError
 from ppl.core.names import require_known, state_position
 from ppl.inference.exact.evidence import Findings, encode, pattern
@@ -27,10 +27,10 @@ def log_derivatives(
 ) -> tuple[float, list[np.ndarray]]:
     """The logarithms of the total of some factors, given the findings, and of its derivative in each factor."""
     planner = Planner(structure, *pattern(findings))
-    problem, algebra = planner.problem(numbers, runs=1), planner.algebra()
-    terms = planner.terms(algebra, problem)
+    problem = planner.framer.frame(numbers)
+    algebra, terms = planner.terms(problem)
     tree = Tree(algebra, terms, problem.elimination.order)
-    outputs: list = [(tree.join_roots(), ())]
+    outputs: list[Output] = [(tree.join_roots(), ())]
     for number, term in zip(numbers, terms, strict=False):
         scope = tuple(variable for variable in structure.factors[number].scope if variable in term.free)
         outputs.append((algebra.contract(algebra.ones(scope), tree.outside(term), term.free), scope))

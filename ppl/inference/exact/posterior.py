@@ -97,6 +97,11 @@ class ExactPosterior(TabulatedPosterior):
         codes = np.moveaxis(self._draws[site.ids], -1, 0)
         return site.values(codes).reshape(CHAINS, DRAWS, *site.ids.shape)
 
+    def bytes_needed(self, names: Iterable[str] | None = None) -> int:
+        """The memory that the plan for `marginals(names)` expects to take."""
+        plan = self._reading(None if names is None else tuple(as_names(names))).plan
+        return max(self.planner.support().bytes_needed, plan.sums.bytes_needed if plan else 0)
+
     @property
     def log_evidence(self) -> float:
         return self._log_evidence

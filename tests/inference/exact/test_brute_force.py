@@ -9,7 +9,7 @@ from scipy.special import logsumexp
 from ppl import ImpossibleEvidence
 from ppl.core.contraction import buckets, semirings, terms
 from ppl.core.factors import Factor, FactorGraph
-from ppl.inference.exact import batches, planner
+from ppl.inference.exact import batches, problems
 from ppl.inference.exact.posterior import DiscreteSite, exact_posterior
 from ppl.inference.exact.rows import infer_graph_rows
 from ppl.results import Variable
@@ -27,7 +27,7 @@ def tuning(request, monkeypatch):
         monkeypatch.setattr(semirings, "_FEW", 0)
         monkeypatch.setattr(semirings, "BLOCK", 8)
         monkeypatch.setattr(batches, "_PLANNING", 0)
-        monkeypatch.setattr(planner, "PLANNING", 0, raising=False)
+        monkeypatch.setattr(problems, "_PER_FACTOR", 0)
 
 
 def random_graph(generator, kind):

@@ -1,0 +1,1 @@
+"""Exact inference on real Bayesian networks, beside pyAgrum and pgmpy."""
