@@ -19,7 +19,8 @@ _EXPORTS = {
     "ppl.handlers": "deterministic factor index observe param plate sample scan",
     "ppl.networks": "Network Table read",
     "ppl.results": "Posterior",
-    "ppl.inference": "Engine Enumerate Exact NUTS condition do graph infer infer_rows simulate",
+    "ppl.inference": "Engine Enumerate Exact NUTS condition do graph infer simulate",
+    "ppl.inference.exact.rows": "infer_rows",
     "ppl.queries": "query sensitivity",
 }
 _MODULES = {

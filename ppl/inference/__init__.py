@@ -1,1 +1,9 @@
-"""From a model and a question to a posterior."""
+"""From a model and a question to a posterior. JAX is imported only when a model has to be traced."""
+
+from ppl.inference.asking import graph, infer, simulate
+from ppl.inference.editing import condition, do
+from ppl.inference.engine import Engine
+from ppl.inference.exact.engine import Enumerate, Exact
+from ppl.inference.mcmc.engine import NUTS
+
+__all__ = ["NUTS", "Engine", "Enumerate", "Exact", "condition", "do", "graph", "infer", "simulate"]

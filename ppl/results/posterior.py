@@ -19,6 +19,8 @@ from ppl.results.variable import Variable
 if TYPE_CHECKING:
     import pandas as pd
 
+CHAINS, DRAWS = 4, 1000  # the default layout of draws
+
 Assignments = Mapping[str, Any]
 Marginal = dict[Hashable, Any]
 Element = tuple[str, int]  # a site, and a position in its flattened value
@@ -80,9 +82,9 @@ class Posterior(ABC):
         """ln P(evidence), or ln Z(evidence) for a model with factors."""
 
     def marginals(self, names: Iterable[str] | None = None) -> dict[str, Marginal]:
-        """`{name: marginal}`; by default, of every finite discrete site."""
+        """`{name: marginal}`; by default, of every unobserved discrete site."""
         if names is None:
-            names = [name for name, variable in self.variables.items() if variable.values is not None]
+            names = [name for name in self._reported(None) if self.variables[name].is_discrete]
         return {name: self.marginal(name) for name in as_names(names)}
 
     def draws(self, name: str) -> np.ndarray:
@@ -98,6 +100,10 @@ class Posterior(ABC):
             columns.append(values[:, :, *index].ravel())
         count = len(columns[0]) if columns else 1
         return Outcomes(columns, np.full(count, 1 / count), exact=False)
+
+    def monte_carlo_statistics(self, name: str) -> dict[str, np.ndarray]:
+        """The further columns of `summary` for a site that is known through draws."""
+        return {}
 
     def variable(self, name: str) -> Variable:
         require_known([name], self.variables)

@@ -32,6 +32,12 @@ class Variable:
     values: tuple[float, ...] | None = None
     states: tuple[Hashable, ...] | None = None
     observed: bool = False
+    is_integer: bool = False
+    is_optional: bool = False  # absent from some runs of a model that branches
+
+    @property
+    def is_discrete(self) -> bool:
+        return self.is_integer or self.values is not None
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -46,6 +52,8 @@ class Variable:
         """The model's values as users see them: by name, if the states have names."""
         if self.states is None:
             return values
+        if values.dtype.kind == "f":  # NaN where a run of the model had no such site
+            return np.array([*self.states, None], dtype=object)[np.nan_to_num(values, nan=-1).astype(int)]
         mixed = len({type(state) for state in self.states}) > 1
         return np.array(self.states, dtype=object if mixed else None)[values]
 
@@ -54,7 +62,8 @@ class Variable:
         if self.states is None:
             return np.asarray(values, dtype=float)
         try:
-            return np.array([float(str(state)) for state in self.states])[values]
+            numbers = np.array([*(float(str(state)) for state in self.states), np.nan])
+            return numbers[np.nan_to_num(values, nan=-1).astype(int)]
         except ValueError:
             raise ModelError(
                 f"The states of {self.name!r} ({listing(self.states)}) are not numbers, so it has no mean, "

@@ -1,0 +1,144 @@
+"""Setting the value of a site: the truncated factorisation."""
+
+import inspect
+from dataclasses import replace
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+
+from ppl.core.errors import DataError, ModelError
+from ppl.core.names import state_position
+from ppl.core.records import Part
+from ppl.distributions import Delta, Distribution
+from ppl.handlers.discrete import guard
+from ppl.handlers.named import ByName
+from ppl.handlers.site import Site, broadcast, broadcasts_to, is_traced
+from ppl.handlers.stack import Forward, Model
+from ppl.handlers.values import as_array, encode, narrowed, spread
+
+
+class do(ByName):
+    """Intervene on sites, or on the model's arguments, by name.
+
+    A constant removes the site's factor and its incoming edges, and a distribution replaces them. A function
+    is applied to the site's natural value, and `ppl.at` sets a part of it.
+    """
+
+    def run(self, model: Model, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
+        call = inspect.signature(model).bind(*arguments, **keywords)
+        call.apply_defaults()
+        replaced = {
+            name: _intervened_argument(name, natural, self.values[name])
+            for name, natural in call.arguments.items()
+            if name in self.values and natural is not None and not isinstance(self.values[name], Distribution)
+        }
+        call.arguments.update(replaced)
+        with self:
+            self.seen.update(dict.fromkeys(replaced))
+            return model(*call.args, **call.kwargs)
+
+    def apply(self, site: Site, value: Any, forward: Forward) -> Site:
+        if site.observed:
+            raise ModelError(
+                f"The site {site.place} is observed, so `do` cannot also set it. To learn from the data and "
+                "then intervene, use `posterior.predict(do=...)`."
+            )
+        if site.kind not in ("sample", "deterministic"):
+            raise ModelError(f"{site.place} is a {site.kind}, and has no mechanism for `do` to replace.")
+        if isinstance(value, Delta):
+            value = value.v
+        if isinstance(value, Distribution):
+            return forward(_redrawn(site, value))
+        fixed = replace(site, kind="deterministic", distribution=None, scale=None, mask=None, intervened=True)
+        if not (callable(value) or isinstance(value, Part)):
+            return forward(replace(fixed, value=spread(site, _constant(site, value)), follows_nature=False))
+        helper = replace(site, name=f"{site.name} (natural)", stands_for=site.stands_for or site.name)
+        natural = guard(forward(helper).value if site.kind == "sample" else site.value)
+        value = _with_part(site, natural, value) if isinstance(value, Part) else as_array(value(natural))
+        return forward(replace(fixed, value=spread(site, value), follows_nature=True))
+
+
+def _constant(site: Site, value: Any) -> Any:
+    value = encode(site, value)
+    if is_traced(value):
+        return value
+    if not np.isfinite(value).all():
+        raise DataError(f"`do` cannot set {site.place} to {value}. To set only a part, use `ppl.at`.")
+    value = narrowed(site, value)
+    if site.distribution is not None and site.law.support.is_discrete:
+        low, high = site.law.support.bounds or (-np.inf, np.inf)
+        is_fixed = site.law.support.is_finite and not (is_traced(low) or is_traced(high))
+        outside = is_fixed and (value.min() < np.min(low) or value.max() > np.max(high))
+        if outside or value.dtype.kind == "f":
+            raise DataError(f"`do` sets {site.place} to {value}, but its values are {site.law.support}.")
+    return value
+
+
+def _redrawn(site: Site, distribution: Distribution) -> Site:
+    shape, event_dim = site.shape, len(distribution.event_shape)
+    batch_shape = shape[: len(shape) - event_dim]
+    if not broadcasts_to(distribution.shape, shape) or batch_shape + distribution.event_shape != shape:
+        raise ModelError(
+            f"`do` gives {site.place} a distribution of shape {distribution.shape}, but the site has {shape}."
+        )
+    if distribution.states not in (None, site.states):
+        raise ModelError(
+            f"`do` gives {site.place} the states {distribution.states}, but its own are {site.states}. "
+            "List the same states in the same order."
+        )
+    if batch_shape != distribution.batch_shape:
+        distribution = distribution.expand(batch_shape)
+    if site.distribution is not None and len(site.law.event_shape) > event_dim:
+        distribution = distribution.to_event(len(site.law.event_shape) - event_dim)
+    return replace(site, kind="sample", distribution=distribution, value=None, intervened=True)
+
+
+def _with_part(site: Site, natural: Any, part: Part) -> Any:
+    value = _constant(site, part.value)
+    chosen, values = _placed(site.place, site.time_shape + site.shape, _positions(site, part.index), value)
+    return jnp.where(site.this_step(chosen), site.this_step(values), natural)
+
+
+def _placed(place: str, shape: tuple[int, ...], index: Any, value: Any) -> tuple[np.ndarray, Any]:
+    """Which elements `index` picks, and an array with `value` in them."""
+    chosen = np.zeros(shape, bool)
+    try:
+        chosen[index] = True
+        if is_traced(value):
+            return chosen, jnp.zeros(shape, value.dtype).at[index].set(value)
+        values = np.zeros(shape, value.dtype)
+        values[index] = value
+    except (IndexError, ValueError) as error:
+        raise DataError(
+            f"`ppl.at({index!r}, ...)` does not fit {place}, of shape {shape}: {error}."
+        ) from None
+    return chosen, values
+
+
+def _positions(site: Site, index: Any) -> tuple[Any, ...]:
+    """The index with its labels replaced by positions."""
+    frames = site.frames_by_axis(site.time_shape + site.shape)
+
+    def position(axis: int, item: Any) -> Any:
+        if isinstance(item, list):
+            return [position(axis, each) for each in item]
+        if isinstance(item, str) and axis in frames:
+            return state_position(frames[axis].name, frames[axis].labels or (), item)
+        return item
+
+    return tuple(position(*each) for each in enumerate(index if isinstance(index, tuple) else (index,)))
+
+
+def _intervened_argument(name: str, natural: Any, value: Any) -> Any:
+    if callable(value):
+        return value(natural)
+    if isinstance(value, Part):
+        chosen, values = _placed(repr(name), np.shape(natural), value.index, as_array(value.value))
+        return np.where(chosen, values, natural)
+    if not broadcasts_to(np.shape(value), np.shape(natural)):
+        raise DataError(
+            f"`do` gives the argument {name!r} a value of shape {np.shape(value)}, which does not broadcast "
+            f"to its shape {np.shape(natural)}."
+        )
+    return broadcast(as_array(value), np.shape(natural)) if np.ndim(natural) else value

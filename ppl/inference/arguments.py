@@ -1,0 +1,77 @@
+"""Matching data to a model's arguments."""
+
+import inspect
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+
+from ppl.core.errors import DataError
+from ppl.core.names import listing, require_known
+from ppl.core.tables import is_frame, read_columns
+
+
+def parameters(model: Callable[..., Any]) -> dict[str, inspect.Parameter]:
+    """The arguments that can be given by name."""
+    named = (inspect.Parameter.POSITIONAL_OR_KEYWORD, inspect.Parameter.KEYWORD_ONLY)
+    return {name: each for name, each in inspect.signature(model).parameters.items() if each.kind in named}
+
+
+def read_data(model: Callable[..., Any], data: Any) -> dict[str, Any]:
+    """`data` by argument, with lists and columns as arrays of their own."""
+    if data is None:
+        return {}
+    if not isinstance(data, Mapping):
+        if not (is_frame(data) or isinstance(data, str) or hasattr(data, "__fspath__")):
+            raise DataError(
+                f"The data is a {type(data).__name__}. Give a data frame, or a mapping from the model's "
+                f"arguments ({listing(parameters(model))}) to their values."
+            )
+        return _from_table(model, data)
+    kinds = [each.kind for each in inspect.signature(model).parameters.values()]
+    if inspect.Parameter.VAR_KEYWORD not in kinds:
+        require_known(data, parameters(model), "argument of the model", DataError)
+    return {name: _as_data(name, value) for name, value in data.items()}
+
+
+def require_complete(model: Callable[..., Any], data: Mapping[str, Any]) -> None:
+    needed = [
+        name for name, each in parameters(model).items() if each.default is each.empty and name not in data
+    ]
+    if needed:
+        raise DataError(f"The model needs {listing(needed)}, which the data lacks. Add it, by that name.")
+
+
+def _from_table(model: Callable[..., Any], table: Any) -> dict[str, Any]:
+    """A column that differs from an argument only in case would leave it silently at its default."""
+    wanted = parameters(model)
+    folded = {name.casefold(): name for name in wanted}
+    columns = read_columns(table, only=_Folded(folded))
+    for name in columns:
+        if name not in wanted and folded[name.casefold()] not in columns:
+            raise DataError(
+                f"The table has the column {name!r}, but the model's argument is {folded[name.casefold()]!r}. "
+                "Rename one of them."
+            )
+    return {name: column for name, column in columns.items() if name in wanted}
+
+
+class _Folded(dict[str, str]):
+    def __contains__(self, name: object) -> bool:
+        return super().__contains__(str(name).casefold())
+
+
+def _as_data(name: str, value: Any) -> Any:
+    if type(value) is np.ndarray:
+        return value.copy()  # predictions and lazy draws run the model again, after the caller may change it
+    if type(value).__name__ == "Series":
+        return read_columns({name: value})[name]
+    if isinstance(value, list):
+        with suppress(ValueError, TypeError):  # a ragged or mixed list is the model's own business
+            array = np.array(value)
+            if array.dtype.kind in "biuf":
+                return array
+            cells = np.array(value, dtype=object)
+            return cells if any(isinstance(cell, str) for cell in cells.flat) else cells.astype(float)
+    return value

@@ -1,0 +1,77 @@
+"""The questions that users ask of a model."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
+
+from ppl.core.errors import ModelError
+from ppl.inference.arguments import read_data, require_complete
+from ppl.inference.editing import require_model, under_open_blocks
+from ppl.inference.engine import Engine, require_count
+from ppl.inference.problem import Problem
+from ppl.inference.router import solve
+from ppl.networks import Network
+
+if TYPE_CHECKING:
+    from ppl.graphs import Graph
+    from ppl.results import Posterior
+
+Assignments = Mapping[str, Any] | None
+
+
+def infer(
+    model: Any,
+    data: Any = None,
+    *,
+    given: Assignments = None,
+    do: Assignments = None,
+    engine: Engine | None = None,
+    seed: int | None = None,
+    progress: bool | None = None,
+) -> Posterior:
+    """The posterior of `model`, whose arguments `data` fills by name.
+
+    `do` intervenes, and `given` is what was seen after that. With no `engine`, one is chosen from the model's
+    structure. The same `seed` gives the same result. `progress` shows a bar; by default, on a terminal or in a
+    notebook.
+    """
+    if not (engine is None or isinstance(engine, Engine)):
+        raise ModelError(f"`engine` must be an engine such as `ppl.NUTS()` or `ppl.Exact()`, not {engine!r}.")
+    return solve(_problem(model, data, given, do, seed, progress, engine))
+
+
+def simulate(
+    model: Any, data: Any = None, *, draws: int = 1000, do: Assignments = None, seed: int | None = None
+) -> Posterior:
+    """Draws from the prior, as one chain. Observed sites are drawn afresh."""
+    from ppl.inference.simulation import simulate_prior
+
+    require_count("draws", draws)
+    return simulate_prior(_problem(model, data, None, do, seed), draws)
+
+
+def graph(model: Any, data: Any = None, *, parameters: bool = False) -> Graph:
+    """The model's graph. With plates it is one row's, and leaves out the parameters unless they are asked for."""
+    problem = _problem(model, data, None, None, None)
+    if isinstance(problem.model, Network):
+        return problem.model.graph
+    from ppl.inference.graphing import program_graph
+
+    return program_graph(problem, parameters)
+
+
+def _problem(
+    model: Any, data: Any, given: Assignments, do: Assignments, seed: int | None, *rest: Any
+) -> Problem:
+    require_model(model)
+    if seed is not None:
+        require_count("seed", seed, least=0)
+    for name, values in (("given", given), ("do", do)):
+        if not (values is None or type(values) is dict or isinstance(values, Mapping)):
+            raise ModelError(f"`{name}` must map names to values, as in {{'rain': 1}}, not {values!r}.")
+    arguments = {}
+    if data is not None or not isinstance(model, Network):
+        arguments = read_data(model, data)
+        require_complete(model, arguments)
+    return Problem(under_open_blocks(model), arguments, dict(given or ()), dict(do or ()), seed, *rest)

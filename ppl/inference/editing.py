@@ -1,0 +1,61 @@
+"""`do` and `condition` for any model. A network edits its tables; a function gets a handler."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from ppl.core.context import HANDLERS
+from ppl.core.errors import ModelError
+from ppl.networks import Network
+
+
+def do(model: Any, values: Mapping[str, Any] | None = None) -> Any:
+    """The model after an intervention. With the mapping alone, a context manager.
+
+    A constant removes the site's factor and its incoming edges, and a distribution replaces them. A function
+    is applied to the site's natural value, and `ppl.at` sets a part of it. A name may also be an argument's.
+    """
+    return _edited("do", model, values)
+
+
+def condition(model: Any, values: Mapping[str, Any] | None = None) -> Any:
+    """The model with those sites observed. With the mapping alone, a context manager.
+
+    A `ppl.Likelihood` is virtual evidence.
+    """
+    return _edited("condition", model, values)
+
+
+def _edited(how: str, model: Any, values: Mapping[str, Any] | None) -> Any:
+    if isinstance(model, Network) and values is not None:
+        return getattr(model, how)(values)
+    from ppl import handlers
+
+    if values is None:
+        if callable(model):
+            raise ModelError(f"`{how}` needs the values too: write `{how}(model, {{name: value}})`.")
+        return getattr(handlers, how)(model)
+    require_model(model)
+    return getattr(handlers, how)(values).wrap(model)
+
+
+def require_model(model: Any) -> None:
+    if not callable(model):
+        raise ModelError(
+            f"A model is a function or a network, not {type(model).__name__}. Pass the function itself, "
+            "without calling it, or open a network file with `ppl.read`."
+        )
+
+
+def under_open_blocks(model: Any) -> Any:
+    """The model as edited by the `with do(...)` and `with condition(...)` blocks around the question."""
+    blocks = HANDLERS.get()
+    if not blocks:
+        return model
+    from ppl import handlers
+
+    if not all(isinstance(block, handlers.do | handlers.condition) for block in blocks):
+        return model  # the question is asked inside a running model, whose handlers are its own
+    for block in reversed(blocks):
+        model = _edited(type(block).__name__, model, block.values)
+        block.seen.update(block.values)
+    return model

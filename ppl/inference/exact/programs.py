@@ -1,0 +1,148 @@
+"""Exact inference on a traced program."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from ppl.core.errors import ModelError
+from ppl.core.factors import FactorGraph
+from ppl.core.names import listing
+from ppl.core.records import Mode
+from ppl.inference.exact.posterior import DiscreteSite, ExactPosterior, exact_posterior
+from ppl.inference.exact.tabulation import Tabulation
+from ppl.inference.forward import Completion, random_keys
+from ppl.inference.problem import Problem
+from ppl.inference.variables import describe_all
+from ppl.program import Program
+from ppl.results import Posterior
+from ppl.results.cases import SampledPosterior
+from ppl.results.posterior import CHAINS, DRAWS, Element, Marginal, Outcomes, as_names
+
+
+@dataclass(eq=False, repr=False, kw_only=True)
+class ProgramPosterior(Posterior):
+    """Exact for the tabulated sites. The others are constants, or are drawn given exact draws of those."""
+
+    exact: ExactPosterior
+    problem: Problem
+
+    @cached_property
+    def sampled(self) -> SampledPosterior:
+        nodes = self.problem.program.nodes
+        known = {
+            name: self.exact.values(name).reshape(CHAINS * DRAWS, *nodes[name].shape)
+            for name in self.exact.sites
+            if nodes[name].is_random
+        }
+        keys = random_keys(self.problem.generator("forward"), CHAINS * DRAWS)
+        arrays = Completion(self.problem.program, known, (CHAINS, DRAWS), keys).checked()
+        return SampledPosterior(variables=self.variables, arrays=arrays)
+
+    def _knower(self, *names: str) -> Posterior:
+        for name in names:
+            self.variable(name)
+        return self.exact if all(name in self.exact.sites for name in names) else self.sampled
+
+    def marginal(self, name: str, *others: str) -> Marginal:
+        return self._knower(name, *others).marginal(name, *others)
+
+    def marginals(self, names: Iterable[str] | None = None) -> dict[str, Marginal]:
+        if names is None:
+            names = [name for name in self._reported(None) if self.variables[name].is_discrete]
+        names = as_names(names)
+        found = self.exact.marginals([name for name in names if name in self.exact.sites])
+        return {name: found[name] if name in found else self.marginal(name) for name in names}
+
+    def mean(self, name: str) -> np.ndarray:
+        return self._knower(name).mean(name)
+
+    def sd(self, name: str) -> np.ndarray:
+        return self._knower(name).sd(name)
+
+    def quantile(self, name: str, q: ArrayLike) -> np.ndarray:
+        return self._knower(name).quantile(name, q)
+
+    def values(self, name: str) -> np.ndarray:
+        return self._knower(name).values(name)
+
+    def outcomes(self, elements: Sequence[Element]) -> Outcomes:
+        return self._knower(*(name for name, _ in elements)).outcomes(elements)
+
+    def monte_carlo_statistics(self, name: str) -> dict[str, np.ndarray]:
+        return self._knower(name).monte_carlo_statistics(name)
+
+    def mode(self, names: Iterable[str] | None = None) -> Mode:
+        chosen = self._reported(names)
+        if names is None:
+            chosen = [name for name in chosen if name in self.exact.sites or self._is_latent(name)]
+        if drawn := [name for name in chosen if self._knower(name) is not self.exact]:
+            raise ModelError(
+                f"There is no table of {listing(drawn)}. Ask for the mode of the other sites by name."
+            )
+        return self.exact.mode(chosen)
+
+    @property
+    def log_evidence(self) -> float:
+        return self.exact.log_evidence
+
+    def _is_latent(self, name: str) -> bool:
+        return self.problem.program.nodes[name].is_latent
+
+
+def infer_program(problem: Problem, max_bytes: int | None) -> Posterior:
+    program = problem.program
+    tabulation = _tabulated(program)
+    observed = [
+        name for name, node in program.nodes.items() if node.is_evidence and name not in tabulation.unknown
+    ]
+    exact = exact_posterior(
+        tabulation.graph,
+        tabulation.sites,
+        tabulation.evidence,
+        seed=problem.entropy,
+        evidence_names=observed,
+        max_bytes=max_bytes,
+    )
+    variables = describe_all(program) | {name: site.variable for name, site in tabulation.sites.items()}
+    unseen = [name for name, variable in variables.items() if not variable.observed]
+    tabulated, drawn = (
+        [name for name in unseen if (name in exact.sites) is wanted] for wanted in (True, False)
+    )
+    explanation = [f"Exact, by variable elimination: {listing(tabulated)}."] if tabulated else []
+    if drawn:
+        explanation.append(
+            f"From {CHAINS * DRAWS} independent draws, since no evidence bears on them: {listing(drawn)}."
+        )
+    posterior = ProgramPosterior(
+        variables=variables,
+        exact=exact,
+        problem=problem,
+        explanation=tuple(explanation),
+        params=program.params,
+    )
+    if any(program.nodes[name].is_random for name in drawn):
+        _ = posterior.sampled  # now, so that a fault in those sites is raised here
+    return posterior
+
+
+def discrete_model(model: Any) -> tuple[FactorGraph, Mapping[str, DiscreteSite], Mapping[int, Any]]:
+    """The factor graph, sites and evidence of a model that takes no data."""
+    tabulation = _tabulated(Problem(model, {}, {}, {}).program)
+    return tabulation.graph, tabulation.sites, tabulation.evidence
+
+
+def _tabulated(program: Program) -> Tabulation:
+    for node in program.unknowns(program.relevant):
+        if not node.is_finite:
+            kind, engine = (
+                ("discrete but unbounded", "Enumerate") if node.is_discrete else ("continuous", "NUTS")
+            )
+            raise ModelError(
+                f"Exact inference needs finite sites, but {node.site.place} is {node.law.family}, which is "
+                f"{kind}. Use `ppl.{engine}()`, or give no engine."
+            )
+    return Tabulation(program)

@@ -1,0 +1,242 @@
+"""The tables of a program's discrete sites: a variable for each element, and a factor for each term."""
+
+import math
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from ppl.core.errors import ModelError, TooLarge
+from ppl.core.factors import Factor, FactorGraph
+from ppl.core.names import listing
+from ppl.inference.exact.limits import in_units
+from ppl.inference.exact.posterior import DiscreteSite, exact_posterior
+from ppl.inference.variables import describe, fixed_range
+from ppl.program import Node, Program
+from ppl.program.audit import first_fault, survey
+from ppl.program.colouring import Colouring, colour
+from ppl.program.elements import NONE, Reads, element_reads
+from ppl.program.ir import Value
+
+MOST_ENTRIES = 2**27  # that tabulating one site may compute
+_MOST_OPTIONAL_ENTRIES = 2**22  # for a site that could be drawn instead
+_MOST_OPTIONAL_ELEMENTS = 2**14
+
+
+class Tabulation:
+    """The factor graph of every site that the evidence bears on, and of the others where that is cheap."""
+
+    def __init__(self, program: Program) -> None:
+        self.program = program
+        self.sizes: list[int] = []
+        self.factors: list[Factor] = []
+        self.sites: dict[str, DiscreteSite] = {}
+        self.evidence: dict[int, Any] = {}
+        self.numbers: dict[
+            str, np.ndarray
+        ] = {}  # of the elements that formulas read; NONE for one that was seen
+        self.levels: dict[str, np.ndarray] = {}
+        self.required = program.relevant | _finite_loops(program)
+        self.unknown = {node.name for node in program.unknowns(self.required)}
+        for node in program.nodes.values():
+            self._declare_if_fixed(node)
+        for node in program.nodes.values():
+            self._add(node)
+
+    @property
+    def graph(self) -> FactorGraph:
+        return FactorGraph(self.sizes, self.factors)
+
+    def _declare_if_fixed(self, node: Node) -> None:
+        """A site in a scan may be read, a step later, by one that comes before it."""
+        if node.site.time_shape and node.name in self.unknown and (span := fixed_range(node)) is not None:
+            self._declare(node, np.array(span))
+
+    def _add(self, node: Node) -> None:
+        if node.name in self.required and node.site.kind != "deterministic":
+            if node.name in self.unknown:
+                self._add_latent(node, MOST_ENTRIES)
+            else:
+                self._add_terms(node, MOST_ENTRIES)
+            return
+        is_finite = node.is_finite if node.is_random else True
+        inputs = (self.program.nodes[name] for name in self.program.inputs_of(node, self.numbers))
+        at_hand = all(each is node or each.name in self.numbers or not each.is_latent for each in inputs)
+        state = len(self.sizes), len(self.factors)
+        if is_finite and at_hand and node.value.size <= _MOST_OPTIONAL_ELEMENTS:
+            try:
+                (self._add_latent if node.is_random else self._add_function)(node, _MOST_OPTIONAL_ENTRIES)
+            except TooLarge:
+                del self.sizes[state[0] :], self.factors[state[1] :]
+                for table in (self.sites, self.numbers, self.levels):
+                    table.pop(node.name, None)
+                self.evidence = {number: code for number, code in self.evidence.items() if number < state[0]}
+
+    def _declare(self, node: Node, levels: np.ndarray) -> np.ndarray:
+        ids = np.arange(len(self.sizes), len(self.sizes) + node.value.size).reshape(node.shape)
+        self.sizes += [len(levels)] * ids.size
+        self.sites[node.name] = DiscreteSite(replace(describe(node), values=tuple(levels.tolist())), ids)
+        self.levels[node.name] = levels
+        if node.missing is not None:
+            codes = np.searchsorted(levels, node.known_value)
+            self.evidence.update(zip(ids[~node.missing].tolist(), codes[~node.missing].tolist(), strict=True))
+        if node.is_random or not node.shape:  # other deterministic sites are read through
+            self.numbers[node.name] = ids if node.missing is None else np.where(node.missing, ids, NONE)
+        return ids
+
+    def _add_latent(self, node: Node, limit: int) -> None:
+        if node.name not in self.sites:
+            span = fixed_range(node)
+            if span is None:
+                _, (low, high) = self._tabulate(node, node.bounds, limit, own=False)
+                span = range(int(low.min()), int(high.max()) + 1)
+            if len(span) > limit:
+                raise self._too_large(node, [node.name], len(span))
+            self._declare(node, np.array(span))
+        self._add_terms(node, limit)
+
+    def _add_terms(self, node: Node, limit: int) -> None:
+        assert node.log_prob is not None
+        colouring, (terms,) = self._tabulate(node, [node.log_prob], limit)
+        children = np.full(terms.shape[-1], NONE)
+        if node.name in self.numbers:
+            if not (node.is_weighted or node.law.event_dim) and node.law.is_proper:
+                children = self.numbers[node.name].ravel()
+        elif node.missing is not None:
+            terms = np.where(node.gaps.ravel(), 0.0, terms)
+        scopes = colouring.scopes
+        if (children == NONE).all():  # terms that read the same elements make one factor
+            scopes, groups = np.unique(scopes, axis=0, return_inverse=True)
+            rows = terms.reshape(math.prod(terms.shape[:-1]), -1)[
+                :, np.argsort(groups.ravel(), kind="stable")
+            ]
+            counts = np.bincount(groups.ravel())
+            terms = (
+                np.add.reduceat(rows, counts.cumsum() - counts, 1).reshape(*terms.shape[:-1], -1)
+                if len(scopes)
+                else terms
+            )
+            children = children[: len(scopes)]
+        for (scope, table), child in zip(_tables(colouring, scopes, terms), children.tolist(), strict=True):
+            self.factors.append(Factor(scope, table, None if child == NONE else child, log=True))
+
+    def _add_function(self, node: Node, limit: int) -> None:
+        colouring, (values,) = self._tabulate(node, [node.value], limit)
+        values = values.astype(int) if values.dtype == bool else values
+        levels = np.unique(values) if node.site.states is None else np.arange(len(node.site.states))
+        if node.value.dtype == bool:
+            levels = np.arange(2)
+        if len(levels) * values.size > limit or np.isnan(levels).any():
+            raise self._too_large(node, colouring.owners, len(levels) * values.size)
+        ids = self._declare(node, levels).ravel().tolist()
+        for (scope, table), child in zip(_tables(colouring, colouring.scopes, values), ids, strict=True):
+            self.factors.append(Factor((*scope, child), (table[..., None] == levels).astype(float), child))
+
+    def _tabulate(
+        self, node: Node, outputs: Iterable[Value], limit: int, own: bool = True
+    ) -> tuple[Colouring, list[np.ndarray]]:
+        """The outputs in every case, with an axis for each colour and then one for their elements."""
+        program, outputs = self.program, list(outputs)
+        names = program.inputs_of(node, self.numbers)
+        numbers = {name: self.numbers[name] for name in names if name in self.numbers}
+        if pending := [
+            name
+            for name in names
+            if name in self.unknown
+            and name not in numbers
+            and (own or name != node.name or name in node.parents)
+        ]:
+            raise ModelError(
+                f"The range of {listing(pending)} depends on earlier steps of its scan, so no table can hold it. "
+                "Use `ppl.Enumerate()`, or a Categorical over a fixed range."
+            )
+        found = Reads(frozenset(numbers))
+        if any(each.ndim for each in numbers.values()):
+            reads = element_reads(program.block(names, outputs), names, numbers)
+            found = _joined(reads, outputs[0].shape)
+        colouring = colour(found, outputs[0].shape, numbers)
+        shape = [len(self.levels[name]) for name in colouring.owners]
+        count = math.prod(shape)
+        if count * (outputs[0].size + sum(each.size for each in numbers.values())) > limit:
+            raise self._too_large(node, colouring.owners, count * outputs[0].size)
+        codes = colouring.codes({name: len(self.levels[name]) for name in numbers})
+        points = {name: self._values(program.nodes[name], codes.get(name), count) for name in names}
+        results, verdicts = survey(program, [node] if own else [], points, count, outputs)
+        results = [result.reshape(count, -1) for result in results]
+        if own and node.log_prob is not None:
+            verdicts = verdicts | ~(results[0] < np.inf).all(1)
+        if verdicts.any():
+            self._refuse_if_possible(node, codes, points, verdicts > 0)
+            fill = results[0][verdicts.argmin()] if node.log_prob is None else -np.inf
+            results[0][verdicts > 0] = fill
+        return colouring, [result.reshape(*shape, -1) for result in results]
+
+    def _values(self, node: Node, codes: np.ndarray | None, count: int) -> np.ndarray:
+        if codes is None:
+            return np.broadcast_to(node.known_value, (count, *node.shape))
+        values = self.levels[node.name][codes]
+        return values if node.missing is None else np.where(node.missing, values, node.known_value)
+
+    def _refuse_if_possible(
+        self, node: Node, codes: Mapping[str, np.ndarray], points: Mapping[str, Any], bad: np.ndarray
+    ) -> None:
+        """A fault in a case that the parents can never be in is no fault."""
+        parents = [name for name in codes if name != node.name]
+        if parents and not node.shape and not any(self.program.nodes[name].shape for name in parents):
+            prior = FactorGraph(self.sizes, [factor for factor in self.factors if factor.child is not None])
+            joint = exact_posterior(prior, {name: self.sites[name] for name in parents}, {})
+            columns = joint.outcomes([(name, 0) for name in parents]).columns
+            possible = set(zip(*(column.tolist() for column in columns), strict=True))
+            cases = zip(*(points[name].tolist() for name in parents), strict=True)
+            bad = bad & np.array([case in possible for case in cases])
+        if bad.any():
+            point = {name: rows[bad.argmax()] for name, rows in points.items()}
+            raise first_fault(self.program, [node], point) or ModelError(
+                f"The site {node.site.place} has a log weight of NaN or infinity. Check how it is computed."
+            )
+
+    def _too_large(self, node: Node, names: Iterable[str], entries: int) -> TooLarge:
+        need = f"about {in_units(8 * entries)}" if entries < 2**64 else "more than any machine's"
+        return TooLarge(
+            f"The table of {node.site.place} over {listing(dict.fromkeys(names))} needs {need} of memory. "
+            "Break the formula into steps with `ppl.deterministic`, so that each reads few discrete values."
+        )
+
+
+def _finite_loops(program: Program) -> set[str]:
+    """The small, finite sites that are read before they are drawn, with their ancestors. They go together."""
+    found: set[str] = set()
+    for node in program.nodes.values():
+        for name in node.lagged - {node.name} - found:
+            ancestors = [program.nodes[each] for each in program.ancestors([name])]
+            latent = [each for each in ancestors if each.is_latent]
+            if all(
+                each.is_finite and each.law.fixed and each.value.size <= _MOST_OPTIONAL_ELEMENTS
+                for each in latent
+            ):
+                found.update(each.name for each in ancestors)
+    return found
+
+
+def _joined(reads: list[Reads], shape: tuple[int, ...]) -> Reads:
+    slots = [
+        np.broadcast_to(each.slots, (*shape, each.slots.shape[-1]))
+        for each in reads
+        if each.slots is not None
+    ]
+    return Reads(
+        frozenset().union(*(each.whole for each in reads)), np.concatenate(slots, -1) if slots else None
+    )
+
+
+def _tables(
+    colouring: Colouring, scopes: np.ndarray, cases: np.ndarray
+) -> Iterable[tuple[tuple[int, ...], np.ndarray]]:
+    """For each row of `scopes`, the elements that it reads and its own table over them."""
+    scopes = np.hstack([scopes, np.broadcast_to(colouring.shared, (len(scopes), len(colouring.shared)))])
+    colours = colouring.colour_of(scopes)
+    for term, (scope, own) in enumerate(zip(scopes.tolist(), colours.tolist(), strict=True)):
+        by_colour = {colour: number for colour, number in zip(own, scope, strict=True) if number != NONE}
+        index = tuple(slice(None) if colour in by_colour else 0 for colour in range(cases.ndim - 1))
+        yield tuple(by_colour[colour] for colour in sorted(by_colour)), np.array(cases[(*index, term)])

@@ -1,0 +1,166 @@
+"""Running a program forwards from draws of some of its sites, to get the others."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from functools import cached_property
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from ppl.core.errors import ModelError
+from ppl.handlers import Handler, Site, seed, trace
+from ppl.handlers.stack import Forward, isolated
+from ppl.program import Program
+from ppl.program.audit import require_sound
+from ppl.program.compilation import run_batched
+from ppl.program.evaluation import stage
+from ppl.program.ir import Block, Value
+from ppl.program.slicing import slice_between
+
+Arrays = Mapping[str, np.ndarray]
+_MOST_EAGER = 2**22  # numbers in a site's draws, above which they wait until they are asked for
+_MOST_AUDITED = 2**20
+
+
+class Completion(Mapping[str, np.ndarray]):
+    """Draws of every site, of shape `layout + the site's`, given `known` rows for some.
+
+    A site in `kept` takes its known values only where that mask is true, and is drawn elsewhere.
+    """
+
+    def __init__(
+        self,
+        program: Program,
+        known: Arrays,
+        layout: tuple[int, int],
+        keys: np.ndarray,
+        kept: Arrays | None = None,
+    ) -> None:
+        self.program, self.known, self.layout, self.keys, self.kept = program, known, layout, keys, kept or {}
+        self.names = [name for name, node in program.nodes.items() if node.site.kind != "factor"]
+        self.rows = {name: rows for name, rows in known.items() if name not in self.kept}
+        for name, node in program.nodes.items():
+            if node.is_random and not node.is_latent:
+                self.rows[name] = np.broadcast_to(_as_seen(node), (len(keys), *node.shape))
+        self.drawn = [
+            node for name, node in program.nodes.items() if node.is_latent and name not in self.rows
+        ]
+
+    def __getitem__(self, name: str) -> np.ndarray:
+        if name not in self.rows:
+            self._compute([name])
+        return self.rows[name].reshape(*self.layout, *self.rows[name].shape[1:])
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self.names)
+
+    def __len__(self) -> int:
+        return len(self.names)
+
+    def checked(self) -> "Completion":
+        """Draw the random sites now, and raise if any was drawn with an invalid parameter or index."""
+        nodes, count = self.program.nodes, len(self.keys)
+        fresh = [
+            node for name, node in nodes.items() if name not in self.program.relevant and name in self.names
+        ]
+        if self.drawn:
+            small = [name for name in self.names if nodes[name].value.size * count <= _MOST_EAGER]
+            self._compute([name for name in small if name not in self.rows])
+        random = [name for name, node in nodes.items() if node.is_random]
+        count = max(1, min(count, _MOST_AUDITED // (1 + sum(nodes[name].value.size for name in random))))
+        waiting = [name for name in random if name not in self.rows]
+        points = {name: self.rows[name][:count] for name in random if name in self.rows}
+        require_sound(self.program, fresh, points | self._run(waiting, count), count)
+        return self
+
+    def log_weights(self) -> np.ndarray:
+        """The log likelihood of what is observed, in each draw."""
+        block, _ = self._from_model(weigh=True)
+        return run_batched(block, [self.keys, *self.known.values()], len(self.keys))[0]
+
+    def _compute(self, names: Sequence[str]) -> None:
+        self.rows.update(self._run(names, len(self.keys)))
+
+    def _run(self, names: Sequence[str], count: int) -> dict[str, np.ndarray]:
+        if not names:
+            return {}
+        whole, outputs = self._formulas
+        block = slice_between(whole.inputs, [outputs[name] for name in names])
+        results = run_batched(block, [self.keys, *self.known.values()], count)
+        return {name: _as_number(rows) for name, rows in zip(names, results, strict=True)}
+
+    @cached_property
+    def _formulas(self) -> tuple[Block, dict[str, Value]]:
+        return self._from_model() if self.drawn else self._from_trace()
+
+    def _from_trace(self) -> tuple[Block, dict[str, Value]]:
+        """With nothing to draw, the program's own trace serves, and the model need not run again."""
+        names = [name for name in self.names if name not in self.rows]
+
+        def run(_: Any, *known: Any) -> dict[str, Any]:
+            values = dict(zip(self.known, known, strict=True))
+            return dict(
+                zip(
+                    names,
+                    self.program.evaluate(values, [self.program.nodes[n].value for n in names]),
+                    strict=True,
+                )
+            )
+
+        return self._staged(run, lift=False)
+
+    def _from_model(self, weigh: bool = False) -> tuple[Block, dict[str, Value]]:
+        def run(key: Any, *known: Any) -> dict[str, Any]:
+            keep = _Keep(dict(zip(self.known, known, strict=True)), self.kept, self.program)
+            with isolated(), seed(jax.random.wrap_key_data(key)), keep, trace() as sites:
+                self.program.model()
+            if weigh:
+                return {"log_weight": sum(site.log_prob().sum() for site in sites.values() if site.observed)}
+            return {name: sites[name].value for name in self.names}
+
+        return self._staged(run, lift=True)
+
+    def _staged(self, run: Any, lift: bool) -> tuple[Block, dict[str, Value]]:
+        examples = [rows[0].astype(self.program.nodes[name].value.dtype) for name, rows in self.known.items()]
+        staged = stage(run, self.keys[0], *examples, lift=lift)
+        return staged.block, staged.layout.unflatten(staged.block.outputs)
+
+
+class _Keep(Handler):
+    def __init__(self, values: Mapping[str, Any], kept: Arrays, program: Program) -> None:
+        self.values, self.kept, self.program = values, kept, program
+
+    def process(self, site: Site, forward: Forward) -> Site:
+        if site.kind != "sample" or site.value is not None:
+            return forward(site)
+        if not self.program.nodes[site.name].is_latent:  # in a scan, where gaps cannot be seen
+            return forward(site.filled(0))
+        if site.name not in self.values:
+            return forward(site)
+        value = site.this_step(self.values[site.name])
+        if site.name not in self.kept:
+            return forward(site.filled(value))
+        fresh = forward(site)
+        return replace(fresh, value=jnp.where(site.this_step(self.kept[site.name]), value, fresh.value))
+
+
+def _as_seen(node: Any) -> np.ndarray:
+    return node.observation if node.law.takes_gaps else node.known_value
+
+
+def _as_number(rows: np.ndarray) -> np.ndarray:
+    return rows.astype(int) if rows.dtype == bool else rows
+
+
+def random_keys(generator: np.random.Generator, count: int) -> np.ndarray:
+    return generator.integers(2**32, size=(count, 2), dtype=np.uint32)
+
+
+def require_drawable(program: Program, names: set[str], remedy: str) -> None:
+    """Forward draws of `names` would ignore a factor that bears on them."""
+    for name in sorted(program.descendants(names)):
+        node = program.nodes[name]
+        if node.site.kind == "factor":
+            raise ModelError(f"The factor {node.site.place} bears on sites that would be drawn. {remedy}")

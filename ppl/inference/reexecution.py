@@ -1,0 +1,148 @@
+"""What the engines that run a model again and again on Python values share."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import Any
+
+import jax
+import numpy as np
+
+from ppl.core.errors import ModelError, TooLarge
+from ppl.core.names import require_known
+from ppl.handlers import Site
+from ppl.handlers.named import ByName, Reexecution
+from ppl.handlers.stack import Forward, isolated
+from ppl.handlers.tracing import repeated_name
+from ppl.inference.forward import random_keys
+from ppl.inference.problem import Problem
+from ppl.inference.variables import axes
+from ppl.program.faults import distribution_fault
+from ppl.program.reading import do_above_factor
+from ppl.results import Variable
+
+Run = dict[tuple[str, tuple[int, ...]], Any]  # each site's value at each step
+_MOST_SITES_IN_A_RUN = 100_000
+
+
+class Runner(Reexecution):
+    """Runs a model, checking its sites as they come. A subclass decides the values and weighs the evidence."""
+
+    def __init__(self, model: Callable[[], Any]) -> None:
+        self.model = model
+        self.sites: dict[str, Site] = {}  # the first seen of each name
+        self.unused: dict[str, None] = {}  # names given to handlers that some run lacked
+        self.matched: dict[str, None] = {}
+
+    def decide(self, site: Site) -> Site:
+        """The site with a value, whether it is latent, observed or a factor."""
+        raise NotImplementedError
+
+    def execute(self) -> Run:
+        self.run_values: Run = {}
+        self.locations: dict[tuple[str, tuple[int, ...]], str] = {}
+        self.last_intervened: str | None = None
+        try:
+            with isolated(), self:
+                self.model()
+        except RecursionError:
+            raise TooLarge(
+                "The model recurses deeper than Python allows. Check that its recursion ends, or write a loop."
+            ) from None
+        return self.run_values
+
+    def process(self, site: Site, forward: Forward) -> Site:
+        if site.kind in ("param", "subsample"):
+            return forward(site)
+        key = site.name, site.steps
+        if key in self.locations:
+            raise repeated_name(site, self.locations[key])
+        self.locations[key] = site.location
+        if len(self.locations) > _MOST_SITES_IN_A_RUN:
+            raise TooLarge(f"One run of the model passed {_MOST_SITES_IN_A_RUN} sites. Check that it ends.")
+        if site.kind == "factor" and self.last_intervened:
+            raise do_above_factor(self.last_intervened, site.place)
+        if site.intervened:
+            self.last_intervened = site.name
+        if site.kind != "deterministic":
+            site = self.decide(site)
+        self.sites.setdefault(site.name, site)
+        if site.kind != "factor":
+            self.run_values[key] = np.asarray(site.value)
+        return forward(site)
+
+    def unmatched(self, handler: ByName, names: list[str]) -> None:
+        self.unused.update(dict.fromkeys(names))
+        self.matched.update(handler.seen)
+
+    def require_names_matched(self) -> None:
+        require_known(self.unused, self.matched | dict.fromkeys(self.sites))
+
+    def require_valid(self, site: Site) -> None:
+        if error := distribution_fault(site, site.law):
+            raise error
+
+    def columns(self, runs: Sequence[Run]) -> tuple[dict[str, Variable], dict[str, np.ndarray]]:
+        """Each site's description, and its value in each run, with NaN where a run lacks it."""
+        entries: dict[str, list[tuple[tuple[int, ...], np.ndarray]]] = {}
+        for row, run in enumerate(runs):
+            for (name, steps), value in run.items():
+                entries.setdefault(name, []).append(((row, *steps), value))
+        variables, columns = {}, {}
+        for name, placed in entries.items():
+            site = self.sites[name]
+            shapes = [(*(step + 1 for step in index[1:]), *value.shape) for index, value in placed]
+            if len(set(map(len, shapes))) > 1:
+                raise ModelError(f"The site {site.place} has different numbers of axes in different runs.")
+            shape = tuple(map(max, zip(*shapes, strict=True)))
+            column = np.full((len(runs), *shape), np.nan)
+            for index, value in placed:
+                column[(*index, *map(slice, value.shape))] = value
+            is_integer = all(value.dtype.kind in "biu" for _, value in placed)
+            is_optional = bool(np.isnan(column).any())
+            columns[name] = column.astype(int) if is_integer and not is_optional else column
+            is_set = site.intervened and site.kind == "deterministic" and not site.follows_nature
+            variables[name] = Variable(
+                name,
+                axes(shape, site.frames_by_axis(shape)),
+                _listed_values(site),
+                site.states,
+                observed=is_set or (site.observed and not np.isnan(site.observation).any()),
+                is_integer=is_integer,
+                is_optional=is_optional,
+            )
+        return variables, columns
+
+
+def _listed_values(site: Site) -> tuple[int, ...] | None:
+    if site.states is not None:
+        return tuple(range(len(site.states)))
+    if site.distribution is None or not site.law.support.is_finite or site.law.support.bounds is None:
+        return None
+    low, high = site.law.support.bounds
+    return tuple(range(int(np.min(low)), int(np.max(high)) + 1))
+
+
+class _Simulator(Runner):
+    def __init__(self, problem: Problem) -> None:
+        super().__init__(problem.bound)
+        self.generator = problem.generator("forward")
+
+    def decide(self, site: Site) -> Site:
+        if site.kind == "factor":
+            raise ModelError(f"Forward draws would ignore the factor {site.place}. Use `ppl.infer`.")
+        self.require_valid(site)
+        value = _draw(site.law, random_keys(self.generator, 1)[0])
+        return replace(site, value=np.asarray(value, site.dtype))
+
+
+@jax.jit
+def _draw(distribution: Any, key: Any) -> Any:
+    return distribution.sample(jax.random.wrap_key_data(key))
+
+
+def simulate_runs(problem: Problem, draws: int) -> tuple[dict[str, Variable], dict[str, np.ndarray]]:
+    """Prior draws of a model whose control flow is random, as one chain."""
+    simulator = _Simulator(problem)
+    variables, columns = simulator.columns([simulator.execute() for _ in range(draws)])
+    simulator.require_names_matched()
+    return variables, {name: column[None] for name, column in columns.items()}

@@ -1,0 +1,55 @@
+"""Draws from the prior."""
+
+from dataclasses import replace
+from typing import Any
+
+from ppl.core.names import listing
+from ppl.distributions import Delta
+from ppl.handlers import Handler, Site
+from ppl.handlers.site import broadcast
+from ppl.handlers.stack import Forward
+from ppl.inference.forward import Completion, random_keys, require_drawable
+from ppl.inference.problem import Problem
+from ppl.inference.reexecution import simulate_runs
+from ppl.inference.variables import describe_all
+from ppl.networks import Network
+from ppl.program import RandomControlFlow
+from ppl.results import Posterior
+from ppl.results.cases import SampledPosterior
+
+
+class Unobserve(Handler):
+    """Forget what was seen. Each site keeps the shape that its observation gave it."""
+
+    def process(self, site: Site, forward: Forward) -> Site:
+        if not site.observed:
+            return forward(site)
+        if isinstance(point := site.family, Delta):  # a deterministic site that was conditioned on
+            value = broadcast(point.v, site.shape)
+            return forward(
+                replace(site, kind="deterministic", distribution=None, observation=None, value=value)
+            )
+        return forward(replace(site, observation=None, value=None, scale=None, mask=None))
+
+
+def without_observations(model: Any) -> Any:
+    if isinstance(model, Network) and not model.evidence:
+        return model
+    return Unobserve().wrap(model)
+
+
+def simulate_prior(asked: Problem, draws: int) -> Posterior:
+    problem = replace(asked, model=without_observations(asked.model))
+    explanation: tuple[str, ...] = (f"{draws} independent draws from the prior, with nothing observed.",)
+    if problem.do:
+        explanation += (f"Set by do: {listing(problem.do)}.",)
+    try:
+        program = problem.program
+    except RandomControlFlow:
+        variables, arrays = simulate_runs(problem, draws)
+    else:
+        latent = {name for name, node in program.nodes.items() if node.is_latent}
+        require_drawable(program, latent, "Use `ppl.infer`, which weighs it.")
+        keys = random_keys(problem.generator("forward"), draws)
+        variables, arrays = describe_all(program), Completion(program, {}, (1, draws), keys).checked()
+    return SampledPosterior(variables=variables, arrays=arrays, explanation=explanation, origin=problem)

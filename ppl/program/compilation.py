@@ -1,0 +1,157 @@
+"""Compiled code, cached by the structure of what it computes, so that new data compiles nothing."""
+
+import threading
+from collections import OrderedDict
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from functools import partial
+from typing import Any
+
+import jax
+import numpy as np
+from jax.extend.core import ClosedJaxpr, Jaxpr
+
+from ppl.program.evaluation import with_invariants
+from ppl.program.ir import CUSTOM_DERIVATIVES, Block, Op, Value, convert_baked
+
+MOST_CACHED = 256
+BATCH_ELEMENTS = 2**22  # of all the arrays that one batch computes
+_LIGHT_WORK = 2**21  # elements below which optimising takes longer than it saves
+
+Function = Callable[..., Any]
+Options = Mapping[str, Any]
+
+_cache: OrderedDict[Hashable, Any] = OrderedDict()
+_lock = threading.Lock()
+
+
+class Structure:
+    """A block's `key`, which is equal for blocks that differ only in their lifted `constants`."""
+
+    def __init__(self, block: Block) -> None:
+        self.constants: list[Value] = []
+        self._numbers: dict[Value, Hashable] = {}
+        self.key = self._block(block)
+
+    def _block(self, block: Block) -> Hashable:
+        inputs = tuple((self._define(value), value.shape, value.dtype) for value in block.inputs)
+        return inputs, tuple(map(self._op, block.ops)), tuple(map(self._use, block.outputs))
+
+    def _op(self, op: Op) -> Hashable:
+        if op.name == "scan":
+            params: Hashable = op.carries, op.params["length"], op.params["reverse"], op.params["unroll"]
+        elif op.name in ("name", "while", "cond", *CUSTOM_DERIVATIVES):
+            params = None  # compiled code is never differentiated, so the bodies say it all
+        else:
+            params = _hashable(sorted(op.params.items()))
+        uses, bodies = tuple(map(self._use, op.inputs)), tuple(map(self._block, op.bodies))
+        return op.name, params, uses, bodies, tuple(map(self._define, op.outputs))
+
+    def _define(self, value: Value) -> Hashable:
+        return self._numbers.setdefault(value, len(self._numbers))
+
+    def _use(self, value: Value) -> Hashable:
+        if value in self._numbers:
+            return self._numbers[value]
+        if value.baked:
+            return _hashable(value.constant)
+        self.constants.append(value)
+        return self._define(value), value.shape, value.dtype
+
+
+def _hashable(item: Any) -> Hashable:
+    if isinstance(item, Jaxpr | ClosedJaxpr):
+        return Structure(convert_baked(item)).key
+    if isinstance(item, tuple | list):
+        return tuple(map(_hashable, item))
+    if isinstance(item, np.ndarray | float):
+        return np.shape(item), np.result_type(item), np.asarray(item).tobytes()
+    return item if isinstance(item, Hashable) else object()  # what cannot be compared is never shared
+
+
+def compile_around(
+    block: Block,
+    build: Function,
+    *examples: Any,
+    static: tuple[Hashable, ...] = (),
+    options: Options | None = None,
+) -> Function:
+    """Compile `build(function, *static, *arguments)`, where `function` runs the block.
+
+    `build` must be a module-level function that reads nothing else, since it stands for itself in the key.
+    """
+    structure = Structure(block)
+    constants = [value.constant for value in structure.constants]
+    leaves, layout = jax.tree.flatten(examples)
+    arguments = layout, tuple((np.shape(leaf), np.result_type(leaf)) for leaf in leaves)
+    key = structure.key, build, static, arguments, _hashable(sorted((options or {}).items()))
+    with _lock:
+        executable = _cache.get(key)
+    if executable is None:
+
+        def whole(constants: list[Any], *arguments: Any) -> Any:
+            function = with_invariants(block, dict(zip(structure.constants, constants, strict=True)))
+            return build(function, *static, *arguments)
+
+        executable = jax.jit(whole).lower(constants, *examples).compile(dict(options or {}))
+    with _lock:
+        _cache[key] = executable
+        _cache.move_to_end(key)
+        if len(_cache) > MOST_CACHED:
+            _cache.popitem(last=False)
+    # Large constants go to the device once. Scalars are quicker to pass than to put there.
+    return partial(executable, [jax.device_put(array) if array.size > 256 else array for array in constants])
+
+
+def work(block: Block) -> int:
+    """About how many elements one run computes."""
+    total = 0
+    for op in block.ops:
+        repeats = op.params["length"] if op.name == "scan" else 1
+        total += sum(value.size for value in op.outputs) + repeats * sum(map(work, op.bodies))
+    return total
+
+
+def _identity(function: Function, *inputs: Any) -> Any:
+    return function(*inputs)
+
+
+def _mapped(function: Function, build: Function, static: Any, size: int, *inputs: Any) -> Any:
+    return jax.vmap(partial(build, function, *static), axis_size=size)(*inputs)
+
+
+def run_batched(
+    block: Block,
+    inputs: Sequence[Any],
+    count: int,
+    build: Function = _identity,
+    static: tuple[Hashable, ...] = (),
+) -> Any:
+    """Run the block on each of `count` rows of its inputs, in bounded memory, and return NumPy arrays."""
+    row_work = work(block) + sum(value.size for value in block.inputs) + 1
+    batches = -(-count * row_work // BATCH_ELEMENTS)
+    size = -(-count // batches)
+    if size > 64:  # so that similar counts share their code
+        size = -(-size // 2 ** (size.bit_length() - 3)) * 2 ** (size.bit_length() - 3)
+
+    def batch(start: int) -> list[np.ndarray]:
+        rows = np.minimum(np.arange(start, start + size), count - 1)
+        return [
+            np.asarray(array[rows], value.dtype) for array, value in zip(inputs, block.inputs, strict=True)
+        ]
+
+    options = {"xla_backend_optimization_level": 0} if count * row_work < _LIGHT_WORK else {}
+    run = compile_around(block, _mapped, *batch(0), static=(build, static, size), options=options)
+    results: list[np.ndarray] = []
+    for start in range(0, count, size):
+        parts, layout = jax.tree.flatten(run(*batch(start)))
+        results = results or [np.empty((count, *part.shape[1:]), part.dtype) for part in parts]
+        for result, part in zip(results, parts, strict=True):
+            result[start : start + size] = np.asarray(part)[: count - start]
+    return layout.unflatten(results)
+
+
+def run_once(block: Block, inputs: Sequence[Any] = ()) -> list[np.ndarray]:
+    """The block's outputs at one point. Constants cost no compilation."""
+    if all(value.constant is not None for value in block.outputs):
+        return [value.constant for value in block.outputs]
+    return [rows[0] for rows in run_batched(block, [np.asarray(array)[None] for array in inputs], 1)]

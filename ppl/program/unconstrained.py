@@ -1,0 +1,102 @@
+"""The continuous sites of a program as one vector of unconstrained reals."""
+
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+
+from ppl.core.errors import ModelError
+from ppl.distributions.constraints import Constraint
+from ppl.handlers import Handler, Site, trace
+from ppl.handlers.stack import Forward, isolated
+from ppl.program.evaluation import stage
+from ppl.program.program import Node, Program
+
+_JACOBIAN = " (jacobian)"
+
+
+class Unconstrained:
+    """`constrain(x)` gives `({name: value}, log |Jacobian|)`, and can be traced."""
+
+    def __init__(self, program: Program, nodes: Sequence[Node]) -> None:
+        self.program, self.nodes = program, nodes
+        ends = np.cumsum([0, *map(_coordinate_count, nodes)]).tolist()
+        self.slices = {node.name: slice(*pair) for node, *pair in zip(nodes, ends, ends[1:], strict=False)}
+        self.dimension: int = ends[-1]
+        self.constrain = stage(self._constrain, np.zeros(self.dimension), lift=True)
+
+    def _constrain(self, x: Any) -> tuple[dict[str, Any], Any]:
+        free = {node.name: _free_array(node, x[self.slices[node.name]]) for node in self.nodes}
+        values, jacobians = {}, {}
+        for node in self.nodes:
+            if node.law.fixed is not None:
+                value, jacobians[node.name] = _mapped(node.law.fixed, free.pop(node.name))
+                values[node.name] = _merged(node, value)
+        if (
+            free
+        ):  # supports that depend on other sites, which only a run of the model can follow through scans
+            with isolated(), trace() as sites, _Constrain(values, free):
+                self.program.model()
+            for name in free:
+                values[name], jacobians[name] = sites[name].value, sites[name + _JACOBIAN].value
+        total = 0.0
+        for node in self.nodes:
+            jacobian = jacobians[node.name]
+            total += jnp.sum(jacobian if node.missing is None else jnp.where(node.gaps, jacobian, 0))
+        return values, total
+
+    def inverse(self, name: str, value: Any) -> np.ndarray:
+        """The coordinates of a site's value."""
+        node = self.program.nodes[name]
+        if node.law.fixed is None or node.missing is not None:
+            raise ModelError(
+                f"The site {node.site.place} can take no starting value: its support is not fixed."
+            )
+        return np.ravel(node.law.fixed.bijection().inverse(value))
+
+
+def _coordinate_count(node: Node) -> int:
+    if node.missing is None:
+        return math.prod(node.site.time_shape + node.law.free_shape)
+    support = node.law.fixed
+    if node.law.event_dim and (support is None or support.bounds is None):
+        raise ModelError(
+            f"The site {node.site.place} has missing entries inside a constrained vector, which cannot be "
+            "imputed one by one. Drop those rows, or give them a site of their own."
+        )
+    return int(node.missing.sum())
+
+
+def _free_array(node: Node, coordinates: Any) -> Any:
+    if node.missing is None:
+        return coordinates.reshape(node.site.time_shape + node.law.free_shape)
+    positions = np.maximum(np.cumsum(node.missing) - 1, 0).reshape(node.shape)
+    return jnp.where(node.missing, coordinates[positions], 0.0)
+
+
+def _mapped(support: Constraint, free: Any) -> tuple[Any, Any]:
+    bijection = support.bijection()
+    return bijection.forward(free), bijection.log_det_jacobian(free)
+
+
+def _merged(node: Node, value: Any) -> Any:
+    return value if node.missing is None else jnp.where(node.missing, value, node.known_value)
+
+
+class _Constrain(Handler):
+    def __init__(self, values: Mapping[str, Any], free: Mapping[str, Any]) -> None:
+        self.values, self.free = values, free
+
+    def process(self, site: Site, forward: Forward) -> Site:
+        if site.kind != "sample" or site.value is not None:
+            return forward(site)
+        if site.name in self.free:
+            value, jacobian = _mapped(site.law.support, site.this_step(self.free[site.name]))
+            forward(
+                Site(site.name + _JACOBIAN, "factor", value=jacobian, frames=site.frames, steps=site.steps)
+            )
+            return forward(site.filled(value))
+        value = site.this_step(self.values[site.name]) if site.name in self.values else 0
+        return forward(site.filled(jnp.broadcast_to(jnp.asarray(value, site.dtype), site.shape)))
