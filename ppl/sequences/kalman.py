@@ -58,14 +58,14 @@ class Moments(NamedTuple):
     log_likelihood: Array
 
 
-def filter(model: StateSpace, y: Array) -> Moments:
+def filter(model: StateSpace, y: Array, length: Length = None) -> Moments:
     """Each state's moments given the values `y` (T, p) up to its own step. NaN is unseen."""
-    return _scheduled(partial(_expanded, filter_runs))(*_prepared(model, y), None)
+    return _scheduled(partial(_expanded, filter_runs))(*_prepared(model, y), length)
 
 
-def smooth(model: StateSpace, y: Array) -> Moments:
+def smooth(model: StateSpace, y: Array, length: Length = None) -> Moments:
     """Each state's moments given all the values."""
-    return _scheduled(partial(_expanded, smooth_runs))(*_prepared(model, y), None)
+    return _scheduled(partial(_expanded, smooth_runs))(*_prepared(model, y), length)
 
 
 def log_likelihood(model: StateSpace, y: Array, length: Length = None) -> Array:

@@ -1,0 +1,1 @@
+"""Filtering, smoothing, decoding and fitting, against hmmlearn, statsmodels and dynamax."""

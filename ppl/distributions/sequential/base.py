@@ -1,0 +1,216 @@
+"""What the distributions of whole sequences have in common."""
+
+import copy
+import math
+from abc import abstractmethod
+from collections.abc import Callable, Hashable, Sequence
+from functools import cache
+from typing import Any, ClassVar, Self
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from ppl.core.errors import DataError, ModelError
+from ppl.core.names import require_known, state_position
+from ppl.distributions.arrays import Numeric, Shape, as_array, as_shape, brief, is_concrete
+from ppl.distributions.base import Distribution
+from ppl.distributions.sequential.em import FitReport
+
+_SMALLEST_SIZE = 128
+_FINE_SIZES_FROM = 2**13
+
+
+class Sequential(Distribution):
+    """One event is a sequence: a time axis, then the shape of one step.
+
+    Given concrete arrays, methods run one compiled function and return NumPy arrays. Sequences are padded to
+    a few sizes, so that many lengths share that function. Under a JAX transformation they return JAX arrays.
+    """
+
+    __slots__ = ("_report",)  # not in `vars`, where it would make every fit a new kind of pytree
+    marginalises_missing: ClassVar[bool] = True
+    _report: FitReport
+
+    def __init__(self, num_steps: int | None, **parameters: Numeric) -> None:
+        if num_steps is not None and not (isinstance(num_steps, int | np.integer) and num_steps >= 1):
+            raise ModelError(f"{self._name}'s num_steps must be a positive integer, not {num_steps!r}.")
+        self.num_steps = None if num_steps is None else int(num_steps)
+        self.copies: Shape = ()
+        super().__init__(**parameters)
+        for family in self.nested():
+            for name, value, rule in family.arguments():
+                if is_concrete(value, rule) and not np.all(rule.check(value)):
+                    raise ModelError(
+                        f"{type(family).__name__}'s {name} must be among {rule}, but is {brief(value)}."
+                    )
+
+    @property
+    @abstractmethod
+    def step_shape(self) -> Shape: ...
+
+    @property
+    def event_shape(self) -> Shape:
+        if self.num_steps is None:
+            raise ModelError(f"{self._name} needs `num_steps=` unless an observed value gives its length.")
+        return (self.num_steps, *self.step_shape)
+
+    @property
+    def report(self) -> FitReport | None:
+        """How `fit` went, if this is its result."""
+        return getattr(self, "_report", None)
+
+    def for_value(self, shape: Shape) -> Self:
+        """This distribution, with the length and the leading axes of a value of this shape."""
+        batch, steps = self._split(shape)
+        other = self.expand(batch)
+        other.num_steps = steps
+        return other
+
+    def expand(self, batch_shape: int | Shape | list[int]) -> Self:
+        other = copy.copy(self)
+        other.copies = as_shape(batch_shape)
+        if other.batch_shape != other.copies:
+            raise ModelError(f"{self!r} has batch shape {self.batch_shape}, not {other.copies}.")
+        return other
+
+    def replace(self, **parameters: Numeric) -> Self:
+        given = {name: value for name, value in vars(self).items() if self._is_child(name)}
+        require_known(parameters, given, f"{self._name} parameter")
+        checked = type(self)(**given | parameters, num_steps=self.num_steps)
+        vars(checked).update({name: value for name, value in vars(self).items() if name not in given})
+        return checked
+
+    @property
+    def _name(self) -> str:
+        return type(self).__name__
+
+    def _split(self, shape: Shape) -> tuple[Shape, int]:
+        """The batch shape of the answers about a value of this shape, and its number of steps."""
+        step = self.step_shape
+        time = len(shape) - len(step) - 1
+        if (
+            time < 0
+            or shape[time + 1 :] != step
+            or not shape[time]
+            or self.num_steps not in (None, shape[time])
+        ):
+            wanted = ", ".join(map(str, (self.num_steps or "time", *step)))
+            raise DataError(
+                f"y has shape {shape}, but {self._name} takes ({wanted}) with at least one step. "
+                "Check the axes, and flatten a column with `.ravel()`."
+            )
+        if time and not self.num_steps and shape[-1] == 1 and not step:
+            raise DataError(
+                f"y has shape {shape}, which {self._name} would take for sequences of one step. "
+                "Flatten a column with `.ravel()`, or say `num_steps=1`."
+            )
+        try:
+            return np.broadcast_shapes(shape[:time], self.batch_shape), shape[time]
+        except ValueError:
+            raise DataError(
+                f"y has leading axes {shape[:time]}, but {self._name} has batch shape {self.batch_shape}."
+            ) from None
+
+    def _run(self, kernel: Callable[..., Any], y: Numeric, *more: Any, **static: Hashable) -> Any:
+        """`kernel(self, y, length, *more, **static)`. A time axis in the result may be padded."""
+        steps = self._split(y.shape)[1]
+        function = compiled(kernel, *static)
+        if not is_concrete(self, y, more):
+            return function(self, y, None, *more, **static)
+        size = padded_size(steps)
+        with jax.core.eval_context():
+            y = pad(y, y.ndim - len(self.step_shape) - 1, size)
+            return jax.tree.map(np.asarray, function(self._padded(size), y, steps, *more, **static))
+
+    def _padded(self, size: int) -> Self:
+        """This distribution for sequences padded to `size` steps."""
+        if self.num_steps is None:
+            return self
+        other = copy.copy(self)
+        other.num_steps = None
+        return other
+
+    def _sequences(self, y: Any, convert: Callable[[Any], Numeric]) -> list[np.ndarray]:
+        """The sequences given to `fit`: one, a list of them, or an array with one more axis."""
+        if self.batch_shape or not is_concrete(self):
+            raise ModelError(f"`fit` takes one {self._name} of known values. Within a model use `ppl.fit`.")
+        step_ndim = len(self.step_shape)
+        is_list = isinstance(y, list | tuple) and len(y) > 0 and np.ndim(y[0]) > step_ndim
+        sequences = []
+        for given in y if is_list else [y]:
+            array = np.asarray(convert(given))
+            sequences += list(array.reshape(-1, self._split(array.shape)[1], *self.step_shape))
+        if all(np.isnan(sequence).all() for sequence in sequences):
+            raise DataError("Every value of y is missing, so there is nothing to fit.")
+        return sequences
+
+
+@cache
+def compiled(kernel: Callable[..., Any], *static: str) -> Callable[..., Any]:
+    return jax.jit(kernel, static_argnames=static)
+
+
+def padded_size(steps: int) -> int:
+    """A power of two, or for long sequences, where padding costs memory, a multiple of an eighth of one."""
+    size = max(_SMALLEST_SIZE, 1 << (steps - 1).bit_length())
+    return size if size <= _FINE_SIZES_FROM else steps + -steps % (size // 8)
+
+
+def pad(array: Numeric, axis: int, size: int) -> np.ndarray:
+    """`array`, continued with zeros along `axis`."""
+    array = np.asarray(array)
+    padded = np.zeros((*array.shape[:axis], size, *array.shape[axis + 1 :]), array.dtype)
+    crop(padded, axis, array.shape[axis])[...] = array
+    return padded
+
+
+def crop(array: Numeric, axis: int, steps: int) -> Numeric:
+    return array[(slice(None),) * (axis % array.ndim) + (slice(steps),)]
+
+
+def observations(y: Any, states: Sequence[Hashable] | None = None, *, by_name: bool = False) -> Numeric:
+    """`y` as numbers, with NaN for gaps. Text is matched with `states`, as are numbers if `by_name`."""
+    if isinstance(y, np.ma.MaskedArray):
+        y = np.where(np.ma.getmaskarray(y), None, y.data)
+    if states is not None and is_concrete(y):
+        cells = np.asarray(y)
+        if cells.dtype.kind in "OUS" or (by_name and any(str(state).isdigit() for state in states)):
+            flat = np.asarray(y, object).ravel().tolist()
+            found = {
+                cell: state_position("y", states, cell)
+                for cell in set(flat)
+                if cell is not None and cell == cell
+            }
+            y = np.reshape([found.get(cell, np.nan) for cell in flat], cells.shape)
+    try:
+        return as_array(y, "y")
+    except ModelError as error:
+        raise DataError(f"{error} Mark a missing value with NaN.") from None
+
+
+def over_batch(function: Callable[..., Any], batch: Shape, *arguments: tuple[Array, int]) -> Any:
+    """Apply `function` to each member of a batch. An argument comes with the number of axes of one member."""
+    if not batch:
+        return function(*(array for array, _ in arguments))
+    flat, axes = [], []
+    for array, ndim in arguments:
+        own, member = array.shape[: array.ndim - ndim], array.shape[array.ndim - ndim :]
+        flat.append(jnp.broadcast_to(array, batch + member).reshape(-1, *member) if own else array)
+        axes.append(0 if own else None)
+    results = jax.vmap(function, axes, axis_size=math.prod(batch))(*flat)
+    return jax.tree.map(lambda result: result.reshape(batch + result.shape[1:]), results)
+
+
+def draw_over_batch(
+    draw: Callable[..., Array], key: Array, sample_shape: Shape, batch: Shape, *arguments: tuple[Array, int]
+) -> Array:
+    """`draw(key, count, *arguments)` for each member of a batch, with the sample's axes put first."""
+    keys = jax.random.split(key, batch)
+    count = math.prod(sample_shape)
+    draws = over_batch(
+        lambda key, *own: draw(key, count, *own), batch, (keys, keys.ndim - len(batch)), *arguments
+    )
+    draws = jnp.moveaxis(draws, len(batch), 0)
+    return draws.reshape(sample_shape + draws.shape[1:])

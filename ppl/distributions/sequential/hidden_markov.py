@@ -1,0 +1,178 @@
+"""Markov chains seen through noise."""
+
+from collections.abc import Callable, Collection, Hashable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from ppl.core.errors import DataError, ImpossibleEvidence, ModelError
+from ppl.core.names import require_known
+from ppl.core.records import Mode
+from ppl.distributions import constraints
+from ppl.distributions.arrays import Numeric, Shape, as_shape, brief, is_concrete, last_axes, namespace
+from ppl.distributions.base import Distribution
+from ppl.distributions.sequential import em
+from ppl.distributions.sequential.base import compiled, crop, observations, over_batch
+from ppl.distributions.sequential.baum_welch import baum_welch
+from ppl.distributions.sequential.emissions import log_table, unwrapped
+from ppl.distributions.sequential.markov_chain import FiniteChain
+from ppl.sequences import markov
+from ppl.sequences.loops import Length
+
+
+class StateProbs(NamedTuple):
+    """The distribution of the hidden state, (time, state), and the log likelihood of the sequence."""
+
+    probs: Numeric
+    log_likelihood: Numeric
+
+
+class HiddenMarkov(FiniteChain):
+    """The values emitted by a hidden Markov chain. `emission` has a last batch axis over its states.
+
+    `initial` is the distribution of the state at the first step. A step that is NaN is unseen.
+    """
+
+    parts = ("emission",)
+
+    def __init__(
+        self, initial: Numeric, transition: Numeric, emission: Distribution, *, num_steps: int | None = None
+    ) -> None:
+        if not isinstance(emission, Distribution):
+            raise ModelError(
+                "HiddenMarkov's emission must be a distribution with one batch entry for each state, "
+                f"such as `Categorical(table)`, not {type(emission).__name__}."
+            )
+        self.emission = emission
+        super().__init__(initial, transition, num_steps)
+
+    @property
+    def step_shape(self) -> Shape:
+        return self.emission.event_shape
+
+    @property
+    def states(self) -> tuple[Hashable, ...] | None:
+        """The names of the emitted values, if they have any."""
+        return self.emission.states
+
+    @property
+    def support(self) -> constraints.Constraint:
+        support = self.emission.support
+        if support.bounds is not None and any(np.ndim(end) for end in support.bounds):  # it varies by state
+            xp, (low, high) = namespace(support), support.bounds
+            span = constraints.Integers if support.is_discrete else constraints.Interval
+            support = constraints.independent(span(xp.min(low), xp.max(high)), support.event_dim)
+        return constraints.independent(support, 1)
+
+    def log_prob(self, value: Numeric) -> Array:
+        return self._run(_log_prob, self._values(value, by_name=False))[()]
+
+    def sample(self, key: Array, sample_shape: Shape = ()) -> Array:
+        return compiled(_sample, "sample_shape")(self, key, as_shape(sample_shape))
+
+    def filter(self, y: Any) -> StateProbs:
+        """The distribution of each step's state, given the values up to that step."""
+        return StateProbs(*self._checked_run(markov.filter, self._values(y)))
+
+    def smooth(self, y: Any) -> StateProbs:
+        """The distribution of each step's state, given all the values."""
+        return StateProbs(*self._checked_run(markov.smooth, self._values(y)))
+
+    def viterbi(self, y: Any) -> Mode:
+        """The likeliest path of states, and the log probability of that path together with `y`."""
+        return Mode(*self._checked_run(markov.viterbi, self._values(y)))
+
+    def sample_states(self, key: Array, y: Any, sample_shape: Shape = ()) -> Numeric:
+        """Paths of states drawn from their posterior, of shape (*sample_shape, time)."""
+        y = self._values(y)
+        paths, total = self._run(_sample_states, y, key, sample_shape=as_shape(sample_shape))
+        self._require_possible(y, total)
+        return crop(paths, -1, self._split(y.shape)[1])
+
+    def fit(
+        self,
+        y: Any,
+        *,
+        fixed: str | Collection[str] = (),
+        min_variance: float | None = None,
+        max_iterations: int = em.MAX_ITERATIONS,
+        tolerance: float | None = em.TOLERANCE,
+    ) -> "HiddenMarkov":
+        """Baum-Welch from these parameters, on a sequence or a list of them. The result has a `report`.
+
+        `fixed` names any of `initial`, `transition` and `emission` to hold. The fit stops once the log
+        likelihood gains less than `tolerance` a step; with None it runs exactly `max_iterations`.
+        """
+        fixed = [fixed] if isinstance(fixed, str) else fixed
+        require_known(fixed, ("initial", "transition", "emission"), "parameter to fix")
+        sequences = self._sequences(y, self._values)
+        return baum_welch(self, sequences, fixed, min_variance, max_iterations, tolerance)
+
+    def _batch_shapes(self) -> dict[str, Shape]:
+        shape = self.emission.batch_shape
+        if shape[-1:] != (self.num_states,):
+            raise ModelError(
+                f"HiddenMarkov's emission has batch shape {shape}, which must end in the number of states, "
+                f"{self.num_states}. For a vector at each step, use `.to_event(1)`."
+            )
+        return super()._batch_shapes() | {"emission": shape[:-1]}
+
+    def _values(self, y: Any, by_name: bool = True) -> Numeric:
+        y = observations(y, self.states, by_name=by_name)
+        axes = last_axes(len(unwrapped(self.emission).event_shape))
+        if axes and y.ndim > len(axes) and is_concrete(y) and (gaps := np.isnan(y)).any():
+            partly = np.argwhere(gaps.any(axes) & ~gaps.all(axes))
+            if len(partly):
+                raise DataError(
+                    f"y{partly[0].tolist()} is partly missing, which {type(unwrapped(self.emission)).__name__} "
+                    "emissions do not allow. Make the whole step NaN, or use independent emissions."
+                )
+        return y
+
+    def _checked_run(self, kernel: Callable[..., Any], y: Numeric) -> tuple[Numeric, Numeric]:
+        batch, steps = self._split(y.shape)
+        per_step, total = self._run(_apply, y, method=kernel)
+        self._require_possible(y, total)
+        return crop(per_step, len(batch), steps), total[()]
+
+    def _require_possible(self, y: Numeric, total: Numeric) -> None:
+        if not is_concrete(total) or np.isfinite(total).all():
+            return
+        probs, _ = self._run(_apply, y, method=markov.filter)
+        batch, steps = self._split(y.shape)
+        place = np.argwhere(~(crop(probs, -2, steps).sum(-1) > 0))[0]
+        value = np.broadcast_to(y, (*batch, steps, *self.step_shape))[tuple(place)]
+        where = f"y{place.tolist()} is {brief(value)}"
+        if not self.support.check(np.asarray(value)[None]) and not np.isnan(value).any():
+            raise DataError(f"{where}, but the emission gives {self.emission.support}.")
+        raise ImpossibleEvidence(f"{where}, which no state that can be reached by then emits.")
+
+
+def _log_prob(model: HiddenMarkov, y: Array, length: Length) -> Array:
+    return model._total(log_table(model.emission, y), length)
+
+
+def _apply(model: HiddenMarkov, y: Array, length: Length, method: Callable[..., Any]) -> tuple[Array, Array]:
+    table = log_table(model.emission, y)
+    batch = np.broadcast_shapes(model.batch_shape, table.shape[:-2])
+    return over_batch(lambda *own: method(markov.Chain(*own), length)[:2], batch, *model._tables(table))
+
+
+def _sample_states(
+    model: HiddenMarkov, y: Array, length: Length, key: Array, sample_shape: Shape
+) -> tuple[Array, Array]:
+    table = log_table(model.emission, y)
+    total = model._total(table, length)
+    return model._paths(key, sample_shape, total.shape, table, length), total
+
+
+def _sample(model: HiddenMarkov, key: Array, sample_shape: Shape) -> Array:
+    path_key, emission_key = jax.random.split(key)
+    paths = model._prior_paths(path_key, sample_shape)
+    emission = model.emission.expand((*model.batch_shape, model.num_states))
+    every = emission.sample(emission_key, (model.event_shape[0], *sample_shape))
+    chosen = jnp.expand_dims(paths, range(paths.ndim, every.ndim))
+    return jnp.take_along_axis(jnp.moveaxis(every, 0, paths.ndim - 1), chosen, paths.ndim).squeeze(paths.ndim)

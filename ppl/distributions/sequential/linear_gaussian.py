@@ -1,0 +1,371 @@
+"""Linear-Gaussian state-space models."""
+
+import copy
+from collections.abc import Callable, Collection
+from dataclasses import dataclass
+from functools import cached_property
+from types import ModuleType
+from typing import Any, ClassVar, Self
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from ppl.core.errors import DataError, ImpossibleEvidence, ModelError
+from ppl.core.names import require_known
+from ppl.distributions import constraints
+from ppl.distributions.arrays import Numeric, Shape, as_array, as_float, as_shape, is_concrete
+from ppl.distributions.sequential import em
+from ppl.distributions.sequential.base import (
+    Sequential,
+    compiled,
+    crop,
+    draw_over_batch,
+    observations,
+    over_batch,
+    pad,
+    padded_size,
+)
+from ppl.sequences import gaussian, kalman, kalman_em
+from ppl.sequences.kalman import STEP_NDIM, StateSpace
+from ppl.sequences.loops import Length, Runs, Schedule
+
+_FIRST_CAPACITY = 128
+_CAPACITY_GROWTH = 8
+
+
+class _Semidefinite(constraints.Constraint):
+    event_dim = 2
+
+    def _contains(self, value: Numeric, xp: ModuleType) -> Numeric:
+        variances = xp.diagonal(value, axis1=-2, axis2=-1)
+        sds = xp.sqrt(xp.where(variances > 0, variances, abs(variances).max(-1, keepdims=True) + 1e-30))
+        scaled = value / sds[..., None] / sds[..., None, :]  # so that the units of each row do not matter
+        is_symmetric = (abs(scaled - scaled.mT) <= constraints.TOLERANCE).all((-2, -1))
+        smallest = xp.linalg.eigvalsh(xp.where(is_symmetric[..., None, None], scaled, 0))[..., 0]
+        return is_symmetric & (smallest >= -1e-9)
+
+    def __str__(self) -> str:
+        return "the symmetric positive semidefinite matrices"
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class StateMoments:
+    """The normal distribution of each step's state, and the log likelihood of the sequence."""
+
+    mean: Numeric
+    log_likelihood: Numeric
+    distinct_covs: Runs
+
+    @cached_property
+    def cov(self) -> Numeric:
+        """(time, state, state). It is written out on first use, since most steps repeat one matrix."""
+        table, rows = self.distinct_covs
+        return table if rows is None else table.take(rows, axis=0)
+
+
+class LinearGaussian(Sequential):
+    """The outputs y, of shape (time, outputs), of a hidden Gaussian state x. Any entry of y may be NaN.
+
+        x[0] ~ N(initial_mean, initial_cov)
+        x[t + 1] ~ N(transition @ x[t] + transition_offset, transition_cov)
+        y[t] ~ N(emission @ x[t] + emission_offset, emission_cov)
+
+    A leading axis on a matrix or offset is time, and any axes before that are a batch. Entry t of a
+    transition leads from step t to the next, so the last may be left out. Covariances may be singular.
+    """
+
+    arg_constraints: ClassVar = {
+        name: _Semidefinite() if name.endswith("cov") else constraints.independent(constraints.real, ndim)
+        for name, ndim in STEP_NDIM.items()
+    }
+    initial_mean: Numeric
+    initial_cov: Numeric
+    transition: Numeric
+    transition_cov: Numeric
+    transition_offset: Numeric
+    emission: Numeric
+    emission_cov: Numeric
+    emission_offset: Numeric
+
+    def __init__(
+        self,
+        initial_mean: Numeric,
+        initial_cov: Numeric,
+        transition: Numeric,
+        transition_cov: Numeric,
+        emission: Numeric,
+        emission_cov: Numeric,
+        *,
+        transition_offset: Numeric = None,
+        emission_offset: Numeric = None,
+        num_steps: int | None = None,
+    ) -> None:
+        self.transition_offset = self.emission_offset = None
+        self.has_output_axis = True
+        given = (initial_mean, initial_cov, transition, transition_cov, transition_offset)
+        super().__init__(num_steps, **_shaped(StateSpace(*given, emission, emission_cov, emission_offset)))
+
+    @property
+    def step_shape(self) -> Shape:
+        return self.emission.shape[-2:-1] if self.has_output_axis else ()
+
+    @property
+    def batch_shape(self) -> Shape:
+        shapes = {name: value.shape[: -_member_ndim(name, value)] for name, value, _ in self.arguments()}
+        return self._broadcast(**shapes, copies=self.copies) if any(shapes.values()) else self.copies
+
+    @property
+    def support(self) -> constraints.Constraint:
+        return constraints.independent(constraints.real, 1 + self.has_output_axis)
+
+    def for_value(self, shape: Shape) -> Self:
+        return Sequential.for_value(self._for_axes(shape), shape)
+
+    def log_prob(self, value: Numeric) -> Array:
+        y = observations(value)
+        return self._for_axes(y.shape)._run(_log_prob, y)[()]
+
+    def sample(self, key: Array, sample_shape: Shape = ()) -> Array:
+        self._split(self.event_shape)
+        return compiled(_sample, "sample_shape")(self, key, as_shape(sample_shape))
+
+    def filter(self, y: Any) -> StateMoments:
+        """The distribution of each step's state, given the values up to that step."""
+        return self._moments(kalman.filter, kalman.filter_runs, observations(y))
+
+    def smooth(self, y: Any) -> StateMoments:
+        """The distribution of each step's state, given all the values."""
+        return self._moments(kalman.smooth, kalman.smooth_runs, observations(y))
+
+    def sample_states(self, key: Array, y: Any, sample_shape: Shape = ()) -> Numeric:
+        """Paths of the state drawn from their posterior, of shape (*sample_shape, time, state)."""
+        y = observations(y)
+        model = self._for_axes(y.shape)
+        _require_possible(y, self.log_prob(y))
+        paths = model._run(_sample_states, y, key, sample_shape=as_shape(sample_shape))
+        return crop(paths, -2, model._split(y.shape)[1])
+
+    def fit(
+        self,
+        y: Any,
+        *,
+        fixed: str | Collection[str] = (),
+        max_iterations: int = em.MAX_ITERATIONS,
+        tolerance: float | None = em.TOLERANCE,
+    ) -> Self:
+        """EM from these parameters, on a sequence or a list of them. The result has a `report`.
+
+        It holds the arguments named in `fixed`, those that vary with time and offsets that were not given.
+        It holds `initial_cov` too unless there are more sequences than states, as its estimate would be
+        singular. `tolerance` is as in `HiddenMarkov.fit`.
+        """
+        sequences = self._sequences(y)
+        free = self._free([fixed] if isinstance(fixed, str) else fixed, len(sequences))
+
+        def step(model: Self) -> tuple[float, Self]:
+            each = [model._run_within(_statistics, sequence) for sequence in sequences]
+            total = jax.tree.map(lambda *parts: sum(parts), *each)
+            if not np.isfinite(total.log_likelihood):
+                return float(total.log_likelihood), model
+            parts = StateSpace(*(getattr(model, name) for name in StateSpace._fields))
+            better = copy.copy(model)
+            vars(better).update(kalman_em.maximise(parts, total, free))
+            return float(total.log_likelihood), better
+
+        def explain() -> list[StateMoments]:
+            return [self.filter(sequence) for sequence in sequences]
+
+        start = jax.tree.map(np.asarray, self._for_axes(sequences[0].shape))
+        fitted, report = em.iterate(step, explain, start, sum(map(len, sequences)), max_iterations, tolerance)
+        fitted._report = report
+        return fitted
+
+    def _free(self, fixed: Collection[str], sequences: int) -> set[str]:
+        require_known(fixed, STEP_NDIM, "parameter to fix")
+        free = {name for name, value, _ in self.arguments() if value.ndim == STEP_NDIM[name]} - set(fixed)
+        for name in free:
+            noise = name.removesuffix("_offset") + "_cov"
+            if noise in STEP_NDIM and getattr(self, noise).ndim > 2:
+                raise ModelError(
+                    f"EM cannot fit {name} while {noise} varies with time. "
+                    "Name it in `fixed=`, or use `ppl.fit` on a model."
+                )
+        return free if sequences > len(self.initial_mean) else free - {"initial_cov"}
+
+    def _sequences(self, y: Any, convert: Callable[[Any], Numeric] = observations) -> list[np.ndarray]:
+        def with_output_axis(given: Any) -> Numeric:
+            values = convert(given)
+            return values if self._for_axes(values.shape).has_output_axis else values[..., None]
+
+        if self.emission.shape[-2] == 1 and isinstance(y, list | tuple) and np.size(y[:1]) > 1:
+            y = [with_output_axis(sequence) for sequence in y]
+        return Sequential._sequences(self._for_axes((1, self.emission.shape[-2])), y, with_output_axis)
+
+    def _for_axes(self, shape: Shape) -> Self:
+        """A single output needs no axis of its own."""
+        has_axis = self.emission.shape[-2] > 1 or (len(shape) > 1 and shape[-1] == 1)
+        if has_axis == self.has_output_axis or (self.num_steps == 1 and not self.has_output_axis):
+            return self
+        other = copy.copy(self)
+        other.has_output_axis = has_axis
+        return other
+
+    def _varying(self) -> dict[str, int]:
+        """The time axis of each argument that has more than one entry along it."""
+        axes = {name: value.ndim - STEP_NDIM[name] - 1 for name, value, _ in self.arguments()}
+        timed = {name: axis for name, axis in axes.items() if axis >= 0 and not name.startswith("initial")}
+        return {name: axis for name, axis in timed.items() if getattr(self, name).shape[axis] != 1}
+
+    def _split(self, shape: Shape) -> tuple[Shape, int]:
+        batch, steps = super()._split(shape)
+        for name, axis in self._varying().items():
+            found, is_move = getattr(self, name).shape[axis], name.startswith("transition")
+            if found not in (steps, steps - is_move):
+                wanted = f"{steps - 1} or {steps}" if is_move else steps
+                raise DataError(
+                    f"LinearGaussian's {name} has {found} entries in time, but {steps} steps need {wanted}."
+                )
+        return batch, steps
+
+    def _padded(self, size: int) -> Self:
+        if not (varying := self._varying()):
+            return super()._padded(size)
+        other = copy.copy(super()._padded(size))
+        vars(other).update({name: pad(getattr(self, name), axis, size) for name, axis in varying.items()})
+        return other
+
+    def _moments(self, dense: Callable[..., Any], compact: Callable[..., Any], y: Numeric) -> StateMoments:
+        model = self._for_axes(y.shape)
+        batch, steps = model._split(y.shape)
+        if batch or not is_concrete(model, y):
+            mean, cov, total = model._run(_dense_moments, y, method=dense)
+            runs = Runs(crop(cov, -3, steps), None)
+        else:
+            mean, runs, total = model._run_within(_compact_moments, y, method=compact)
+            runs = Runs(runs.table, runs.rows[:steps])
+        _require_possible(y, total)
+        return StateMoments(crop(mean, -2, steps), total[()], runs)
+
+    def _run_within(self, kernel: Callable[..., Any], y: Numeric, **static: Any) -> Any:
+        """Run a kernel that keeps a table of distinct covariances, with little more room than it needs."""
+        size, capacity = padded_size(len(y)), _FIRST_CAPACITY
+        varies = any(not name.endswith("offset") for name in self._varying())
+        expected = size if varies else _FIRST_CAPACITY // 4 * np.count_nonzero(np.isnan(y))
+        while True:
+            if capacity >= min(expected, size):
+                result, used = self._run(kernel, y, capacity=min(capacity, size), **static)
+                if used <= capacity:
+                    return result
+                expected = used
+            capacity *= _CAPACITY_GROWTH
+
+
+def _shaped(given: StateSpace) -> dict[str, Numeric]:
+    """The arguments as arrays, with any axes of size one that were left out."""
+    parts = {
+        name: as_array(value, f"LinearGaussian's {name}")
+        for name, value in given._asdict().items()
+        if value is not None or not name.endswith("offset")
+    }
+    states = parts["initial_mean"].shape[-1] if parts["initial_mean"].ndim else 1
+    outputs = parts["emission"].shape[-2] if parts["emission"].ndim > 1 else 1
+    for name, value in parts.items():
+        rows = outputs if name.startswith("emission") else states
+        wanted = (rows, states if name == "emission" else rows)[: STEP_NDIM[name]]
+        is_series = value.ndim == 1 and value.size > 1 and not name.startswith("initial")
+        if max(wanted) == 1 and value.ndim < 2:
+            value = value.reshape((-1,) * is_series + wanted)
+        elif name == "emission" and value.ndim == 1:
+            value = value[None]
+        if value.shape[-len(wanted) :] != wanted or not value.size:
+            raise ModelError(
+                f"LinearGaussian's {name} has shape {parts[name].shape}, but must end in {wanted}: "
+                f"initial_mean gives {states} states, and emission {outputs} outputs."
+            )
+        parts[name] = value
+    return parts
+
+
+def _member_ndim(name: str, value: Numeric) -> int:
+    return min(value.ndim, STEP_NDIM[name] + (not name.startswith("initial")))
+
+
+def _require_possible(y: Numeric, total: Numeric) -> None:
+    if not is_concrete(total) or np.isfinite(total).all():
+        return
+    if np.isinf(y).any():
+        raise DataError(
+            f"y{np.argwhere(np.isinf(y))[0].tolist()} is infinite. Mark a missing value with NaN."
+        )
+    if np.isnan(total).any():
+        raise ModelError(
+            "LinearGaussian's moments overflowed. Rescale y, or check that transition is stable."
+        )
+    raise ImpossibleEvidence("y contradicts an output that has no noise. Give emission_cov some variance.")
+
+
+def _arguments(model: LinearGaussian, y: Array) -> tuple[Shape, list[tuple[Array, int]]]:
+    """The batch shape, then the parts of a `StateSpace` and `y` as `over_batch` takes them."""
+    y = as_float(y if model.has_output_axis else y[..., None])
+    arguments = []
+    for name in StateSpace._fields:
+        value = getattr(model, name)
+        if value is None:
+            value = jnp.zeros(getattr(model, name.removesuffix("_offset")).shape[-2])
+        ndim = _member_ndim(name, value)
+        if ndim > STEP_NDIM[name] and value.shape[-ndim] == 1:
+            value, ndim = value.squeeze(-ndim), ndim - 1
+        arguments.append((as_float(value), ndim))
+    return np.broadcast_shapes(model.batch_shape, y.shape[:-2]), [*arguments, (y, 2)]
+
+
+def _each(function: Callable[[StateSpace, Array], Any], model: LinearGaussian, y: Array) -> Any:
+    batch, arguments = _arguments(model, y)
+    return over_batch(lambda *own: function(StateSpace(*own[:-1]), own[-1]), batch, *arguments)
+
+
+def _log_prob(model: LinearGaussian, y: Array, length: Length) -> Array:
+    def total(parts: StateSpace, y: Array) -> Array:
+        return jnp.where(jnp.isinf(y).any(), -jnp.inf, kalman.log_likelihood(parts, y, length))
+
+    return _each(total, model, y)
+
+
+def _dense_moments(model: LinearGaussian, y: Array, length: Length, method: Callable[..., Any]) -> Any:
+    return _each(lambda parts, y: method(parts, y, length), model, y)
+
+
+def _compact_moments(
+    model: LinearGaussian, y: Array, length: Length, capacity: int, method: Callable[..., Any]
+) -> tuple[kalman.Moments, Array]:
+    moments = _each(lambda parts, y: method(parts, y, Schedule(len(y), length, capacity)), model, y)
+    return moments, moments.cov.rows.max() + 1
+
+
+def _statistics(model: LinearGaussian, y: Array, length: Length, capacity: int) -> Any:
+    return _each(
+        lambda parts, y: kalman_em.statistics(parts, y, Schedule(len(y), length, capacity)), model, y
+    )
+
+
+def _sample_states(model: LinearGaussian, y: Array, length: Length, key: Array, sample_shape: Shape) -> Array:
+    def draw(key: Array, count: int, *own: Array) -> Array:
+        return kalman.sample_paths(key, StateSpace(*own[:-1]), own[-1], count, length)
+
+    batch, arguments = _arguments(model, y)
+    return draw_over_batch(draw, key, sample_shape, batch, *arguments)
+
+
+def _sample(model: LinearGaussian, key: Array, sample_shape: Shape) -> Array:
+    def draw(key: Array, count: int, *own: Array) -> Array:
+        parts, (state_key, noise_key) = StateSpace(*own[:-1]), jax.random.split(key)
+        states = kalman.sample_paths(state_key, parts, own[-1], count)[..., None]
+        noise = jax.random.normal(noise_key, (count, *own[-1].shape, 1))
+        root = jnp.vectorize(gaussian.lower_root, signature="(n,n)->(n,n)")(parts.emission_cov)
+        return (parts.emission @ states + root @ noise)[..., 0] + parts.emission_offset
+
+    batch, arguments = _arguments(model, jnp.full(model.event_shape, jnp.nan))
+    return draw_over_batch(draw, key, sample_shape, batch, *arguments).reshape(sample_shape + model.shape)
