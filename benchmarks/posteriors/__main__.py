@@ -13,7 +13,7 @@ from pathlib import Path
 from benchmarks.harness import RESULTS, environment, shared_data
 from benchmarks.posteriors.references import NAMES
 from benchmarks.posteriors.report import report
-from benchmarks.posteriors.runs import Log, Sampler, measure
+from benchmarks.posteriors.runs import Log, Sampler, measure_seeds
 
 REQUIREMENTS = {"numpyro": ["numpyro", "scipy"], "nutpie": ["pymc", "nutpie", "numba>=0.66", "jax"]}
 VARIANTS = {"numpyro": ["numpyro"], "nutpie": ["nutpie diag", "nutpie low_rank"]}
@@ -57,15 +57,16 @@ def main() -> None:
         samplers = ours + samplers
 
     log = Log(arguments.log)
-    for name, seed, sampler in itertools.product(arguments.names, arguments.seeds, samplers):
-        if arguments.resume and all(
-            (name, column, seed) in log.results for column in sampler.columns.values()
-        ):
-            continue
-        for result in measure(sampler, name, seed, arguments.limit):
+    for name, sampler in itertools.product(arguments.names, samplers):
+        seeds = [
+            seed
+            for seed in arguments.seeds
+            if not (arguments.resume and log.holds(name, sampler.columns.values(), seed))
+        ]
+        for result in measure_seeds(sampler, name, seeds, arguments.limit):
             log.add(result)
             outcome = result.fault or f"ESS {result.ess:.0f} in {result.cold_seconds:.1f} s"
-            print(f"{name}, {result.column}, seed {seed}: {outcome}", file=sys.stderr)
+            print(f"{name}, {result.column}, seed {result.seed}: {outcome}", file=sys.stderr)
 
     our_columns = [sampler.columns["ppl"] for sampler in ours]
     peer_columns = list(itertools.chain(*VARIANTS.values()))

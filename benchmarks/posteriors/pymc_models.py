@@ -69,7 +69,8 @@ def gp_pois_regr(N, x, k):
 
 def accel_gp(Xgp_1, slambda_1, Xgp_sigma_1, slambda_sigma_1, Y):
     def smooth(suffix, basis, frequencies):
-        amplitude = pm.HalfStudentT(f"sdgp_{suffix}", nu=3, sigma=36)
+        # From PyMC's own start, 36, the scale is astronomical and no chain moves. NumPyro starts near 1.
+        amplitude = pm.HalfStudentT(f"sdgp_{suffix}", nu=3, sigma=36, initval=1.0)
         length = pm.InverseGamma(f"lscale_{suffix}", 1.124909, 0.0177)
         z = pm.Normal(f"zgp_{suffix}", 0, 1, shape=len(frequencies))
         decay = pt.exp(-((length * frequencies[:, 0]) ** 2) / 4)

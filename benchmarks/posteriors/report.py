@@ -12,7 +12,8 @@ def report(results: Sequence[Result], ours: Sequence[str], peers: Sequence[str])
     """Markdown for `results`, in which `ours` and `peers` name the columns."""
     parts = [
         "Smallest bulk ESS per second, as the median over seeds. A run scores zero if it misses the "
-        f"reference, has an R-hat above {MAX_RHAT}, crashes or passes the time limit.",
+        f"reference, has an R-hat above {MAX_RHAT}, crashes or passes the time limit. "
+        "A ratio is to the best peer on that posterior.",
         "### Whole cold process",
         _scores(results, Result.cold_score, ours, peers),
         "### Warm-up and sampling alone",
@@ -53,7 +54,7 @@ def _scores(
 
     means = [geometric_mean(values) if values else "-" for values in ratios.values()]
     rows.append(["geometric mean", *("" for _ in columns), *means])
-    table = markdown_table(["posterior", *columns, *(f"{column} / best peer" for column in ours)], rows)
+    table = markdown_table(["posterior", *columns, *(f"ratio of {column}" for column in ours)], rows)
     if unrivalled:
         table += f"\n\nLeft out of the mean, because no peer has a score: {', '.join(unrivalled)}."
     return table

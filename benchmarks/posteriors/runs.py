@@ -4,8 +4,8 @@ import json
 import os
 import sys
 import tempfile
-from collections.abc import Iterable
-from dataclasses import asdict, dataclass
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -14,6 +14,7 @@ from benchmarks.harness import RunFailed, RunTimedOut, run_json
 from benchmarks.posteriors.references import largest_rhat, mismatches, smallest_bulk_ess
 
 MAX_RHAT = 1.05
+TOO_SLOW = "passed the time limit"
 
 
 @dataclass(frozen=True)
@@ -44,19 +45,33 @@ class Result:
         return 0.0 if self.fault else self.ess / self.sampling_seconds
 
 
+def measure_seeds(sampler: Sampler, posterior: str, seeds: Sequence[int], limit: float) -> Iterator[Result]:
+    """Measure each seed in turn. To save time, a peer that passes the limit is not run on later seeds."""
+    running = dict(sampler.columns)
+    for seed in seeds:
+        for variant, column in sampler.columns.items():
+            if variant not in running:
+                yield Result(posterior, column, seed, fault=f"not run, as an earlier seed {TOO_SLOW}")
+        if running:
+            results = measure(replace(sampler, columns=running), posterior, seed, limit)
+            yield from results
+            slow = {result.column for result in results if TOO_SLOW in result.fault and sampler.name != "ppl"}
+            running = {variant: column for variant, column in running.items() if column not in slow}
+
+
 def measure(sampler: Sampler, posterior: str, seed: int, limit: float) -> list[Result]:
     """Run a fresh process with empty caches, and judge the draws of each variant."""
 
     def failed(fault: str, columns: Iterable[str] = sampler.columns.values()) -> list[Result]:
         return [Result(posterior, column, seed, fault=fault) for column in columns]
 
-    too_slow = f"took over {limit:g} s"
+    too_slow = f"{TOO_SLOW} of {limit:g} s"
     with tempfile.TemporaryDirectory() as folder:
         try:
             run = run_json(
                 sampler.python,
                 "benchmarks.posteriors.samplers",
-                *(sampler.name, posterior, seed, limit, folder),
+                *(sampler.name, posterior, seed, limit, folder, *sampler.columns),
                 timeout=limit if sampler.name == "numpyro" else 2 * limit,  # the others sample twice
                 env=_empty_caches(folder),
             )
@@ -91,7 +106,7 @@ def _empty_caches(folder: str) -> dict[str, str]:
 
 
 class Log:
-    """Results by posterior, column and seed, in a file of JSON lines where a later line replaces an earlier."""
+    """Results by posterior, column and seed, in a file of JSON lines. The latest line counts."""
 
     def __init__(self, path: Path) -> None:
         self.path = path
@@ -104,6 +119,9 @@ class Log:
         self.path.parent.mkdir(parents=True, exist_ok=True)
         with self.path.open("a") as file:
             print(json.dumps(asdict(result)), file=file)
+
+    def holds(self, posterior: str, columns: Iterable[str], seed: int) -> bool:
+        return all((posterior, column, seed) in self.results for column in columns)
 
     def _remember(self, result: Result) -> None:
         self.results[result.posterior, result.column, result.seed] = result

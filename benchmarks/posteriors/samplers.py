@@ -1,6 +1,6 @@
-"""One timed process: `python -m benchmarks.posteriors.samplers SAMPLER POSTERIOR SEED LIMIT FOLDER`.
+"""One timed process, with the arguments `SAMPLER POSTERIOR SEED LIMIT FOLDER VARIANT...`.
 
-It saves the draws of each variant of the sampler in FOLDER, and prints how its time was spent. Every
+It saves the draws of each variant in FOLDER, and prints how its time was spent. Every
 sampler is imported only when asked for, as each lives in an environment of its own.
 """
 
@@ -35,6 +35,7 @@ class Job:
     seed: int
     limit: float
     folder: Path
+    variants: list[str]
     started: float = field(default_factory=time.perf_counter)
     apart: dict[str, float] = field(default_factory=dict)  # seconds that the variants do not share
     sampling: dict[str, float] = field(default_factory=dict)  # seconds of warm-up and sampling alone
@@ -146,16 +147,15 @@ def run_nutpie(job: Job) -> None:
             return None
         return {name: trace.posterior[name].values for name in job.parameters}
 
-    for adaptation in ("diag", "low_rank"):
-        variant = f"nutpie {adaptation}"
+    for variant in job.variants:
         with job.charged_to(variant):
-            draws = sample(adaptation)
+            draws = sample(adaptation=variant.removeprefix("nutpie "))
         if draws:
             job.finish(variant, draws, job.apart[variant])
 
 
 if __name__ == "__main__":
-    sampler, posterior, seed, limit, folder = sys.argv[1:]
-    job = Job(posterior, int(seed), float(limit), Path(folder))
+    sampler, posterior, seed, limit, folder, *variants = sys.argv[1:]
+    job = Job(posterior, int(seed), float(limit), Path(folder), variants)
     {"ppl": run_ppl, "numpyro": run_numpyro, "nutpie": run_nutpie}[sampler](job)
     print(json.dumps({"apart": job.apart, "sampling": job.sampling}))
