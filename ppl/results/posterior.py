@@ -115,6 +115,14 @@ class Posterior(ABC):
         """The distribution of new observations, for new data or after an intervention."""
         return self._origin().predict(self, data, given, do)
 
+    def filtered(self, name: str) -> Any:
+        """The marginals of a site in a scan, each given the evidence up to its own step."""
+        self.variable(name)
+        raise ModelError(
+            f"This posterior has no filter for {name!r}. Filters run on sites in a scan whose parameters are "
+            "known: fix them with `do=` or `ppl.fit`."
+        )
+
     def update(self, data: Any = None, *, given: Assignments | None = None) -> Posterior:
         """The posterior after more evidence."""
         return self._origin().update(data, given)

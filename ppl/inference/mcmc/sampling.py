@@ -39,17 +39,19 @@ def sample_posterior(problem: Problem, settings: NUTS) -> Posterior:
         chains, dropped = warmup.scout(driver, starts, settings.chains, generator)
         run = _Run(driver, target, chains, settings)
         values, diagnostics = run.sample()
-    target.audit(values)
     layout = settings.chains, run.length
+    values = target.recovered(values, random_keys(problem.generator("recovery"), layout[0] * layout[1]))
+    target.audit(values)
     keys = random_keys(problem.generator("forward"), layout[0] * layout[1])
     arrays = Completion(program, values, layout, keys).checked()
     explanation = [
-        f"NUTS sampled {listing(values)} ({target.coordinates.dimension} dimensions) with seed {problem.entropy}: "
+        f"NUTS sampled {listing(target.coordinates.slices)} ({target.coordinates.dimension} dimensions) with seed {problem.entropy}: "
         f"{layout[0]} chains of {layout[1]} draws, under a {chains[0].metric.kind} metric.",
         *(
             [f"{dropped} of {len(starts)} starts were dropped for ending where there is little mass."]
             * (dropped > 0)
         ),
+        *(removal.explanation for removal in target.marginal.removals),
         *run.repairs,
         f"R-hat is at most {diagnostics.r_hat:.3f}, bulk ESS at least {diagnostics.ess_bulk:.0f} and tail ESS at "
         f"least {diagnostics.ess_tail:.0f}, with {diagnostics.divergences} divergences.",

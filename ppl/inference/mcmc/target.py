@@ -9,6 +9,7 @@ import numpy as np
 from ppl.core.errors import DataError, Error, ModelError
 from ppl.core.names import listing, require_known
 from ppl.inference.mcmc.nuts import Point
+from ppl.inference.rewrites.marginal import Marginal
 from ppl.program import Node, Program
 from ppl.program.audit import first_fault, require_sound
 from ppl.program.compilation import run_batched, run_once
@@ -38,7 +39,8 @@ class Target:
                 name for name, node in program.nodes.items() if node.is_latent and not node.is_discrete
             )
             self.names |= program.ancestors(continuous)
-        self.unknowns = program.unknowns(self.names)
+        self.marginal = Marginal(program, self.names)
+        self.unknowns = self.marginal.unknowns
         _require_continuous(self.unknowns)
         self.nodes = [node for name, node in program.nodes.items() if name in self.names]
         self.coordinates = Unconstrained(program, self.unknowns)
@@ -48,13 +50,23 @@ class Target:
 
     def log_density(self, x: Any) -> Any:
         values, log_jacobian = self.coordinates.constrain(x)
-        terms = self.program.log_terms(values, [node.name for node in self.nodes])
-        return sum((term.sum() for term in terms.values()), log_jacobian)
+        return self.marginal.log_density(values) + log_jacobian
 
     def sites(self, positions: np.ndarray) -> dict[str, np.ndarray]:
         """The sites' values for each row of `positions`."""
         constrain = self.coordinates.constrain
         return constrain.layout.unflatten(run_batched(constrain.block, [positions], len(positions)))[0]
+
+    def recovered(self, values: Mapping[str, np.ndarray], keys: np.ndarray) -> dict[str, np.ndarray]:
+        """`values`, and for each of their rows a draw of the sites that were removed."""
+        if not self.marginal.removals:
+            return dict(values)
+
+        def draw(key: Any, *row: Any) -> dict[str, Any]:
+            return self.marginal.recover(dict(zip(values, row, strict=True)), jax.random.wrap_key_data(key))
+
+        staged = stage(draw, keys[0], *(rows[0] for rows in values.values()))
+        return {**values, **staged.layout.unflatten(run_batched(staged.block, [keys, *values.values()], len(keys)))}
 
     def audit(self, values: Mapping[str, np.ndarray]) -> None:
         """Raise if a parameter or index is invalid at some of these rows of values."""

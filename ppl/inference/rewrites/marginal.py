@@ -1,0 +1,39 @@
+"""A program's density once every latent site that can be removed exactly is gone."""
+
+from collections.abc import Callable, Collection, Mapping, Sequence
+from typing import Any
+
+import jax
+
+from ppl.inference.rewrites.removal import Removal
+from ppl.program import Program
+
+# Each is given the sites whose terms are left, and returns the removals that it can prove among them.
+REWRITES: Sequence[Callable[[Program, frozenset[str]], Sequence[Removal]]] = ()
+
+
+class Marginal:
+    """The terms of the sites `names`, as a function of the latent sites in `unknowns`."""
+
+    def __init__(self, program: Program, names: Collection[str]) -> None:
+        self.program = program
+        self.removals: list[Removal] = []
+        left = frozenset(names)
+        for rewrite in REWRITES:
+            for removal in rewrite(program, left):
+                self.removals.append(removal)
+                left -= removal.absorbed
+        self.terms = [name for name in program.nodes if name in left]
+        removed = {name for removal in self.removals for name in removal.removed}
+        self.unknowns = [node for node in program.unknowns(names) if node.name not in removed]
+
+    def log_density(self, values: Mapping[str, Any]) -> Any:
+        terms = self.program.log_terms(values, self.terms).values()
+        return sum(term.sum() for term in terms) + sum(each.log_marginal(values) for each in self.removals)
+
+    def recover(self, values: Mapping[str, Any], key: jax.Array) -> dict[str, Any]:
+        """A draw of the removed sites."""
+        drawn: dict[str, Any] = {}
+        for index, removal in enumerate(self.removals):
+            drawn |= removal.recover(values, jax.random.fold_in(key, index))
+        return drawn
