@@ -30,8 +30,10 @@ def to_dot(nodes: Sequence[str], links: Iterable[Link], posterior: Posterior | N
     lines = ['node [fontname="Helvetica", fontsize=11, color="#52606d"]', 'edge [color="#52606d"]']
     for node in nodes:
         look = f"shape=plain, label=<{cards[node]}>" if node in cards else f'label="{_escape(node)}"'
-        lines.append(f"{quote(node)} [{look}]")
-    lines += [f"{quote(tail)} -> {quote(head)}{_EDGE_STYLES[arrow]}" for tail, arrow, head in links]
+        lines.append(f"{_identifier(node)} [{look}]")
+    lines += [
+        f"{_identifier(tail)} -> {_identifier(head)}{_EDGE_STYLES[arrow]}" for tail, arrow, head in links
+    ]
     return "digraph {\n" + "".join(f"  {line};\n" for line in lines) + "}\n"
 
 
@@ -117,6 +119,11 @@ def _bar(chance: float) -> str:
         if width
     )
     return f'<table border="0" cellspacing="0" cellpadding="0"><tr>{cells}</tr></table>'
+
+
+def _identifier(node: str) -> str:
+    """graphviz copies identifiers into SVG as they are, so they too must be fit for XML."""
+    return printable(quote(node.replace("&", "&amp;")))
 
 
 def _escape(text: object) -> str:

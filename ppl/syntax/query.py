@@ -18,7 +18,7 @@ MAX_DEPTH = 200
 class Word(NamedTuple):
     """A site, a state, a label or a number.
 
-    After an equals sign it may be odd text such as `5-12`; `reading` is that text as an expression, if it is one.
+    After an equals sign it may be odd text, such as `5-12`. If that is also a formula, `reading` holds it.
     """
 
     text: str
@@ -122,7 +122,8 @@ def _term(kind: str, node: _Brackets) -> Term:
     targets = _unsliced(node, node.items)
     if kind == "E" and len(targets) > 1:
         raise _Misplaced(node, "An expectation is of one quantity. Write E[a] and E[b] apart.")
-    conditions, settings = [], []
+    conditions: list[Expression] = []
+    settings: list[Setting] = []
     for clause in _conjuncts(_unsliced(node, node.conditions)):
         if isinstance(clause, _Brackets) and clause.name == "do" and not (clause.square or clause.conditions):
             settings += _settings(_conjuncts(_unsliced(clause, clause.items)))
