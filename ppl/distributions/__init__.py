@@ -36,6 +36,9 @@ from ppl.distributions.multivariate.multinomial import Multinomial
 from ppl.distributions.multivariate.normal import MultivariateNormal
 from ppl.distributions.multivariate.student_t import MultivariateStudentT
 from ppl.distributions.multivariate.wishart import Wishart
+from ppl.distributions.sequential.hidden_markov import HiddenMarkov
+from ppl.distributions.sequential.linear_gaussian import LinearGaussian
+from ppl.distributions.sequential.markov_chain import MarkovChain
 from ppl.distributions.wrappers.censored import Censored
 from ppl.distributions.wrappers.expanded import Expanded
 from ppl.distributions.wrappers.independent import Independent
@@ -64,12 +67,15 @@ __all__ = [
     "Gumbel",
     "HalfCauchy",
     "HalfNormal",
+    "HiddenMarkov",
     "Independent",
     "InverseGamma",
     "LKJCholesky",
     "Laplace",
+    "LinearGaussian",
     "LogNormal",
     "Logistic",
+    "MarkovChain",
     "Mixture",
     "Multinomial",
     "MultivariateNormal",

@@ -10,13 +10,13 @@ from typing import Any, ClassVar, Self
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
+from jax import Array
 
 from ppl.core.errors import ModelError
 from ppl.core.names import require_known, state_position
 from ppl.distributions.arrays import Numeric, Pytree, Shape, as_array, as_float, as_shape, brief, namespace
 from ppl.distributions.constraints import Constraint
-from ppl.distributions.inversion import smallest_where
+from ppl.distributions.inversion import invert_by_bisection
 from ppl.distributions.special import Tails, log_indicator
 
 __all__ = ["Distribution", "Shape", "derived"]
@@ -149,24 +149,8 @@ class Distribution(Pytree, ABC):
         return jnp.broadcast_to(x, np.broadcast_shapes(q.shape, self.batch_shape))
 
     def invert_tails(self, log_cdf: Array, log_sf: Array) -> Array:
-        """The quantile with these two tails. This default bisects, and differentiates implicitly."""
-        is_lower, discrete = log_cdf < log_sf, self.support.is_discrete
-
-        def excess(family: Distribution, x: Array, log_cdf: Array, log_sf: Array) -> Array:
-            lower, upper = family.log_tails(x)
-            return jnp.where(is_lower, lower - log_cdf, log_sf - upper)
-
-        fixed, *targets = lax.stop_gradient((self, log_cdf, log_sf))
-        slack = (
-            1e3 * jnp.finfo(log_cdf.dtype).eps * discrete
-        )  # so that rounding cannot skip a step of the cdf
-        shape = np.broadcast_shapes(is_lower.shape, self.batch_shape)
-        x = smallest_where(lambda x: excess(fixed, x, *targets) >= -slack, shape, whole=discrete)
-        if discrete:
-            return x
-        error, run = excess(self, x, log_cdf, log_sf), jnp.exp(jnp.minimum(*targets) - fixed.log_prob(x))
-        step = (error - lax.stop_gradient(error)) * run  # zero, with the derivative of a Newton step
-        return x - jnp.where(jnp.isfinite(step), step, 0)
+        """The quantile with these two tails. A family with a formula for it overrides this."""
+        return invert_by_bisection(self, log_cdf, log_sf)
 
     def to_event(self, reinterpreted_batch_ndims: int | None = None) -> Distribution:
         """The same distribution, with its last batch axes (by default all) taken as part of one event."""

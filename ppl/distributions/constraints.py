@@ -25,7 +25,6 @@ from ppl.distributions.linalg import cholesky
 from ppl.distributions.transforms import Transform
 
 Bounds = tuple[Numeric, Numeric]
-TOLERANCE = 1e-6
 
 
 class Constraint(Pytree, ABC):
@@ -63,6 +62,11 @@ class Constraint(Pytree, ABC):
 
     def __str__(self) -> str:
         return type(self).__name__
+
+
+def tolerance(value: Numeric) -> float:
+    """How far a sum or a symmetry may be off."""
+    return 1e-5 if value.dtype == np.float32 else 1e-6
 
 
 def _on_host(constraint: Constraint) -> Constraint:
@@ -142,7 +146,7 @@ class Integers(_Range):
 
     def __init__(self, low: Numeric = None, high: Numeric = None) -> None:
         super().__init__(low, high)
-        self.is_finite = self.low is not None and self.high is not None
+        self.is_finite = all(not is_concrete(end) or np.isfinite(end).all() for end in self.bounds)
 
     def _contains(self, value: Numeric, xp: ModuleType) -> Numeric:
         low, high = self.bounds
@@ -214,7 +218,7 @@ class _Circle(Interval):
 
 
 def _is_simplex(value: Numeric, xp: ModuleType) -> Numeric:
-    return (value >= 0).all(-1) & (abs(value.sum(-1) - 1) <= TOLERANCE)
+    return (value >= 0).all(-1) & (abs(value.sum(-1) - 1) <= tolerance(value))
 
 
 def _is_ordered(value: Numeric, xp: ModuleType) -> Numeric:
@@ -228,7 +232,7 @@ def _is_lower_cholesky(value: Numeric, xp: ModuleType) -> Numeric:
 
 
 def _is_corr_cholesky(value: Numeric, xp: ModuleType) -> Numeric:
-    return _is_lower_cholesky(value, xp) & (abs((value * value).sum(-1) - 1) <= TOLERANCE).all(-1)
+    return _is_lower_cholesky(value, xp) & (abs((value * value).sum(-1) - 1) <= tolerance(value)).all(-1)
 
 
 def _is_positive_definite(value: Numeric, xp: ModuleType) -> Numeric:
@@ -236,14 +240,14 @@ def _is_positive_definite(value: Numeric, xp: ModuleType) -> Numeric:
         return np.zeros(value.shape[:-2], bool)
     sds = xp.sqrt(diagonal(value))
     scaled = value / (sds[..., None] * sds[..., None, :])  # so that the units of each row do not matter
-    symmetric = (abs(scaled - scaled.mT) <= TOLERANCE).all((-2, -1))
+    symmetric = (abs(scaled - scaled.mT) <= tolerance(value)).all((-2, -1))
     if xp is np:
         return symmetric & (np.linalg.eigvalsh(np.where(symmetric[..., None, None], scaled, 0))[..., 0] > 0)
     return symmetric & (diagonal(cholesky(value)) > 0).all(-1)
 
 
 def _is_corr_matrix(value: Numeric, xp: ModuleType) -> Numeric:
-    unit = (abs(xp.diagonal(value, axis1=-2, axis2=-1) - 1) <= TOLERANCE).all(-1)
+    unit = (abs(xp.diagonal(value, axis1=-2, axis2=-1) - 1) <= tolerance(value)).all(-1)
     return _is_positive_definite(value, xp) & unit
 
 

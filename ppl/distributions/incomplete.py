@@ -19,6 +19,7 @@ Terms = Callable[..., tuple[Array, Array]]
 _MOST_TERMS = 1_000_000
 
 
+@jax.jit
 def gamma_tails(a: Array, x: Array) -> Tails:
     """Both tails at `x` of the gamma distribution with shape `a` and rate one."""
     a, x = jnp.broadcast_arrays(a, jnp.minimum(x, jnp.finfo(x.dtype).max / 16))
@@ -28,6 +29,7 @@ def gamma_tails(a: Array, x: Array) -> Tails:
     return tails_from(jnp.minimum(xlogy(a, x) - x - log_gamma(a) + jnp.log(factor), 0), is_lower)
 
 
+@jax.jit
 def beta_tails(a: Array, b: Array, x: Array, y: Array) -> Tails:
     """Both tails at `x` of Beta(a, b). `y` is 1 - x, which the caller can often give more accurately."""
     is_lower = x * (b + 1) < y * (a + 1)
@@ -42,7 +44,7 @@ def _below_gamma_switch(a: Array, x: Array) -> Array:
 
 
 def _gamma_terms(n: Array, a: Array, x: Array) -> tuple[Array, Array]:
-    """The fraction for the lower function at a + 1, whose terms are all positive, or Legendre's for the upper."""
+    """That of the lower function at a + 1, whose terms are all positive, or Legendre's for the upper."""
     is_lower = _below_gamma_switch(a, x)
     return n * jnp.where(is_lower, x, a - n), 1 + jnp.where(is_lower, a - x + n, x - a + 2 * n)
 
@@ -56,7 +58,7 @@ def _beta_terms(n: Array, a: Array, b: Array, x: Array, y: Array) -> tuple[Array
 
 
 def _first(terms: Terms, parameters: Array) -> tuple[Array, Array, Array]:
-    """The state of Steed's algorithm after one term: the value, its last change and a ratio of denominators."""
+    """Steed's algorithm after one term: the value, its last change and a ratio of denominators."""
     (_, start), (a, b) = (terms(jnp.full((), n, parameters.dtype), *parameters) for n in (0, 1))
     return start + a / b, a / b, 1 / b
 

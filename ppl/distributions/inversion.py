@@ -1,14 +1,40 @@
 """Quantiles of distributions that have no formula for them."""
 
 from collections.abc import Callable
+from typing import TYPE_CHECKING
 
+import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
 from ppl.distributions.arrays import Shape
 
+if TYPE_CHECKING:
+    from ppl.distributions.base import Distribution
 
-def smallest_where(holds: Callable[[Array], Array], shape: Shape, whole: bool) -> Array:
+
+@jax.jit
+def invert_by_bisection(family: "Distribution", log_cdf: Array, log_sf: Array) -> Array:
+    """The quantile with these two tails, differentiated implicitly if the family is continuous."""
+    is_lower, discrete = log_cdf < log_sf, family.support.is_discrete
+
+    def excess(family: "Distribution", x: Array, log_cdf: Array, log_sf: Array) -> Array:
+        lower, upper = family.log_tails(x)
+        return jnp.where(is_lower, lower - log_cdf, log_sf - upper)
+
+    fixed, *targets = lax.stop_gradient((family, log_cdf, log_sf))
+    slack = 64 * jnp.finfo(log_cdf.dtype).eps * discrete  # so that rounding cannot skip a step of the cdf
+    shape = np.broadcast_shapes(is_lower.shape, family.batch_shape)
+    x = _smallest_where(lambda x: excess(fixed, x, *targets) >= -slack, shape, whole=discrete)
+    if discrete:
+        return x
+    error, run = excess(family, x, log_cdf, log_sf), jnp.exp(jnp.minimum(*targets) - fixed.log_prob(x))
+    step = (error - lax.stop_gradient(error)) * jnp.where(jnp.isfinite(run), run, 0)
+    return x - jnp.where(jnp.isfinite(step), step, 0)  # a step of zero, with the derivative of Newton's
+
+
+def _smallest_where(holds: Callable[[Array], Array], shape: Shape, whole: bool) -> Array:
     """The smallest float at which a monotone test holds, for each element; with `whole`, its integer part.
 
     Bisecting the floats' bit patterns needs no starting bracket, and ends within 64 steps at any scale.

@@ -4,6 +4,8 @@ XLA compiles a loop to one CPU kernel only if it calls no LAPACK routine, so sma
 factorised and solved by plain array operations.
 """
 
+from functools import partial
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -60,6 +62,7 @@ def half_log_det(lower: Array) -> Array:
     return jnp.log(diagonal(lower)).sum(-1)
 
 
+@partial(jax.jit, static_argnames="reverse")
 def _substitute(triangle: Array, right: Array, reverse: bool) -> Array:
     """Forward substitution, or with `reverse` back substitution."""
     size = triangle.shape[-1]
@@ -78,6 +81,7 @@ def _take(array: Array, index: Array, axis: int) -> Array:
 
 
 @jax.custom_jvp
+@jax.jit
 def _plain_cholesky(matrix: Array) -> Array:
     size = matrix.shape[-1]
 

@@ -1,5 +1,6 @@
 """Means and variances of scalar distributions that have no formula for them."""
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
@@ -15,6 +16,7 @@ def moments(family: Distribution) -> tuple[Array, Array]:
     return _by_summing(family) if family.support.is_discrete else _by_quadrature(family)
 
 
+@jax.jit
 def _by_summing(family: Distribution) -> tuple[Array, Array]:
     rare, sure = floats(_LOG_NEGLIGIBLE, 0.0)
     first, last = family.invert_tails(rare, sure), family.invert_tails(sure, rare)

@@ -10,7 +10,7 @@ from ppl.distributions.arrays import Shape
 
 
 def first_accepted(key: Array, shape: Shape, propose: Callable[[Array, Array], tuple[Array, Array]]) -> Array:
-    """Each element's first proposal that is not rejected. `propose` maps two uniforms to (value, rejected)."""
+    """Each element's first accepted proposal. `propose` maps two uniforms to (value, is it rejected)."""
 
     def attempt(state: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
         count, draws, waiting = state

@@ -41,6 +41,7 @@ def normal_quantile(log_cdf: Array, log_sf: Array) -> Array:
 
 
 @jax.custom_jvp
+@jax.jit
 def log_normal_tail(z: Array) -> Array:
     """log P(Z > z) for z ≥ 0, by the asymptotic series where `erfc` would underflow."""
     inverse_square, series = 1 / jnp.square(z), jnp.zeros_like(z)
@@ -64,6 +65,7 @@ def _hazard(z: Array, log_tail: Array) -> Array:
 
 
 @jax.custom_jvp
+@jax.jit
 def invert_normal_tail(log_tail: Array) -> Array:
     """The z ≥ 0 with this log P(Z > z): Newton's method, from `erf_inv` or the tail's leading terms."""
     central = math.sqrt(2) * lax.erf_inv(1 - 2 * jnp.exp(log_tail))

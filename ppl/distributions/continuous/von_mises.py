@@ -1,6 +1,7 @@
 import math
 from typing import ClassVar
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
@@ -44,17 +45,8 @@ class VonMises(Distribution):
         return self._log_density(x - as_float(self.loc)) + inside
 
     def sample(self, key: Array, sample_shape: Shape = ()) -> Array:
-        """Best and Fisher (1979)."""
-        kappa = jnp.maximum(as_float(self.concentration), 1e-12)
-        envelope = 0.5 / kappa + jnp.sqrt(1 + 0.25 / kappa**2)
-
-        def propose(u: Array, v: Array) -> tuple[Array, Array]:
-            turn = math.pi * (2 * u - 1)
-            cosine = jnp.clip((1 + envelope * jnp.cos(turn)) / (envelope + jnp.cos(turn)), -1, 1)
-            gap = kappa * (envelope - cosine)
-            return jnp.sign(turn) * jnp.arccos(cosine), (gap > 0) & (jnp.log(gap / v) + 1 < gap)
-
-        return _wrap(as_float(self.loc) + first_accepted(key, self._draw_shape(sample_shape), propose))
+        kappa = jnp.broadcast_to(as_float(self.concentration), self._draw_shape(sample_shape))
+        return _wrap(as_float(self.loc) + _draw_offsets(key, jnp.maximum(kappa, 1e-12)))
 
     @property
     def mean(self) -> Array:
@@ -88,3 +80,17 @@ class VonMises(Distribution):
 
 def _wrap(angle: Array) -> Array:
     return angle - 2 * math.pi * jnp.round(angle / (2 * math.pi))
+
+
+@jax.jit
+def _draw_offsets(key: Array, kappa: Array) -> Array:
+    """Best and Fisher (1979)."""
+    envelope = 0.5 / kappa + jnp.sqrt(1 + 0.25 / kappa**2)
+
+    def propose(u: Array, v: Array) -> tuple[Array, Array]:
+        turn = math.pi * (2 * u - 1)
+        cosine = jnp.clip((1 + envelope * jnp.cos(turn)) / (envelope + jnp.cos(turn)), -1, 1)
+        gap = kappa * (envelope - cosine)
+        return jnp.sign(turn) * jnp.arccos(cosine), (gap > 0) & (jnp.log(gap / v) + 1 < gap)
+
+    return first_accepted(key, kappa.shape, propose)

@@ -68,6 +68,7 @@ class BetaBinomial(Distribution):
         return lower, upper
 
 
+@jax.jit
 def _sum_both_tails(a: Array, b: Array, n: Array, x: Array) -> Array:
     family = BetaBinomial(a, b, n)
 

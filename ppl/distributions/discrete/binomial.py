@@ -37,9 +37,8 @@ class Binomial(Trials):
         return self._log_sequence(k, n - k) + (log_choose(n, k) + inside)
 
     def sample(self, key: Array, sample_shape: Shape = ()) -> Array:
-        return jax.random.binomial(
-            key, *floats(self.total_count, self.probs), self._draw_shape(sample_shape)
-        ).astype(int)
+        count, probs = floats(self.total_count, self.probs)
+        return jax.random.binomial(key, count, probs, self._draw_shape(sample_shape)).astype(int)
 
     @property
     def mean(self) -> Array:

@@ -39,12 +39,7 @@ class Poisson(Distribution):
         return xlogy(k, rate) - rate + (inside - log_factorial(k))
 
     def sample(self, key: Array, sample_shape: Shape = ()) -> Array:
-        # `jax.random.poisson` works in single precision, which distorts large rates.
-        rate, shape, keys = as_float(self.rate), self._draw_shape(sample_shape), jax.random.split(key)
-        small = rate < _LEAST_REJECTION_RATE
-        few = _by_inversion(keys[0], jnp.where(small, rate, 0), shape)
-        many = _by_rejection(keys[1], jnp.maximum(rate, _LEAST_REJECTION_RATE), shape)
-        return jnp.where(small, few, many).astype(int)
+        return _draw(key, jnp.broadcast_to(as_float(self.rate), self._draw_shape(sample_shape)))
 
     @property
     def mean(self) -> Array:
@@ -58,15 +53,25 @@ class Poisson(Distribution):
         return gamma_tails(x + 1, as_float(self.rate))[::-1]
 
 
-def _by_inversion(key: Array, rate: Array, shape: Shape) -> Array:
+@jax.jit
+def _draw(key: Array, rate: Array) -> Array:
+    """In place of `jax.random.poisson`, which works in single precision and so distorts large rates."""
+    small, keys = rate < _LEAST_REJECTION_RATE, jax.random.split(key)
+    few = _by_inversion(keys[0], jnp.where(small, rate, 0))
+    many = _by_rejection(keys[1], jnp.maximum(rate, _LEAST_REJECTION_RATE))
+    return jnp.where(small, few, many).astype(int)
+
+
+def _by_inversion(key: Array, rate: Array) -> Array:
     def step(k: Array, state: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
         count, mass, left = state
         return count + (left >= mass), mass * rate / k, left - mass
 
-    return lax.fori_loop(1, 50, step, (jnp.zeros(shape), jnp.exp(-rate), jax.random.uniform(key, shape)))[0]
+    start = jnp.zeros_like(rate), jnp.exp(-rate), jax.random.uniform(key, rate.shape)
+    return lax.fori_loop(1, 50, step, start)[0]
 
 
-def _by_rejection(key: Array, rate: Array, shape: Shape) -> Array:
+def _by_rejection(key: Array, rate: Array) -> Array:
     """Hörmann's (1993) transformed rejection."""
     b = 0.931 + 2.53 * jnp.sqrt(rate)
     a = -0.059 + 0.02483 * b
@@ -81,7 +86,7 @@ def _by_rejection(key: Array, rate: Array, shape: Shape) -> Array:
         log_ratio = jnp.sign(k - mode) * (steps * jnp.log(rate) - log_rising(start, steps))
         return k, (k < 0) | (jnp.log(height) > log_ratio + _log_mass_at_mode(rate))
 
-    return first_accepted(key, shape, propose)
+    return first_accepted(key, rate.shape, propose)
 
 
 def _log_mass_at_mode(rate: Array) -> Array:

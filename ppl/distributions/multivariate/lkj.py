@@ -21,7 +21,7 @@ from ppl.distributions.special import (
 
 
 class LKJCholesky(Distribution):
-    """The Cholesky factor of a correlation matrix R with density proportional to det(R) ** (concentration - 1)."""
+    """The Cholesky factor of a correlation matrix R, whose density goes as det(R) ** (concentration - 1)."""
 
     arg_constraints: ClassVar = {"concentration": constraints.positive}
     support = constraints.corr_cholesky
@@ -61,4 +61,4 @@ class LKJCholesky(Distribution):
     @property
     def variance(self) -> Array:
         df, size = self._df[..., None, None], self.dimension
-        return (np.tri(size, k=-1) + (df - np.arange(size)) * np.eye(size)) / df - self.mean**2
+        return (jnp.tri(size, k=-1) + (df - np.arange(size)) * np.eye(size)) / df - self.mean**2

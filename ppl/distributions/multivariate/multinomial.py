@@ -10,7 +10,6 @@ from ppl.distributions.arrays import (
     Numeric,
     Shape,
     as_float,
-    floats,
 )
 from ppl.distributions.base import Distribution, derived
 from ppl.distributions.discrete.categorical import Categorical
@@ -57,11 +56,9 @@ class Multinomial(Distribution):
         return (counts * jnp.where(counts == 0, 0, self._trial.log_probs())).sum(-1) + log_ways
 
     def sample(self, key: Array, sample_shape: Shape = ()) -> Array:
-        shape = self._draw_shape(sample_shape)
-        count, probs = floats(self.total_count, self.probs)
-        return jax.random.multinomial(key, jnp.broadcast_to(count, shape[:-1]), probs, shape=shape).astype(
-            int
-        )
+        probs = jnp.broadcast_to(as_float(self.probs), self._draw_shape(sample_shape))
+        count = jnp.broadcast_to(as_float(self.total_count), probs.shape[:-1])
+        return jax.random.multinomial(key, count, probs).astype(int)
 
     @property
     def mean(self) -> Array:

@@ -59,9 +59,9 @@ class Transform(Pytree, ABC):
             with np.errstate(all="ignore"):
                 return self.forward(x)
         # An infinite end does not move with the parameters, and would make their gradients NaN.
-        xp = namespace(self, x)
-        finite = xp.isfinite(x)
-        return xp.where(finite, self.forward(xp.where(finite, x, 1.0)), lax.stop_gradient(self.forward(x)))
+        xp, limit = namespace(self, x), lax.stop_gradient(self.forward(x))
+        finite = xp.isfinite(x) & xp.isfinite(limit)
+        return xp.where(finite, self.forward(xp.where(finite, x, 1.0)), limit)
 
     def __call__(self, x: Numeric) -> Numeric:
         return self.forward(x)

@@ -1,6 +1,6 @@
 """What `Truncated` and `Censored` have in common."""
 
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable
 from typing import ClassVar
 
 import jax.numpy as jnp
@@ -58,13 +58,11 @@ class Bounded(Distribution):
             low, high, (closed[0] or self.low is not None, closed[1] or self.high is not None)
         )
 
-    def relations(self) -> Iterator[tuple[str, Numeric]]:
+    def _ordered(self, strictly: bool) -> tuple[str, Numeric]:
         low, high = self.support.bounds or (-np.inf, np.inf)
         xp = namespace(low, high)
-        if self.support.is_discrete:
-            yield f"low <= high, within {self.base.support}", xp.less_equal(low, high)
-        else:
-            yield f"low < high, within {self.base.support}", xp.less(low, high)
+        sign, holds = ("<", xp.less) if strictly else ("<=", xp.less_equal)
+        return f"low {sign} high, within {self.base.support}", holds(low, high)
 
     def _tails_before(self, x: Numeric) -> Tails:
         """log P(X < x) and log P(X ≥ x) under the base."""

@@ -31,7 +31,7 @@ class Censored(Bounded):
         return self.support.is_discrete
 
     def relations(self) -> Iterator[tuple[str, Numeric]]:
-        yield from super().relations()
+        yield self._ordered(strictly=False)
         if self.support.is_discrete:
             for name, end, _ in self.arguments():
                 yield f"{name} is an integer", namespace(end).floor(end) == end
@@ -48,7 +48,7 @@ class Censored(Bounded):
         result = jnp.where(self.support.check(value), self.base.log_prob(x), -jnp.inf)
         for end, log_mass in self._piles():
             result = jnp.where((x == end) & (log_mass != -jnp.inf), log_mass, result)
-        if self.support.is_discrete and self.low is not None and self.high is not None:
+        if self.low is not None and self.high is not None:
             return jnp.where((x == self.low) & (x == self.high), 0.0, result)
         return result
 

@@ -30,7 +30,8 @@ class Transformed(Distribution):
     parts = ("base", "transform")
 
     def __init__(self, base_distribution: Distribution, transforms: Transform | Sequence[Transform]) -> None:
-        base, steps = base_distribution, transforms if isinstance(transforms, list | tuple) else [transforms]
+        base = base_distribution
+        steps = list(transforms) if isinstance(transforms, Sequence) else [transforms]
         if not isinstance(base, Distribution) or not all(isinstance(step, Transform) for step in steps):
             raise ModelError(
                 "Transformed takes a distribution and transforms, as in "
@@ -43,8 +44,8 @@ class Transformed(Distribution):
         self.transform: Transform = steps[0] if len(steps) == 1 else Compose(steps)
         if len(base.shape) < self.transform.domain_dim:
             raise ModelError(
-                f"{self.transform!r} takes {self.transform.domain_dim} axes, but {base!r} has shape {base.shape}. "
-                "Use `expand` first."
+                f"{self.transform!r} takes {self.transform.domain_dim} axes, "
+                f"but {base!r} has shape {base.shape}. Use `expand` first."
             )
         base = base.expand(self._base_batch(base))
         self.base = base.to_event(max(self.transform.domain_dim - len(base.event_shape), 0))
@@ -143,7 +144,8 @@ class _Image(constraints.Constraint):
 
     def _contains(self, value: Numeric, xp: ModuleType) -> Numeric:
         x = self.transform.inverse(value)
-        returns = xp.isclose(self.transform(x), value, constraints.TOLERANCE, constraints.TOLERANCE)
+        slack = constraints.tolerance(value)
+        returns = xp.isclose(self.transform(x), value, slack, slack)
         return self.base.check(x) & returns.all(last_axes(self.event_dim))
 
     def bijection(self) -> Transform:

@@ -1,3 +1,5 @@
+from collections.abc import Iterator
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -19,6 +21,9 @@ from ppl.distributions.wrappers.bounded import Bounded
 
 class Truncated(Bounded):
     """`base_dist`, given that its value lies from `low` to `high`, both included. None leaves an end open."""
+
+    def relations(self) -> Iterator[tuple[str, Numeric]]:
+        yield self._ordered(strictly=not self.support.is_discrete)
 
     def _ends(self) -> tuple[Tails, Tails]:
         """The base's tails just before `low`, and at `high`."""
