@@ -10,7 +10,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-from benchmarks.harness import RESULTS, environment, shared_data
+from benchmarks.harness import CHECKOUT, RESULTS, environment, shared_data
 from benchmarks.posteriors.references import NAMES
 from benchmarks.posteriors.report import report
 from benchmarks.posteriors.runs import Log, Sampler, measure_seeds
@@ -37,9 +37,13 @@ def parse_arguments() -> argparse.Namespace:
 
 
 def ppl_under(python: Path) -> Sampler:
-    script = "import sys, jax; print('ppl (Python %d.%d, jax %s)' % (*sys.version_info[:2], jax.__version__))"
-    column = subprocess.check_output([python, "-c", script], text=True).strip()
-    return Sampler("ppl", python.absolute(), {"ppl": column})
+    """ppl under `python`, which first compiles the checkout's bytecode for its own version."""
+    script = (
+        "import sys, jax, benchmarks.harness; benchmarks.harness.compile_bytecode();"
+        "print('ppl (Python %d.%d, jax %s)' % (*sys.version_info[:2], jax.__version__))"
+    )
+    column = subprocess.check_output([python, "-c", script], cwd=CHECKOUT, text=True).strip()
+    return Sampler("ppl", python, {"ppl": column})
 
 
 def peer(name: str) -> Sampler:
@@ -51,7 +55,7 @@ def peer(name: str) -> Sampler:
 def main() -> None:
     arguments = parse_arguments()
     shared_data()
-    ours = [ppl_under(python) for python in (Path(sys.executable), *arguments.python)]
+    ours = [ppl_under(python.absolute()) for python in (Path(sys.executable), *arguments.python)]
     samplers = [peer(name) for name in VARIANTS if name in arguments.samplers]
     if "ppl" in arguments.samplers:
         samplers = ours + samplers
