@@ -47,7 +47,9 @@ def _cold(python: str | Path, engine: str, folder: Path, name: str, limit: float
 
 
 def main() -> None:
-    sources = {path.name.split(".")[0]: path for path in sorted((shared_data() / "networks").glob("*.bif.gz"))}
+    sources = {
+        path.name.split(".")[0]: path for path in sorted((shared_data() / "networks").glob("*.bif.gz"))
+    }
     kinds = list(dict.fromkeys(workload.partition(":")[0] for workload in TITLES))
     parser = argparse.ArgumentParser(prog="python -m benchmarks.networks", description=__doc__)
     parser.add_argument("--networks", nargs="+", choices=sources, default=list(sources))
@@ -62,7 +64,9 @@ def main() -> None:
             write_case(sources[name], folder)
         for engine in "ppl", *options.peers:
             print(f"Timing {engine}", file=sys.stderr)
-            results[engine] = measure(engine, folder, options.networks, workloads, LIMITS[engine] * options.patience)
+            results[engine] = measure(
+                engine, folder, options.networks, workloads, LIMITS[engine] * options.patience
+            )
         print(*report(results, workloads, folder), sep="\n\n")
 
 

@@ -54,5 +54,7 @@ def _forward_sample(network: ppl.Network, generator: np.random.Generator) -> dic
     for name in network.order:
         table = network.table(name)
         cumulative = table.probs.cumsum(axis=-1)[tuple(draws[parent] for parent in table.parents)]
-        draws[name] = (cumulative < generator.random((ROWS, 1)) * cumulative[..., -1:]).sum(-1).astype(np.uint8)
+        draws[name] = (
+            (cumulative < generator.random((ROWS, 1)) * cumulative[..., -1:]).sum(-1).astype(np.uint8)
+        )
     return draws

@@ -51,7 +51,9 @@ def _row(results: dict, name: str, workload: str, folder: Path) -> list:
     reference = {}
     if kind in ("few", "all", "first"):
         patterns = pickle.loads((folder / f"{name}.pickle").read_bytes())["patterns"]
-        reference = {each: list(probs.values()) for each, probs in patterns[detail or "leaves"]["reference"].items()}
+        reference = {
+            each: list(probs.values()) for each, probs in patterns[detail or "leaves"]["reference"].items()
+        }
     ours = runs["ppl"].get("answers", [])
     right = _agree(ours, [reference], 1e-9) and "failed" not in runs["ppl"] and "stopped" not in runs["ppl"]
     cells, peers = [], []

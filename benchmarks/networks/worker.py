@@ -31,8 +31,12 @@ def timed(call: Callable[..., Any], *args: Any) -> tuple[float, Any]:
     return time.perf_counter() - started, result
 
 
-def plain(answer: dict) -> dict[str, list[float]]:
-    return {name: list(probs.values()) if isinstance(probs, dict) else probs.tolist() for name, probs in answer.items()}
+def plain(answer: dict) -> dict[str, dict]:
+    """Marginals as dicts. The peers' own types are converted outside the timing of a repeated query."""
+    return {
+        name: each if isinstance(each, dict) else dict(enumerate(each.tolist()))
+        for name, each in answer.items()
+    }
 
 
 def repeat(ask: Callable[[Any], dict], inputs: list) -> Iterator[dict]:
@@ -42,7 +46,7 @@ def repeat(ask: Callable[[Any], dict], inputs: list) -> Iterator[dict]:
         seconds, answer = timed(ask, evidence)
         times.append(seconds)
         if len(answers) < _CHECKED:
-            answers.append(plain(answer))
+            answers.append({name: list(each.values()) for name, each in plain(answer).items()})
             yield {"seconds": statistics.fmean(times[1:] or times), "answers": answers, "sample": len(times)}
         elif len(times) % 16 == 0 or seconds > _SPAN / 16:
             if sum(times[1:]) > _SPAN:
@@ -69,14 +73,17 @@ class Workloads:
 
     def first(self, variant: Any) -> Iterator[dict]:
         def read_and_ask(evidence: dict) -> dict:
-            return self.engine.asker(self.engine.read(self.path), self.case["targets"], variant)(evidence)
+            model = self.engine.read(self.path)
+            return plain(self.engine.asker(model, self.case["targets"], variant)(evidence))
 
         return repeat(read_and_ask, self.case["patterns"]["leaves"]["evidence"])
 
     def rows(self, variant: Any, count: str) -> Iterator[dict]:
         """`seconds` is for one row. A peer loops over a sample; the time of ppl includes its planning."""
         states = {name: np.array(self.case["tables"][name][0], dtype=object) for name in self.case["rows"]}
-        table = {name: states[name][np.frombuffer(codes, np.uint8)] for name, codes in self.case["rows"].items()}
+        table = {
+            name: states[name][np.frombuffer(codes, np.uint8)] for name, codes in self.case["rows"].items()
+        }
         targets = self.case["targets"]
         if not isinstance(self.engine, Ppl):
             rows = [{name: cells[row] for name, cells in table.items()} for row in range(1000)]

@@ -16,6 +16,8 @@ Sizes = Sequence[int] | Mapping[int, int]
 # Scoring one pair of neighbours takes about as long as computing this many table entries.
 _ENTRIES_PER_PAIR = 150
 _MOST_ATTEMPTS = 48
+_MOST_EFFORT = 2 * 10**9  # a few seconds
+_HOPELESS = 10**14  # no search brings such a cost within reach
 
 
 class Elimination(NamedTuple):
@@ -69,8 +71,8 @@ def find_elimination(
     weighted = {variable: sizes[variable] for variable in variables}
     best = _min_fill(distinct, weighted, weighted, last, dict.fromkeys(variables, 1.0), ceiling)
     effort = _ENTRIES_PER_PAIR * sum((len(others) + 4) ** 2 for others in best.neighbours)
-    for attempt in range(1, _MOST_ATTEMPTS if best.cost < math.inf else 0):
-        if attempt * effort >= best.cost * runs:
+    for attempt in range(1, _MOST_ATTEMPTS if best.cost < _HOPELESS else 0):
+        if attempt * effort >= min(best.cost * runs, _MOST_EFFORT):
             break
         generator = random.Random(attempt)
         noise = {variable: 1 + generator.random() * (attempt % 3 + 1) / 2 for variable in variables}

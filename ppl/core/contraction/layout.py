@@ -1,14 +1,15 @@
 """From terms to a plan: the order of each table's axes, the kernel of each product, and the memory needed."""
 
 from collections.abc import Iterable, Sequence
+from itertools import groupby
 from math import prod
 from operator import attrgetter, itemgetter
 from typing import NamedTuple
 
 from ppl.core.contraction import steps
 from ppl.core.contraction.semirings import Semiring
-from ppl.core.contraction.steps import Plan, Step, View
-from ppl.core.contraction.terms import Algebra, Constant, Product, Slice, Term
+from ppl.core.contraction.steps import Plan, Shape, Step, View
+from ppl.core.contraction.terms import Algebra, Constant, Product, Slice, Term, Weights
 
 Order = Sequence[int]
 Output = tuple[Term, Order]
@@ -18,25 +19,24 @@ _PRODUCT, _MATMUL, _LANES = map(Semiring._fields.index, ("product", "matmul", "l
 
 
 class _Table(NamedTuple):
-    """Where a term's value will be, and how it is stored."""
+    """Where a term's value will be, how it is stored, and what computing it takes."""
 
     slot: int
     axes: Order
+    shape: Shape
     entries: int
     live: bool
-
-
-class _Entry(NamedTuple):
     operation: steps.Operation
-    table: _Table
-    reads: tuple[int, ...]
+    reads: tuple["_Table", ...]
     scratch: int
     work: int
 
 
-def make_plan(
-    algebra: Algebra, outputs: Sequence[Output], rows: int = 1, flat: bool = True
-) -> Plan:
+# A kernel, the axes and the shape of its result, and the views of its operands.
+_Form = tuple[int, Order, Shape, View | None, View | None]
+
+
+def make_plan(algebra: Algebra, outputs: Sequence[Output], rows: int = 1, flat: bool = True) -> Plan:
     """A plan for some terms, each with its free axes in the given order, and then flattened if `flat`.
 
     If the algebra is for rows, every output gains a last axis for them, and sizes count `rows` at a time.
@@ -48,10 +48,9 @@ def make_plan(
         writer.write(term)
     slots = []
     for term, (_, order) in zip(ends, outputs, strict=True):
-        table = writer.tables[term]
         groups = [order] if flat else [[axis] for axis in order]
-        slots.append(writer.arrange(table, writer.view(table, [*groups, [ROW]] if batched else groups)).slot)
-    return _schedule(writer.entries, slots)
+        slots.append(writer.grouped(writer.tables[term], [*groups, [ROW]] if batched else groups).slot)
+    return _schedule(writer.written, slots)
 
 
 def batch_size(outputs: Sequence[Output], rows: int) -> int:
@@ -80,49 +79,58 @@ class _Writer:
     def __init__(self, algebra: Algebra, rows: int) -> None:
         self.algebra = algebra
         self.tables: dict[Term, _Table] = {}
-        self.entries: list[_Entry] = []
+        self.written: list[_Table] = []
         self._sizes = [*algebra.sizes, rows].__getitem__
         self._lengths = [*algebra.sizes, -1].__getitem__
 
     def write(self, term: Term) -> None:
         origin = term.origin
-        if isinstance(origin, Product):
+        if type(origin) is Product:
             table = self._combine(term, origin)
-        elif isinstance(origin, Slice):
+        elif type(origin) is Constant:
+            shape = tuple(map(self._lengths, origin.scope))
+            table = self._emit(steps.Load(origin.table, origin.log), self._long(origin.scope), shape, False)
+        elif type(origin) is Slice:
             table = self._pick(term, self.tables[origin.source])
-        elif isinstance(origin, Constant):
-            table = self._emit(steps.Load(origin.table, origin.log), self._long(origin.scope), False)
-        else:
-            table = self._emit(steps.Weigh(origin.position), self._long(term.free), True)
+        elif type(origin) is Weights:
+            table = self._emit(steps.Weigh(origin.position), self._long(term.free), (term.size,), True)
         self.tables[term] = table
 
-    def view(self, table: _Table, groups: Sequence[Order], flip: bool = False) -> View:
+    def grouped(self, table: _Table, groups: Sequence[Order]) -> _Table:
         """`table` with an axis for each group of its axes."""
-        lengths, axes = self._lengths, table.axes
-        shape = tuple([max(prod(map(lengths, group)), -1) for group in groups])
-        order = [axis for group in groups for axis in group if lengths(axis) != 1]
-        if order == axes:
-            return View(None, (), shape, flip)
-        return View(tuple(map(lengths, axes)), tuple(map(axes.index, order)), shape, flip)
+        order = self._long([axis for group in groups for axis in group])
+        return self._arrange(table, self._view(table, order, tuple(map(self._length, groups))))
 
-    def arrange(self, table: _Table, view: View) -> _Table:
-        operation = steps.Arrange(table.slot, view)
-        return self._emit(operation, table.axes, table.live, (table.slot,))
+    def _length(self, group: Order) -> int:
+        return max(prod(map(self._lengths, group)), -1)
 
     def _long(self, axes: Iterable[int]) -> list[int]:
         return [axis for axis in axes if self._lengths(axis) != 1]
+
+    def _view(self, table: _Table, order: Order, shape: Shape, flip: bool = False) -> View | None:
+        axes = table.axes
+        if order != axes:
+            return View(tuple(map(self._lengths, axes)), tuple(map(axes.index, order)), shape, flip)
+        return View(None, (), shape, flip) if flip or shape != table.shape else None
+
+    def _arrange(self, table: _Table, view: View | None) -> _Table:
+        if view is None:
+            return table
+        return self._emit(steps.Arrange(table.slot, view), table.axes, view.shape, table.live, (table,))
 
     def _emit(
         self,
         operation: steps.Operation,
         axes: Order,
+        shape: Shape,
         live: bool,
-        reads: tuple[int, ...] = (),
+        reads: tuple[_Table, ...] = (),
         scratch: int = 0,
         work: int = 0,
     ) -> _Table:
-        table = _Table(len(self.entries), axes, prod(map(self._sizes, axes)), live)
-        self.entries.append(_Entry(operation, table, reads, scratch, work))
+        entries = prod(map(self._sizes, axes))
+        table = _Table(len(self.written), axes, shape, entries, live, operation, reads, scratch, work)
+        self.written.append(table)
         return table
 
     def _pick(self, term: Term, source: _Table) -> _Table:
@@ -130,12 +138,13 @@ class _Writer:
         free = [axis for axis in source.axes if axis in term.free]
         positions = tuple([self.algebra.positions[axis] for axis in held])
         if self.algebra.rows is None:
-            slot = self.arrange(source, self.view(source, [*([axis] for axis in held), free])).slot
+            source = self.grouped(source, [*zip(held), free])
             codes = itemgetter(*positions) if held else lambda _: ()
-            return self._emit(steps.Pick(slot, codes), free, True, (slot,))
-        slot = self.arrange(source, self.view(source, [free, held])).slot
-        operation = steps.PickRows(slot, positions, tuple(map(self._sizes, held)))
-        return self._emit(operation, [*free, ROW], True, (slot,), work=term.size * self._sizes(ROW))
+            return self._emit(steps.Pick(source.slot, codes), free, (term.size,), True, (source,))
+        source = self.grouped(source, [free, held])
+        operation = steps.PickRows(source.slot, positions, tuple(map(self._sizes, held)))
+        work = term.size * self._sizes(ROW)
+        return self._emit(operation, [*free, ROW], (term.size, -1), True, (source,), work=work)
 
     def _combine(self, term: Term, product: Product) -> _Table:
         a, b = self.tables[product.left], self.tables[product.right]
@@ -150,67 +159,79 @@ class _Writer:
             else:
                 inner.append(axis)
         left = [axis for axis in a.axes if axis not in b.axes]
-        count, m, k, n = [prod(map(self._sizes, group)) for group in (batch, left, inner, right)]
-
-        if not inner:
-            kernel, axes = _PRODUCT, [*left, *b.axes]
-            views = [self.view(t, [[axis] * (axis in t.axes) for axis in axes] or [[]]) for t in (a, b)]
-        elif count >= 128 and m * k * n <= _lane_limit(m, n, ROW in batch and self._sizes(ROW) >= 16):
-            batch.sort(key=lambda axis: axis == ROW)
-            kernel, axes = _LANES, left + right + batch
-            views = [self.view(a, [left, inner, batch]), self.view(b, [inner, right, batch])]
+        if inner:
+            kernel, axes, shape, x, y = self._as_matrices(a, b, batch, left, inner, right)
         else:
-            kernel, axes = _MATMUL, batch + left + right
-            views = [self._matrices(a, batch, left, inner), self._matrices(b, batch, inner, right)]
+            kernel, axes, shape, x, y = self._as_broadcast(a, b, left, batch)
 
-        operands: list = []
-        scratch = 0
-        for table, view in zip((a, b), views, strict=True):
-            if term.live and not table.live:
-                operands += [self.arrange(table, view).slot, None]
+        if term.live and not a.live:
+            a, x = self._arrange(a, x), None
+        if term.live and not b.live:
+            b, y = self._arrange(b, y), None
+        copies = (a.entries if x and x.axes else 0) + (b.entries if y and y.axes else 0)
+        work = a.entries + b.entries + b.entries * prod(map(self._sizes, left)) // (8 if inner else 1)
+        operation = steps.Combine(a.slot, x, b.slot, y, kernel, product.maximise)
+        return self._emit(operation, axes, shape, term.live, (a, b), copies, work)
+
+    def _as_broadcast(self, a: _Table, b: _Table, left: Order, shared: Order) -> _Form:
+        """A product that sums nothing leaves the larger table where it lies."""
+        outer = [self._length(left)] if left else []
+        whole, part = [], []
+        for is_shared, run in groupby(b.axes, shared.__contains__):
+            whole.append(self._length(list(run)))
+            part.append(whole[-1] if is_shared else 1)
+        x = self._view(a, [*left, *shared], (*outer, *part) or (1,))
+        return _PRODUCT, [*left, *b.axes], (*outer, *whole) or (1,), x, self._view(b, b.axes, tuple(whole))
+
+    def _as_matrices(self, a: _Table, b: _Table, batch: list, left: list, inner: list, right: list) -> _Form:
+        count, m, k, n = map(self._length, (batch, left, inner, right))
+        if n > 0 and prod(map(self._sizes, batch)) >= 128 and self._suits_lanes(count < 0, m, k, n):
+            batch.sort(key=lambda axis: axis == ROW)
+            x = self._view(a, left + inner + batch, (m, k, count))
+            y = self._view(b, inner + right + batch, (k, n, count))
+            return _LANES, left + right + batch, (m, n, count), x, y
+        stack = (count,) if batch else ()
+        views = []
+        for table, rows, columns, shape in (a, left, inner, (m, k)), (b, inner, right, (k, n)):
+            if rows and table.axes[-1] == rows[-1] and shape[1] != 1:  # keep the innermost axis innermost
+                views.append(self._view(table, batch + columns + rows, stack + shape[::-1], flip=True))
             else:
-                operands += [table.slot, view]
-                scratch += 0 if view.axes is None else table.entries
-        operation = steps.Combine(*operands, kernel, product.maximise)  # type: ignore[call-arg]
-        work = a.entries + b.entries + count * m * n + count * m * k * n // 8
-        return self._emit(operation, axes, term.live, (operands[0], operands[2]), scratch, work)
+                views.append(self._view(table, batch + rows + columns, stack + shape))
+        return _MATMUL, batch + left + right, (*stack, m, n), views[0], views[1]
 
-    def _matrices(self, table: _Table, batch: Order, rows: Order, columns: Order) -> View:
-        """A stack of matrices, stored whichever way leaves the table's innermost axis innermost."""
-        flip = table.axes[-1] in rows
-        groups = [columns, rows] if flip else [rows, columns]
-        return self.view(table, [batch, *groups] if batch else groups, flip)
+    def _suits_lanes(self, along_rows: bool, m: int, k: int, n: int) -> bool:
+        """Whether each of many matrix products is too small or too thin to repay a call to BLAS."""
+        if along_rows and self._sizes(ROW) >= 16:
+            return min(m, n) < 6 or m * k * n <= 512
+        return m * k * n <= 48
 
 
-def _lane_limit(m: int, n: int, along_rows: bool) -> int:
-    """The work in each of many matrix products, below which calling BLAS for each does not pay."""
-    if along_rows:
-        return 2**62 if min(m, n) < 6 else 512
-    return 48
-
-
-def _schedule(entries: list[_Entry], outputs: list[int]) -> Plan:
+def _schedule(tables: list[_Table], outputs: list[int]) -> Plan:
     """Free each table after its last use, and add up what is in memory at every step."""
-    ahead = [entry for entry in entries if not entry.table.live]
-    live = [entry for entry in entries if entry.table.live]
     needed = set(outputs)
-    stages: list[list[Step]] = []
+    ahead: list[Step] = []
+    live: list[Step] = []
     for stage in live, ahead:
-        stages.append([])
-        for operation, table, reads, _, _ in reversed(stage):
-            spent = [slot for slot in reads if slot not in needed and entries[slot].table.live == table.live]
-            needed.update(reads)
-            stages[-1].append(Step(operation.run, table.slot, tuple(spent)))
-    plan = Plan(stages[1][::-1], stages[0][::-1], outputs)
+        for table in reversed(tables):
+            if table.live == (stage is live):
+                spent = []
+                for read in table.reads:
+                    if read.slot not in needed:
+                        needed.add(read.slot)
+                        if read.live == table.live:
+                            spent.append(read.slot)
+                stage.append((table.operation.run, table.slot, tuple(spent)))
+    plan = Plan(ahead[::-1], live[::-1], outputs)
     held = 0
-    for stage_steps in plan.ahead, plan.live:
-        plan.kept = held
-        for _, slot, freed in stage_steps:
-            entry = entries[slot]
-            held += entry.table.entries
-            plan.peak = max(plan.peak, held + entry.scratch)
+    for steps_in_order in plan.ahead, plan.live:
+        plan.kept, plan.setup, plan.work = held, plan.work, 0
+        for _, slot, freed in steps_in_order:
+            table = tables[slot]
+            held += table.entries
+            plan.work += table.work
+            plan.peak = max(plan.peak, held + table.scratch)
             for other in freed:
-                held -= entries[other].table.entries
-    plan.setup, plan.work = (sum(entry.work for entry in stage) for stage in (ahead, live))
-    plan.largest = max((entry.table.entries for entry in entries), default=0)
+                held -= tables[other].entries
+    plan.largest = max((table.entries for table in tables), default=0)
+    plan.yielded = sum(tables[slot].entries for slot in outputs)
     return plan

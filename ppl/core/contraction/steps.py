@@ -92,36 +92,35 @@ class Combine(NamedTuple):
 
 
 Operation = Load | Weigh | Arrange | Pick | PickRows | Combine
-
-
-class Step(NamedTuple):
-    """An operation's `run`, the slot that it fills, and the slots that nothing later reads."""
-
-    run: Callable[[Values, Any, Semiring], np.ndarray]
-    slot: int
-    spent: Shape
+# An operation's `run`, the slot that it fills, and the slots that nothing later reads.
+Step = tuple[Callable[[Values, Any, Semiring], np.ndarray], int, Shape]
 
 
 class Plan:
     """Steps in two stages: `ahead` runs once for each semiring, and `live` for each query.
 
     Sizes count entries. `work` is that of the live stage and `setup` that of the other; `peak` is the most
-    that is in memory at once, `kept` what stays between queries, and `largest` the largest table.
+    that is in memory at once, `kept` what stays between queries, `largest` the largest table, and `yielded`
+    the outputs together.
     """
 
     def __init__(self, ahead: Sequence[Step], live: Sequence[Step], outputs: Sequence[int]) -> None:
         self.ahead, self.live, self.outputs = ahead, live, outputs
-        self.work = self.setup = self.peak = self.kept = self.largest = 0
+        self.work = self.setup = self.peak = self.kept = self.largest = self.yielded = 0
         self._constants: dict[int, Values] = {}
 
     def run(self, evidence: Any, semiring: Semiring) -> list[np.ndarray]:
         """The outputs. They may share memory with the plan or its factors, so they must not be written to."""
-        constants = self._constants.get(id(semiring))
-        if constants is None:
-            slots: Values = [None] * (len(self.ahead) + len(self.live))
-            constants = self._constants[id(semiring)] = _execute(self.ahead, slots, None, semiring)
+        constants = self._constants.get(id(semiring)) or self.constants(semiring)
         values = _execute(self.live, constants.copy(), evidence, semiring)
         return [values[slot] for slot in self.outputs]
+
+    def constants(self, semiring: Semiring) -> Values:
+        """What the stage ahead leaves for the live one, with None in the other slots."""
+        if id(semiring) not in self._constants:
+            slots: Values = [None] * (len(self.ahead) + len(self.live))
+            self._constants[id(semiring)] = _execute(self.ahead, slots, None, semiring)
+        return self._constants[id(semiring)]
 
 
 def _execute(steps: Sequence[Step], values: Values, evidence: Any, semiring: Semiring) -> Values:

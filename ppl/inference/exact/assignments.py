@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Sequence
 from graphlib import TopologicalSorter
+from itertools import accumulate
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -35,7 +36,7 @@ def most_probable(
     """The best codes of some unobserved variables, the rest summed out, and their scaled log weight."""
     retrace = planner.structure.cache.get((planner, "mode", variables), _plan, planner, variables)
     codes = dict(zip(planner.observed, evidence, strict=False))
-    return codes, _follow(retrace, evidence, max_bytes, codes, np.argmax)
+    return codes, _follow(planner, retrace, evidence, max_bytes, codes, lambda logs: int(logs.argmax()))
 
 
 def draw(
@@ -54,11 +55,14 @@ def draw(
         codes[variable] = code
 
     def choose(weights: np.ndarray) -> np.ndarray:
-        cumulative = np.cumsum(weights, axis=-1)
-        return (cumulative <= generator.random((count, 1)) * cumulative[..., -1:]).sum(axis=-1)
+        cumulative = list(accumulate(weights))
+        level = generator.random(count) * cumulative.pop()
+        return sum((below <= level for below in cumulative), np.zeros(count, dtype))
 
     retrace = structure.cache.get((planner, "draw"), _plan, planner, None)
-    _follow(retrace, evidence, max_bytes, codes, lambda x: choose(np.exp(x - x.max(axis=-1, keepdims=True))))
+    _follow(
+        planner, retrace, evidence, max_bytes, codes, lambda logs: choose(np.exp(logs - logs.max(axis=0)))
+    )
 
     # Whatever the evidence does not descend from is drawn from its own table, parents first.
     done = set(planner.framer.needed())
@@ -66,8 +70,9 @@ def draw(
     parents = {child: [other for other in factor.scope if other != child] for child, factor in rest.items()}
     for child in TopologicalSorter(parents).static_order():
         if factor := rest.get(child):
-            rows = np.moveaxis(factor.table, factor.scope.index(child), -1)[tuple(codes[parents[child]])]
-            codes[child] = choose(np.exp(rows) if factor.log else rows)
+            table = np.moveaxis(factor.table, factor.scope.index(child), 0)
+            weights = _columns(table, child, parents[child], structure.sizes, codes)
+            codes[child] = choose(np.exp(weights) if factor.log else weights)
     return codes
 
 
@@ -75,30 +80,39 @@ def _plan(planner: Planner, maximised: Scope | None) -> Retrace:
     last = frozenset(maximised or ())
     problem = planner.framer.frame(planner.framer.needed([maximised or ()]), last=last)
     algebra, terms = planner.terms(problem)
-    roots, buckets = eliminate_singly(
-        algebra, terms, problem.elimination.order, last
-    )
+    roots, buckets = eliminate_singly(algebra, terms, problem.elimination.order, last)
     outputs: list[Output] = [(root, ()) for root in roots]
     choices = []
     for variable, members in reversed(buckets):
         if maximised is None or variable in last:
             scopes = [tuple(term.free - {variable}) for term in members]
-            outputs += [(term, (*scope, variable)) for term, scope in zip(members, scopes, strict=True)]
+            outputs += [(term, (variable, *scope)) for term, scope in zip(members, scopes, strict=True)]
             choices.append((variable, scopes))
-    return Retrace(make_plan(algebra, outputs, flat=False), len(roots), choices)
+    return Retrace(make_plan(algebra, outputs), len(roots), choices)
+
+
+def _columns(
+    table: np.ndarray, variable: int, others: Sequence[int], sizes: Sequence[int], codes: Any
+) -> np.ndarray:
+    """The entries for each state of a table's first variable, at the codes of the others."""
+    index = np.zeros(1, dtype=np.intp)
+    for other in others:
+        index = index * sizes[other] + codes[other]
+    return table.reshape(sizes[variable], -1).take(index, axis=1)
 
 
 def _follow(
+    planner: Planner,
     retrace: Retrace,
     evidence: Iterable[Any],
     max_bytes: int | None,
     codes: Any,
-    choose: Callable[[np.ndarray], Any],
+    choose: Callable[[Any], Any],
 ) -> float:
     """Fill in `codes`, choosing each from its log weights. Gives the logarithm of the total."""
     outputs = run_in_logs(retrace.plan, evidence, max_bytes)
     tables = iter(outputs[retrace.parts :])
     for variable, scopes in retrace.choices:
-        rows = [next(tables)[tuple([codes[other] for other in scope])] for scope in scopes]
-        codes[variable] = choose(sum(rows[1:], rows[0]))
+        terms = (_columns(next(tables), variable, scope, planner.structure.sizes, codes) for scope in scopes)
+        codes[variable] = choose(sum(terms))
     return float(np.sum(outputs[: retrace.parts]))

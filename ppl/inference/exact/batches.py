@@ -127,7 +127,7 @@ class _Job:
 
         def run_batch(start: int) -> None:
             rows = slice(start, start + self.plan.batch)
-            flat, logs = sums.run(self.codes[:, rows].astype(np.intp), self.max_bytes)
+            flat, logs = sums.for_rows(self.codes[:, rows].astype(np.intp), self.max_bytes)
             probs[:, rows], log_totals[rows] = flat[:cases], logs[len(self.scopes) :].sum(axis=0)
 
         starts = range(0, count, self.plan.batch)

@@ -1,6 +1,5 @@
 """Evidence on a factor graph: its probability, and who is at fault when that is zero."""
 
-import math
 from collections.abc import Mapping
 from typing import Any
 
@@ -36,9 +35,9 @@ def encode(planner: Planner, findings: Findings) -> tuple[list[Any], float]:
 
 
 def is_possible(planner: Planner, evidence: list[Any], max_bytes: int | None) -> bool:
-    if any(logs.max() == -np.inf for logs in evidence[len(planner.observed) :]):
+    if planner.weighted and any(logs.max() == -np.inf for logs in evidence[len(planner.observed) :]):
         return False
-    return -math.inf not in planner.support().run(evidence, max_bytes)[1].tolist()
+    return planner.never_zero or planner.support().all_positive(evidence, max_bytes)
 
 
 def at_fault(structure: Structure, findings: Findings, max_bytes: int | None) -> list[int]:

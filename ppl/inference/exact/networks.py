@@ -52,7 +52,9 @@ class NumberedNetwork:
 class _Pattern:
     """What is the same for all queries that observe, weigh and fix the same variables."""
 
-    def __init__(self, network: Network, cache: PlanCache) -> None:
+    def __init__(self, network: Network, given: Mapping[str, Any], do: Mapping[str, Any]) -> None:
+        cache, self._fixed = plan_cache(network), network.interventions
+        network = network.do(do).condition(given)
         self.numbered = numbered = cache.get(
             frozenset(network.interventions), NumberedNetwork, network, cache
         )
@@ -71,6 +73,8 @@ class _Pattern:
         self.nbytes = 50 * len(self.variables) + _BYTES_PER_SITE * (1 + len(hard))
 
     def encode(self, values: Mapping[str, Any]) -> tuple[list[Any], float]:
+        if self._fixed:
+            values = {**self._fixed, **values}
         if not self.soft:
             evidence = [codes.get(str(values[name])) for name, codes in self.codes]
             if None not in evidence:
@@ -103,10 +107,8 @@ def infer_network(
     if network.evidence:
         given = network.condition(given).evidence
     soft = tuple([name for name, value in given.items() if isinstance(value, Likelihood)])
-    cache = plan_cache(network)
-    key = tuple(given), soft, tuple(do)
-    pattern = cache.get(key, lambda: _Pattern(network.do(do).condition(given), cache))
-    evidence, shift = pattern.encode({**network.interventions, **do, **given})
+    pattern = plan_cache(network).get((tuple(given), soft, tuple(do)), _Pattern, network, given, do)
+    evidence, shift = pattern.encode({**do, **given} if do else given)
     posterior = ExactPosterior(
         variables=pattern.variables,
         explanation=pattern.explanation,

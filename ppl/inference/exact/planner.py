@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterable, Sequence
+from functools import cached_property
 from typing import NamedTuple
 
 from ppl.core.contraction.buckets import Tree
@@ -46,6 +47,11 @@ class Planner:
         self.structure, self.observed, self.weighted = structure, observed, weighted
         self.positions = {variable: position for position, variable in enumerate(observed)}
         self.framer = Framer(structure, observed, weighted, _EXPECTED_RUNS)
+
+    @cached_property
+    def never_zero(self) -> bool:
+        """Whether no table that bears on the evidence holds a zero."""
+        return not self.structure.needed(self.framer.seen, self.structure.has_zero)
 
     def support(self) -> Sums:
         """Totals that are all positive if the evidence is possible. Factors without zeros play no part."""
@@ -93,7 +99,9 @@ class Planner:
         algebra, present = Algebra(self.structure.sizes, self.observed, rows), set(problem.elimination.order)
         terms = [algebra.factor(self.structure.factors[number]) for number in problem.numbers]
         places = enumerate(self.weighted, len(self.observed))
-        return algebra, terms + [algebra.weights(variable, at) for at, variable in places if variable in present]
+        return algebra, terms + [
+            algebra.weights(variable, at) for at, variable in places if variable in present
+        ]
 
     def _write(self, problem: Problem, rows: int | None = None) -> _Written:
         algebra, terms = self.terms(problem, rows)
@@ -119,4 +127,6 @@ class Planner:
     def _log_floor(self, problems: Iterable[Problem]) -> float:
         sizes, conditional = self.structure.sizes, self.structure.conditional
         orders = (problem.elimination.order for problem in problems)
-        return log_floor(max(sum(math.log(sizes[v]) for v in order if v not in conditional) for order in orders))
+        return log_floor(
+            max(sum(math.log(sizes[v]) for v in order if v not in conditional) for order in orders)
+        )

@@ -108,7 +108,7 @@ class ExactPosterior(TabulatedPosterior):
 
     @cached_property
     def _log_evidence(self) -> float:
-        _, log_totals = self.planner.totals().run(self.evidence, self.max_bytes)
+        log_totals = self.planner.totals().log_totals(self.evidence, self.max_bytes)
         return math.fsum([*log_totals.tolist(), self.shift, self.planner.structure.shift])
 
     @cached_property
@@ -149,7 +149,9 @@ class ExactPosterior(TabulatedPosterior):
         return _Reading(plan, places, (plan.nbytes if plan else 0) + _BYTES_PER_STATE * (1 + len(places)))
 
     def _read(self, reading: _Reading) -> dict[str, Marginal]:
-        probs = reading.plan.sums.run(self.evidence, self.max_bytes)[0] if reading.plan else np.empty(0)
+        probs = (
+            reading.plan.sums.probabilities(self.evidence, self.max_bytes) if reading.plan else np.empty(0)
+        )
         floats = probs.tolist()
         return {
             name: dict(
@@ -202,7 +204,7 @@ class ExactPosterior(TabulatedPosterior):
         require_memory(bytes_per_case * max(map(math.prod, shapes), default=0), self.max_bytes)
         if any(scopes):
             plan = self.planner.marginals(tuple(filter(None, scopes)))
-            probs = plan.sums.run(self.evidence, self.max_bytes)[0]
+            probs = plan.sums.probabilities(self.evidence, self.max_bytes)
         for group, scope, shape in zip(groups, scopes, shapes, strict=True):
             count = math.prod(shape)
             free = dict(zip(scope, np.unravel_index(np.arange(count), shape) if scope else (), strict=True))

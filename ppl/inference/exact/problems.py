@@ -35,12 +35,18 @@ class Framer:
         return self.structure.needed([*self.seen, *(variable for scope in scopes for variable in scope)])
 
     def frame(
-        self, numbers: list[int], scopes: Sequence[Scope] = (), last: Collection[int] = (), quick: bool = False
+        self,
+        numbers: list[int],
+        scopes: Sequence[Scope] = (),
+        last: Collection[int] = (),
+        quick: bool = False,
     ) -> Problem:
         factors = self.structure.factors
         joined = [frozenset(factors[number].scope) - self.observed for number in numbers]
         runs = 0 if quick else self.runs
-        order = find_elimination([*joined, *scopes], self.structure.sizes, last=last, runs=runs, ceiling=CEILING)
+        order = find_elimination(
+            [*joined, *scopes], self.structure.sizes, last=last, runs=runs, ceiling=CEILING
+        )
         return Problem(numbers, scopes, order)
 
     def cover(self, scopes: Sequence[Scope]) -> list[Problem]:
@@ -49,8 +55,8 @@ class Framer:
         A variable that the evidence does not descend from matters only to its own marginal and to those of
         its descendants. A tree for each group of them can be far smaller than one tree for all.
         """
-        whole = self._draft(scopes)
-        if self._is_cheap(whole):
+        whole = self._draft(scopes, quick=len(scopes) > 1)
+        if len(scopes) < 2 or self._is_cheap(whole):
             return [whole]
         common = self.needed()
         ends = self._ends(scopes, common)
@@ -69,22 +75,23 @@ class Framer:
 
     def _draft(self, scopes: Sequence[Scope], quick: bool = True) -> Problem:
         targets = [variable for scope in scopes for variable in scope]
-        return self.frame(self.structure.connected(self.needed(scopes), targets, self.observed), scopes, (), quick)
+        return self.frame(
+            self.structure.connected(self.needed(scopes), targets, self.observed), scopes, (), quick
+        )
 
     def _is_cheap(self, problem: Problem) -> bool:
         return problem.price(self.runs) < 2 * problem.price(0)
 
     def _ends(self, scopes: Sequence[Scope], common: list[int]) -> list[Scope]:
-        """The scopes that neither the evidence nor another scope descends from, with kin near each other."""
+        """The scopes that neither the evidence nor another scope descends from."""
         structure, shared = self.structure, set(common)
         factors = [structure.factors[number] for number in self.needed(scopes)]
         parents = {variable for factor in factors for variable in factor.scope if variable != factor.child}
-        ends = [
+        return [
             scope
             for scope in scopes
             if len(scope) > 1 or not (scope[0] in parents or structure.conditional.get(scope[0]) in shared)
         ]
-        return ends
 
     def _halve(self, problem: Problem, least: float) -> list[Problem]:
         """The problem, or smaller ones for its scopes. None of those can cost much less than `least`."""

@@ -8,6 +8,7 @@ a total above the `floor`, 1e-250 times that number, is right to the last digit,
 
 import math
 from collections.abc import Sequence
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -18,7 +19,8 @@ from ppl.core.contraction.terms import CALL
 from ppl.core.errors import ModelError
 from ppl.inference.exact.limits import require_memory
 
-_STEP_BYTES = 700  # the Python objects of one step
+_STEP_BYTES = 700  # the Python objects of one step, and as many again while it is planned
+_LEAST_BYTES = 2**14
 
 
 def log_floor(log_assignments: float) -> float:
@@ -26,10 +28,12 @@ def log_floor(log_assignments: float) -> float:
 
 
 def bytes_needed(plans: Sequence[Plan], logs: bool) -> int:
-    """The most memory that the tables of some plans take, when they are run in turn."""
-    kept = sum(plan.kept for plan in plans)
+    """The most memory that some plans take, when they are run in turn."""
+    outputs = sum(plan.yielded for plan in plans)
+    steps = sum(len(plan.ahead) + len(plan.live) for plan in plans)
     spare = (min(BLOCK, plan.work + plan.setup) + plan.largest for plan in plans)
-    return 8 * (kept + max(plan.peak - plan.kept for plan in plans) + 3 * logs * max(spare))
+    entries = 3 * outputs + max(plan.peak - plan.kept for plan in plans) + 3 * logs * max(spare)
+    return _LEAST_BYTES + bytes_cached(plans) + _STEP_BYTES * steps + 8 * entries
 
 
 def bytes_cached(plans: Sequence[Plan]) -> int:
@@ -52,35 +56,68 @@ class Sums:
         self.plans = plans
         self.lengths = np.array(lengths, dtype=np.intp)
         self.starts = np.cumsum(self.lengths) - self.lengths
-        self.bytes_needed = bytes_needed(plans, logs=False) + 16 * sum(lengths)
+        self.bytes_needed = bytes_needed(plans, logs=False)
         self.nbytes = bytes_cached(plans)
         self.cost = sum(plan.work + CALL // 4 * len(plan.live) for plan in plans)
+        self._segments = np.arange(len(lengths)).repeat(self.lengths)
         self._floor = math.exp(log_floor) if log_floor < 70 else math.inf  # beyond that, totals may overflow
 
-    def run(self, evidence: Any, max_bytes: int | None) -> tuple[np.ndarray, np.ndarray]:
-        """The segments normalised, NaN where one is all zero, and the logarithms of their totals."""
+    def all_positive(self, evidence: Any, max_bytes: int | None) -> bool:
+        """Whether every total is. Underflow cannot make a zero look positive, so only a zero is in doubt."""
         require_memory(self.bytes_needed, max_bytes)
-        if self._floor < math.inf:
-            try:
-                probs, totals = self._plain(evidence)
-            except FloatingPointError:
-                pass
-            else:
-                if totals.ndim == 1 and min(totals.tolist(), default=1) > self._floor:
-                    return probs, np.log(totals)
-                if totals.ndim == 2:
-                    return self._mend_rows(probs, totals, evidence, max_bytes)
-        return self._logarithmic(evidence, max_bytes)
+        if self._always_positive or all(total > 0 for total in self._unchecked(evidence).tolist()):
+            return True
+        return bool(self._logarithmic(evidence, max_bytes)[1].min() > -np.inf)
+
+    def probabilities(self, evidence: Any, max_bytes: int | None) -> np.ndarray:
+        """The segments, normalised."""
+        return (self._checked(evidence, max_bytes) or self._logarithmic(evidence, max_bytes))[0]
+
+    def log_totals(self, evidence: Any, max_bytes: int | None) -> np.ndarray:
+        plain = self._checked(evidence, max_bytes)
+        return np.log(plain[1]) if plain else self._logarithmic(evidence, max_bytes)[1]
+
+    @np.errstate(all="ignore")
+    def for_rows(self, codes: np.ndarray, max_bytes: int | None) -> tuple[np.ndarray, np.ndarray]:
+        """The normalised segments and their log totals, with a last axis for the rows of evidence."""
+        require_memory(self.bytes_needed, max_bytes)
+        if not (plain := self._plain(codes)):
+            return self._logarithmic(codes, max_bytes)
+        probs, log_totals = plain[0], np.log(plain[1])
+        doubtful = ~(plain[1].min(axis=0) > self._floor)
+        if doubtful.any():
+            probs[:, doubtful], log_totals[:, doubtful] = self._logarithmic(codes[:, doubtful], max_bytes)
+        return probs, log_totals
+
+    @cached_property
+    @np.errstate(all="ignore")
+    def _always_positive(self) -> bool:
+        constants = (table for plan in self.plans for table in plan.constants(SUM) if table is not None)
+        return all(table.min() > 0 for table in constants)
 
     def _outputs(self, evidence: Any, semiring: Semiring) -> np.ndarray:
-        outputs = [output for plan in self.plans for output in plan.run(evidence, semiring)]
+        outputs = []
+        for plan in self.plans:
+            outputs += plan.run(evidence, semiring)
         return np.concatenate(outputs) if len(outputs) > 1 else outputs[0]
 
+    @np.errstate(all="ignore")
+    def _unchecked(self, evidence: Any) -> np.ndarray:
+        return self._outputs(evidence, SUM)
+
+    def _checked(self, evidence: Any, max_bytes: int | None) -> tuple[np.ndarray, np.ndarray] | None:
+        require_memory(self.bytes_needed, max_bytes)
+        plain = self._plain(evidence)
+        return plain if plain and min(plain[1].tolist()) > self._floor else None
+
     @np.errstate(under="raise", over="raise", divide="ignore", invalid="ignore")
-    def _plain(self, evidence: Any) -> tuple[np.ndarray, np.ndarray]:
-        flat = self._outputs(evidence, SUM)
-        totals = np.add.reduceat(flat, self.starts)
-        return flat / totals.repeat(self.lengths, axis=0), totals
+    def _plain(self, evidence: Any) -> tuple[np.ndarray, np.ndarray] | None:
+        if self._floor == math.inf:
+            return None
+        try:
+            return self._normalised(self._outputs(evidence, SUM))
+        except FloatingPointError:
+            return None
 
     @np.errstate(all="ignore")
     def _logarithmic(self, evidence: Any, max_bytes: int | None) -> tuple[np.ndarray, np.ndarray]:
@@ -92,16 +129,9 @@ class Sums:
                 "A table of the model holds NaN or infinity. Check its probabilities and weights."
             )
         peaks[peaks == -np.inf] = 0.0
-        flat = np.exp(logs - peaks.repeat(self.lengths, axis=0))
-        totals = np.add.reduceat(flat, self.starts)
-        return flat / totals.repeat(self.lengths, axis=0), peaks + np.log(totals)
+        probs, totals = self._normalised(np.exp(logs - peaks[self._segments]))
+        return probs, peaks + np.log(totals)
 
-    @np.errstate(all="ignore")
-    def _mend_rows(
-        self, probs: np.ndarray, totals: np.ndarray, evidence: np.ndarray, max_bytes: int | None
-    ) -> tuple[np.ndarray, np.ndarray]:
-        log_totals = np.log(totals)
-        doubtful = ~(totals.min(axis=0) > self._floor)
-        if doubtful.any():
-            probs[:, doubtful], log_totals[:, doubtful] = self._logarithmic(evidence[:, doubtful], max_bytes)
-        return probs, log_totals
+    def _normalised(self, flat: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        totals = np.add.reduceat(flat, self.starts)
+        return flat / totals[self._segments], totals
