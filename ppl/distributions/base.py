@@ -142,7 +142,9 @@ class Distribution(Pytree, ABC):
     def icdf(self, q: Numeric) -> Array:
         """The smallest value whose `cdf` is at least `q`."""
         q = as_float(q)
-        x = self.invert_tails(jnp.log(q), jnp.log1p(-q))
+        # Lowered a little, so that rounding cannot skip a step of a discrete cdf.
+        level = q * (1 - 16 * jnp.finfo(q.dtype).eps) if self.support.is_discrete else q
+        x = self.invert_tails(jnp.log(level), jnp.log1p(-level))
         low, high = self.support.bounds or (-np.inf, np.inf)
         x = jnp.where(q == 0, low, jnp.where(q == 1, high, x))
         x = jnp.where((q >= 0) & (q <= 1), x, jnp.nan)

@@ -217,12 +217,24 @@ class _Circle(Interval):
         return "the angles from -π to π"
 
 
+def _is_number(value: Numeric, xp: ModuleType) -> Numeric:
+    return ~xp.isnan(value)
+
+
+def _has_finite_peak(value: Numeric, xp: ModuleType) -> Numeric:
+    return xp.isfinite(value.max(-1))
+
+
 def _is_simplex(value: Numeric, xp: ModuleType) -> Numeric:
     return (value >= 0).all(-1) & (abs(value.sum(-1) - 1) <= tolerance(value))
 
 
 def _is_ordered(value: Numeric, xp: ModuleType) -> Numeric:
     return xp.isfinite(value).all(-1) & (value[..., 1:] > value[..., :-1]).all(-1)
+
+
+def _is_positive_ordered(value: Numeric, xp: ModuleType) -> Numeric:
+    return _is_ordered(value, xp) & (value > 0).all(-1)
 
 
 def _is_lower_cholesky(value: Numeric, xp: ModuleType) -> Numeric:
@@ -285,7 +297,7 @@ positive = greater_than(0.0)
 nonnegative = greater_than_eq(0.0)
 unit_interval = interval(0.0, 1.0)
 circular = _Circle(-np.pi, np.pi)
-extended_real = _Fixed("the real numbers and ±inf", 0, lambda value, xp: ~xp.isnan(value))
+extended_real = _Fixed("the real numbers and ±inf", 0, _is_number)
 real_vector = independent(real, 1)
 real_matrix = independent(real, 2)
 
@@ -295,14 +307,12 @@ nonnegative_integer = Integers(0)
 positive_integer = Integers(1)
 
 simplex = _Fixed("the non-negative vectors that sum to one", 1, _is_simplex, transforms.Simplex())
-log_weights = _Fixed(
-    "the vectors of real numbers or -inf, not all -inf", 1, lambda value, xp: xp.isfinite(value.max(-1))
-)
+log_weights = _Fixed("the vectors of real numbers or -inf, not all -inf", 1, _has_finite_peak)
 ordered_vector = _Fixed("the increasing vectors", 1, _is_ordered, transforms.Ordered())
 positive_ordered_vector = _Fixed(
     "the positive increasing vectors",
     1,
-    lambda value, xp: _is_ordered(value, xp) & (value > 0).all(-1),
+    _is_positive_ordered,
     transforms.Compose([transforms.Ordered(), transforms.Exp()]),
 )
 lower_cholesky = _Fixed(

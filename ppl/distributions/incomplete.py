@@ -11,7 +11,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from ppl.distributions.special import Tails, log_beta, log_gamma, tails_from, xlogy
+from ppl.distributions.special import Tails, log_gamma, log_rising, tails_from, xlog1my, xlogy
 
 Terms = Callable[..., tuple[Array, Array]]
 """(n, *parameters) -> (aₙ, bₙ) of b₀ + a₁ / (b₁ + a₂ / (b₂ + ...))."""
@@ -35,7 +35,10 @@ def beta_tails(a: Array, b: Array, x: Array, y: Array) -> Tails:
     is_lower = x * (b + 1) < y * (a + 1)
     parameters = [jnp.where(is_lower, *pair) for pair in ((a, b), (b, a), (x, y), (y, x))]
     fraction = _continued_fraction(_beta_terms, jnp.stack(parameters))
-    log_tail = xlogy(a, x) + xlogy(b, y) - log_beta(a, b) - jnp.log(fraction)
+    # Arranged so that nothing cancels when one shape is huge, as in a nearly Gaussian t.
+    less, more = jnp.where(a < b, a, b), jnp.where(a < b, b, a)
+    powers = jnp.where(x < y, xlogy(a, x) + xlog1my(b, x), xlog1my(a, y) + xlogy(b, y))
+    log_tail = powers + log_rising(more, less) - log_gamma(less) - jnp.log(fraction)
     return tails_from(jnp.minimum(log_tail, 0), is_lower)
 
 

@@ -24,9 +24,8 @@ def invert_by_bisection(family: "Distribution", log_cdf: Array, log_sf: Array) -
         return jnp.where(is_lower, lower - log_cdf, log_sf - upper)
 
     fixed, *targets = lax.stop_gradient((family, log_cdf, log_sf))
-    slack = 64 * jnp.finfo(log_cdf.dtype).eps * discrete  # so that rounding cannot skip a step of the cdf
     shape = np.broadcast_shapes(is_lower.shape, family.batch_shape)
-    x = _smallest_where(lambda x: excess(fixed, x, *targets) >= -slack, shape, whole=discrete)
+    x = _smallest_where(lambda x: excess(fixed, x, *targets) >= 0, shape, whole=discrete)
     if discrete:
         return x
     error, run = excess(family, x, log_cdf, log_sf), jnp.exp(jnp.minimum(*targets) - fixed.log_prob(x))

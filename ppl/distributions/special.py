@@ -56,8 +56,9 @@ def log_sigmoid(x: Array) -> Array:
 @log_sigmoid.defjvp
 def _log_sigmoid_jvp(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
     (x,), (dx,) = primals, tangents
-    small = jnp.exp(-jnp.abs(x))
-    return jnp.minimum(x, 0) - jnp.log1p(small), dx * (jnp.where(x > 0, small, 1) / (1 + small))
+    positive = x > 0  # one test for every branch, so that second derivatives are right at zero
+    small = jnp.exp(jnp.where(positive, -x, x))
+    return jnp.where(positive, 0, x) - jnp.log1p(small), dx * (jnp.where(positive, small, 1) / (1 + small))
 
 
 def log1mexp(x: Array) -> Array:

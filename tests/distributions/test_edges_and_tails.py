@@ -34,10 +34,11 @@ def test_huge_shape_parameters_reach_the_limiting_family(run):
             dist.NegativeBinomial2(3, 1e15).log_prob(5),
             dist.StudentT(1e15).log_prob(1.5),
             dist.BetaBinomial(1e14, 3e14, 10).log_prob(4),
+            dist.NegativeBinomial2(3, 1e15).log_sf(5),
         ]
 
     expected = [stats.poisson.logpmf(5, 3), stats.norm.logpdf(1.5), stats.binom.logpmf(4, 10, 0.25)]
-    assert_allclose(run(densities), expected, rtol=1e-11)
+    assert_allclose(run(densities), [*expected, stats.poisson.logsf(5, 3)], rtol=1e-11)
 
 
 # (function, argument, value, derivative)
@@ -82,6 +83,14 @@ def test_edges_have_the_right_value_and_derivative(run):
         lambda xs: [jax.value_and_grad(row[0])(x) for row, x in zip(EDGES, xs, strict=True)], arguments
     )
     assert_allclose(found, [row[2:] for row in EDGES], atol=1e-12)
+
+
+def test_curvature_is_right_where_formulas_change_branch(run):
+    def densities(x):
+        families = dist.Bernoulli(logits=x), dist.Binomial(4, logits=x), dist.Logistic(x)
+        return [family.log_prob(0) for family in families] + [dist.Normal(x).log_sf(0)]
+
+    assert_allclose(run(jax.hessian(densities), 0.0), [-0.25, -1, -0.5, -2 / np.pi])
 
 
 def test_values_outside_the_support_have_no_density(run):
