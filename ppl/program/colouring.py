@@ -7,6 +7,7 @@ colours meets every case of every term: K runs for a mixture of any length, and 
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -15,68 +16,68 @@ from ppl.program.elements import NONE, Reads
 
 @dataclass(frozen=True)
 class Colouring:
-    """`scopes` has a row for each term, numbering the elements it reads; `shared` are read by every term."""
+    """Colours for the elements of the sites that some terms read. Each site has a run of colours to itself."""
 
-    scopes: np.ndarray
-    shared: np.ndarray
-    colours: Mapping[str, np.ndarray]  # of each site's elements
-    owners: tuple[str, ...]  # the site of each colour
-    colour_of: "Lookup"
+    numbers: Mapping[str, np.ndarray]
+    colours: Mapping[str, np.ndarray]  # counted from zero within each site
+    slots: np.ndarray  # a row for each term, numbering what it reads of the sites that are not read whole
+    whole: frozenset[str]
 
-    def codes(self, sizes: Mapping[str, int]) -> dict[str, np.ndarray]:
-        """Each site's codes in each run, with the last colour changing fastest."""
-        shape = [sizes[name] for name in self.owners]
-        grid = np.indices(shape).reshape(len(shape), math.prod(shape)).T
-        return {name: grid[:, colours] for name, colours in self.colours.items()}
+    @cached_property
+    def counts(self) -> dict[str, int]:
+        return {name: int(colours.max(initial=0)) + 1 for name, colours in self.colours.items()}
 
+    @property
+    def owners(self) -> list[str]:
+        """The site of each colour."""
+        return [name for name, count in self.counts.items() for _ in range(count)]
 
-class Lookup:
-    """From element numbers to what was given for each."""
+    @cached_property
+    def scopes(self) -> np.ndarray:
+        """For each term and colour, the element that the term reads, or `NONE`."""
+        parts = [np.empty((len(self.slots), 0), int)]
+        for name, count in self.counts.items():
+            own = self.numbers[name] != NONE
+            numbers, colours = self.numbers[name][own], self.colours[name][own]
+            parts.append(scopes := np.full((len(self.slots), count), NONE))
+            if name in self.whole:
+                scopes[:, colours] = numbers
+            else:
+                terms, slots = np.nonzero(np.isin(self.slots, numbers))
+                read = self.slots[terms, slots]
+                scopes[terms, colours[np.searchsorted(numbers, read)]] = read
+        return np.hstack(parts)
 
-    def __init__(self, numbers: np.ndarray, given: np.ndarray) -> None:
-        order = np.argsort(numbers, kind="stable")
-        self.numbers, self.given = numbers[order], given[order]
-
-    def __call__(self, numbers: np.ndarray) -> np.ndarray:
-        return np.where(numbers == NONE, NONE, self.given[np.searchsorted(self.numbers, numbers)])
+    def codes(self, name: str, size: int) -> np.ndarray:
+        """A site's codes in each of the runs over its own colours, the last of which changes fastest."""
+        count = self.counts[name]
+        return np.indices((size,) * count).reshape(count, -1).T[:, self.colours[name]]
 
 
 def colour(found: Reads, shape: tuple[int, ...], numbers: Mapping[str, np.ndarray]) -> Colouring:
-    """A colouring of the sites in `numbers`, for terms of the given shape that read `found`."""
-    shared = np.concatenate(
-        [np.empty(0, int), *(numbers[name].ravel() for name in numbers if name in found.whole)]
-    )
-    shared = shared[shared != NONE]
+    """A colouring for terms of the given shape that read `found`. Each site's `numbers` rise in C order."""
     slots = np.empty((1,) * len(shape) + (0,), int) if found.slots is None else found.slots
-    scopes = np.broadcast_to(slots, (*shape, slots.shape[-1])).reshape(math.prod(shape), slots.shape[-1])
-    scopes = -np.sort(-np.where(np.isin(scopes, shared), NONE, scopes))
-    colours: dict[str, np.ndarray] = {}
-    owners: list[str] = []
+    slots = np.broadcast_to(slots, (*shape, slots.shape[-1])).reshape(math.prod(shape), slots.shape[-1])
+    colours = {}
     for name, own in numbers.items():
         if name in found.whole:
-            local = np.maximum(np.cumsum(own != NONE) - 1, 0).reshape(own.shape)
-        else:
-            local = _greedy(np.where(np.isin(scopes, own), scopes, NONE), own)
-        colours[name] = len(owners) + local
-        owners += [name] * (int(local.max(initial=0)) + 1)
-    flat = [
-        np.concatenate([[NONE], *(each.ravel() for each in group.values())]) for group in (numbers, colours)
-    ]
-    return Colouring(scopes, shared, colours, tuple(owners), Lookup(*flat))
+            colours[name] = np.maximum(np.cumsum(own != NONE) - 1, 0).reshape(own.shape)
+        elif (read := np.isin(slots, own[own != NONE])).any():
+            colours[name] = _distinct_in_rows(np.where(read, slots, NONE)[read.sum(-1) > 1], own)
+    return Colouring(numbers, colours, slots, found.whole)
 
 
-def _greedy(scopes: np.ndarray, own: np.ndarray) -> np.ndarray:
-    """Colours for one site's elements, different within each row of `scopes`."""
-    crowded = scopes[(scopes != NONE).sum(-1) > 1]
-    if not len(crowded):
+def _distinct_in_rows(rows: np.ndarray, own: np.ndarray) -> np.ndarray:
+    """Colours for one site's elements: each takes the first that no earlier one in any of its rows has."""
+    if not len(rows):
         return np.zeros(own.shape, int)
-    earlier: dict[int, set[int]] = {}
-    for row in crowded.tolist():
-        row = [number for number in row if number != NONE]
-        for position, number in enumerate(row):
-            earlier.setdefault(number, set()).update(row[position + 1 :])
+    earlier: dict[int, list[int]] = {}
+    later, former = np.broadcast_arrays(rows[:, :, None], rows[:, None, :])
+    ordered = (later > former) & (former != NONE)
+    for number, other in zip(later[ordered].tolist(), former[ordered].tolist(), strict=True):
+        earlier.setdefault(number, []).append(other)
     chosen: dict[int, int] = {}
     for number in sorted(earlier):
-        taken = {chosen[other] for other in earlier[number]}
-        chosen[number] = next(colour for colour in range(len(taken) + 1) if colour not in taken)
+        taken = {chosen.get(other, 0) for other in earlier[number]}
+        chosen[number] = min(set(range(len(taken) + 1)) - taken)
     return np.array([chosen.get(number, 0) for number in own.ravel().tolist()]).reshape(own.shape)

@@ -38,6 +38,13 @@ def element_reads(block: Block, names: Sequence[str], numbers: Mapping[str, np.n
     return analysis.run(block, [analysis.site(name) for name in names], ())
 
 
+def joined(parts: Sequence[Reads], shape: tuple[int, ...]) -> Reads:
+    """What is read by any of several arrays, each a scalar or of the given shape."""
+    slots = [np.broadcast_to(each, (*shape, each.shape[-1])) for _, each in parts if each is not None]
+    whole = frozenset().union(*(part.whole for part in parts))
+    return Reads(whole, np.concatenate(slots, -1) if slots else None)
+
+
 class _Analysis:
     def __init__(self, block: Block, numbers: Mapping[str, np.ndarray]) -> None:
         self.numbers = numbers

@@ -12,11 +12,12 @@ from ppl.core.factors import Factor, FactorGraph
 from ppl.core.names import listing
 from ppl.inference.exact.limits import in_units
 from ppl.inference.exact.posterior import DiscreteSite, exact_posterior
+from ppl.inference.rewrites.summing.tables import distinct_rows
 from ppl.inference.variables import describe, fixed_range
 from ppl.program import Node, Program
 from ppl.program.audit import first_fault, survey
 from ppl.program.colouring import Colouring, colour
-from ppl.program.elements import NONE, Reads, element_reads
+from ppl.program.elements import NONE, Reads, element_reads, joined
 from ppl.program.ir import Value
 
 MOST_ENTRIES = 2**27  # that tabulating one site may compute
@@ -107,7 +108,7 @@ class Tabulation:
             terms = np.where(node.gaps.ravel(), 0.0, terms)
         scopes = colouring.scopes
         if (children == NONE).all():  # terms that read the same elements make one factor
-            scopes, groups = np.unique(scopes, axis=0, return_inverse=True)
+            scopes, groups = distinct_rows(scopes)
             rows = terms.reshape(math.prod(terms.shape[:-1]), -1)[
                 :, np.argsort(groups.ravel(), kind="stable")
             ]
@@ -118,7 +119,7 @@ class Tabulation:
                 else terms
             )
             children = children[: len(scopes)]
-        for (scope, table), child in zip(_tables(colouring, scopes, terms), children.tolist(), strict=True):
+        for (scope, table), child in zip(_tables(scopes, terms), children.tolist(), strict=True):
             self.factors.append(Factor(scope, table, None if child == NONE else child, log=True))
 
     def _add_function(self, node: Node, limit: int) -> None:
@@ -130,7 +131,7 @@ class Tabulation:
         if len(levels) * values.size > limit or np.isnan(levels).any():
             raise self._too_large(node, colouring.owners, len(levels) * values.size)
         ids = self._declare(node, levels).ravel().tolist()
-        for (scope, table), child in zip(_tables(colouring, colouring.scopes, values), ids, strict=True):
+        for (scope, table), child in zip(_tables(colouring.scopes, values), ids, strict=True):
             self.factors.append(Factor((*scope, child), (table[..., None] == levels).astype(float), child))
 
     def _tabulate(
@@ -154,13 +155,15 @@ class Tabulation:
         found = Reads(frozenset(numbers))
         if any(each.ndim for each in numbers.values()):
             reads = element_reads(program.block(names, outputs), names, numbers)
-            found = _joined(reads, outputs[0].shape)
+            found = joined(reads, outputs[0].shape)
         colouring = colour(found, outputs[0].shape, numbers)
         shape = [len(self.levels[name]) for name in colouring.owners]
         count = math.prod(shape)
         if count * (outputs[0].size + sum(each.size for each in numbers.values())) > limit:
             raise self._too_large(node, colouring.owners, count * outputs[0].size)
-        codes = colouring.codes({name: len(self.levels[name]) for name in numbers})
+        runs = {name: colouring.codes(name, len(self.levels[name])) for name in colouring.counts}
+        grid = np.indices([len(each) for each in runs.values()]).reshape(len(runs), count)
+        codes = {name: runs[name][rows] for name, rows in zip(runs, grid, strict=True)}
         points = {name: self._values(program.nodes[name], codes.get(name), count) for name in names}
         results, verdicts = survey(program, [node] if own else [], points, count, outputs)
         results = [result.reshape(count, -1) for result in results]
@@ -173,9 +176,9 @@ class Tabulation:
         return colouring, [result.reshape(*shape, -1) for result in results]
 
     def _values(self, node: Node, codes: np.ndarray | None, count: int) -> np.ndarray:
-        if codes is None:
+        if node.name not in self.numbers:
             return np.broadcast_to(node.known_value, (count, *node.shape))
-        values = self.levels[node.name][codes]
+        values = self.levels[node.name][np.zeros((count, *node.shape), int) if codes is None else codes]
         return values if node.missing is None else np.where(node.missing, values, node.known_value)
 
     def _refuse_if_possible(
@@ -219,24 +222,8 @@ def _finite_loops(program: Program) -> set[str]:
     return found
 
 
-def _joined(reads: list[Reads], shape: tuple[int, ...]) -> Reads:
-    slots = [
-        np.broadcast_to(each.slots, (*shape, each.slots.shape[-1]))
-        for each in reads
-        if each.slots is not None
-    ]
-    return Reads(
-        frozenset().union(*(each.whole for each in reads)), np.concatenate(slots, -1) if slots else None
-    )
-
-
-def _tables(
-    colouring: Colouring, scopes: np.ndarray, cases: np.ndarray
-) -> Iterable[tuple[tuple[int, ...], np.ndarray]]:
+def _tables(scopes: np.ndarray, cases: np.ndarray) -> Iterable[tuple[tuple[int, ...], np.ndarray]]:
     """For each row of `scopes`, the elements that it reads and its own table over them."""
-    scopes = np.hstack([scopes, np.broadcast_to(colouring.shared, (len(scopes), len(colouring.shared)))])
-    colours = colouring.colour_of(scopes)
-    for term, (scope, own) in enumerate(zip(scopes.tolist(), colours.tolist(), strict=True)):
-        by_colour = {colour: number for colour, number in zip(own, scope, strict=True) if number != NONE}
-        index = tuple(slice(None) if colour in by_colour else 0 for colour in range(cases.ndim - 1))
-        yield tuple(by_colour[colour] for colour in sorted(by_colour)), np.array(cases[(*index, term)])
+    for term, scope in enumerate(scopes.tolist()):
+        index = [0 if number == NONE else slice(None) for number in scope]
+        yield tuple(number for number in scope if number != NONE), np.array(cases[(*index, term)])

@@ -6,10 +6,11 @@ from typing import Any
 import jax
 
 from ppl.inference.rewrites.removal import Removal
+from ppl.inference.rewrites.summing import sum_out
 from ppl.program import Program
 
 # Each is given the sites whose terms are left, and returns the removals that it can prove among them.
-REWRITES: Sequence[Callable[[Program, frozenset[str]], Sequence[Removal]]] = ()
+REWRITES: Sequence[Callable[[Program, frozenset[str]], Sequence[Removal]]] = (sum_out,)
 
 
 class Marginal:

@@ -1,0 +1,87 @@
+"""Running a block while keeping each repeated value as a single one.
+
+In one run of a mixture every row has the same component, so `log(sigma[z])` is one logarithm and its gradient
+needs no scatter. An array here may have size one along any axis along which it does not change.
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+
+from ppl.distributions.special import safe_log
+from ppl.program.evaluation import evaluate
+from ppl.program.ir import Block, Op, Value
+from ppl.program.primitives import POINTWISE, REDUCTIONS
+from ppl.program.slicing import reads
+
+
+def evaluate_compactly(block: Block, inputs: Sequence[Any]) -> list[Any]:
+    """The block's outputs, compact like its inputs."""
+    known: dict[Value, Any] = dict(zip(block.inputs, inputs, strict=True))
+
+    def read(value: Value) -> Any:
+        return known[value] if value in known else evaluate(Block((), (), [value]), ())[0]
+
+    for op in block.ops:
+        result = None if op.bodies else _apply(op, [read(value) for value in op.inputs])
+        if result is not None:
+            known[op.outputs[0]] = result
+            continue
+        full = {value: _spread(known[value], value.shape) for value in reads(op) if value in known}
+        known.update(zip(op.outputs, evaluate(Block((), [op], op.outputs), (), full), strict=True))
+    return [read(value) for value in block.outputs]
+
+
+def _apply(op: Op, inputs: list[Any]) -> Any:
+    """The compact result, or None if the operation needs its operands in full."""
+    name, out = op.name, op.outputs[0]
+    if name == "name":
+        return inputs[0]
+    if name == "log":  # a case of probability zero must not spoil the gradient of the others
+        return safe_log(inputs[0])
+    if name == "broadcast_in_dim" and out.size:
+        return _placed(inputs[0], range(op.inputs[0].ndim), op.params["broadcast_dimensions"], out)
+    if all(np.shape(array) == value.shape for array, value in zip(inputs, op.inputs, strict=True)):
+        return None
+    if name in POINTWISE:
+        shape = np.broadcast_shapes(*map(np.shape, inputs))
+        return _bind(op, [_spread(array, shape) if np.ndim(array) else array for array in inputs])
+    if name in REDUCTIONS:
+        return _bind(op, [_full_along(inputs[0], op.inputs[0], op.params["axes"])])
+    if name in ("squeeze", "reshape") and (name == "squeeze" or op.params["dimensions"] is None):
+        before, after = _long_axes(op.inputs[0]), _long_axes(out)
+        if [op.inputs[0].shape[axis] for axis in before] == [out.shape[axis] for axis in after]:
+            return _placed(inputs[0], before, after, out)
+    return _gathered(op, *inputs) if name == "gather" else None
+
+
+def _gathered(op: Op, table: Any, indices: Any) -> Any:
+    dims, (operand, starts) = op.params["dimension_numbers"], op.inputs
+    pairs = zip(dims.operand_batching_dims, dims.start_indices_batching_dims, strict=True)
+    same = {axis: other for axis, other in pairs if table.shape[axis] == indices.shape[other] == 1}
+    paired = set(dims.start_indices_batching_dims) - set(same.values())
+    table = _full_along(table, operand, set(range(operand.ndim)) - set(same))
+    return _bind(op, [table, _full_along(indices, starts, {*paired, starts.ndim - 1})])
+
+
+def _bind(op: Op, inputs: list[Any]) -> Any:
+    return op.primitive.bind(*inputs, **op.primitive.get_bind_params(op.params))
+
+
+def _long_axes(value: Value) -> list[int]:
+    return [axis for axis, size in enumerate(value.shape) if size != 1]
+
+
+def _placed(array: Any, axes: Sequence[int], targets: Sequence[int], out: Value) -> Any:
+    sizes = {target: np.shape(array)[axis] for axis, target in zip(axes, targets, strict=True)}
+    return jnp.reshape(array, [sizes.get(axis, 1) for axis in range(out.ndim)])
+
+
+def _full_along(array: Any, value: Value, axes: Any) -> Any:
+    return _spread(array, tuple(value.shape[i] if i in axes else size for i, size in enumerate(array.shape)))
+
+
+def _spread(array: Any, shape: tuple[int, ...]) -> Any:
+    return array if np.shape(array) == shape else jnp.broadcast_to(array, shape)

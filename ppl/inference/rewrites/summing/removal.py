@@ -1,0 +1,99 @@
+"""The rewrite that takes finite discrete sites out of the density that a sampler follows."""
+
+from collections.abc import Collection, Mapping, Sequence
+from typing import Any
+
+import jax
+import numpy as np
+from jax import Array
+
+from ppl.core.errors import ModelError
+from ppl.core.names import listing
+from ppl.handlers.site import map_steps
+from ppl.inference.rewrites.removal import Removal
+from ppl.inference.rewrites.summing.sums import Sum
+from ppl.inference.rewrites.summing.variables import sites_read
+from ppl.program import Node, Program
+from ppl.program.compilation import run_batched
+from ppl.program.evaluation import stage
+from ppl.program.slicing import reads
+from ppl.program.unconstrained import Unconstrained
+
+_AUDITED_POINTS = 16
+
+
+def sum_out(program: Program, names: Collection[str]) -> list[Removal]:
+    """The removal of every finite latent site from the terms of `names`, if there is any such site."""
+    unknowns = program.unknowns(names)
+    finite = {node.name for node in unknowns if node.is_finite}
+    if not finite:
+        return []
+    others = [node for node in unknowns if not node.is_finite]
+    for node in others:
+        _require_support_apart(program, node, finite)
+    total = Sum(program, names)
+    removal = SummedOut(total)
+    if all(node.law.has_density and not node.is_discrete for node in others):
+        total.audit(_random_values(program, others))
+    return [removal]
+
+
+class SummedOut(Removal):
+    def __init__(self, total: Sum) -> None:
+        self.total, self.plan = total, total.plan
+        self.removed = tuple(total.variables.numbers)
+        self.absorbed = frozenset(terms.node.name for terms in total.terms)
+        self.explanation = (
+            f"Summed out exactly, being finite: {describe_steps(total)}. Their draws were then taken from "
+            "their joint distribution given each draw of the other sites."
+        )
+
+    def log_marginal(self, values: Mapping[str, Any]) -> Array:
+        return self.plan.total(self.plan.run(self.total.tables(values)))
+
+    def recover(self, values: Mapping[str, Any], key: Array) -> dict[str, Array]:
+        return self.total.sites(self.plan.choose(self.plan.run(self.total.tables(values)), key))
+
+
+def describe_steps(total: Sum) -> str:
+    """Which sites the plan eliminates in which manner."""
+    steps = total.plan.steps
+    turn = np.zeros(len(total.variables) + 1, int)
+    for number, step in enumerate(steps, 1):
+        turn[step.own] = number
+    turn[-1] = 0
+    manners: dict[str, list[str]] = {}
+    for name, own in total.variables.numbers.items():
+        turns = np.setdiff1d(turn[own], 0)
+        manner = steps[turns[0] - 1].manner if len(turns) == 1 else "in rounds, since elements interact"
+        manners.setdefault(manner if own.size > 1 else "over all values", []).append(name)
+    return "; ".join(f"{listing(names)} {manner}" for manner, names in manners.items())
+
+
+def _require_support_apart(program: Program, node: Node, finite: set[str]) -> None:
+    """A sampler's coordinates cannot follow a support that differs from case to case."""
+    inputs = program.inputs_of(node)
+    if node.law.fixed is not None or node.is_discrete or finite.isdisjoint(inputs):
+        return
+
+    def ends(*parameters: Any) -> Any:
+        law, steps = node.layout.unflatten(parameters), np.zeros(node.site.time_shape)
+        return map_steps(lambda each, _: jax.tree.leaves(each.support), law, node.site.varying, steps)
+
+    block = stage(ends, *(jax.ShapeDtypeStruct(value.shape, value.dtype) for value in node.parameters)).block
+    used = {*block.outputs, *(value for op in block.ops for value in reads(op))}
+    bounding = [value for value, own in zip(node.parameters, block.inputs, strict=True) if own in used]
+    if culprits := [name for name in sites_read(program, inputs, bounding) if name in finite]:
+        raise ModelError(
+            f"The support of {node.site.place} depends on {listing(culprits)}, which NUTS must sum out. Sample "
+            "it on a fixed range, such as Uniform(0, 1), and shift and scale that with `ppl.deterministic`."
+        )
+
+
+def _random_values(program: Program, nodes: Sequence[Node]) -> dict[str, np.ndarray]:
+    coordinates = Unconstrained(program, nodes)
+    if not coordinates.dimension:
+        return {}
+    positions = np.random.default_rng(0).uniform(-2, 2, (_AUDITED_POINTS, coordinates.dimension))
+    constrain = coordinates.constrain
+    return constrain.layout.unflatten(run_batched(constrain.block, [positions], len(positions)))[0]
