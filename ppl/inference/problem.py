@@ -66,17 +66,23 @@ class Problem:
     def update(self, data: Any, given: Mapping[str, Any] | None) -> Posterior:
         from ppl.inference.router import solve
 
-        given = given or {}
+        return solve(self.extended(data, given))
+
+    def extended(self, data: Any, given: Mapping[str, Any] | None) -> Problem:
+        """The problem with more evidence. An argument that has a value already gains steps or rows."""
+        data, given = read_data(self.model, data), given or {}
+        longer = replace(self, data={**self.data, **data}, given={**self.given, **given})
+        if any(self.data.get(name) is not None for name in data):
+            from ppl.inference.streaming import joined
+
+            longer = joined(self, data, given)
         changed = [
-            name for name in given if name in self.given and repr(given[name]) != repr(self.given[name])
+            name
+            for name, value in given.items()
+            if name in self.given and longer.given[name] is value and repr(value) != repr(self.given[name])
         ]
         if changed:
             raise ModelError(
                 f"There is evidence on {listing(changed)} already. To replace it, call `ppl.infer`."
             )
-        if repeated := [name for name in read_data(self.model, data) if self.data.get(name) is not None]:
-            raise ModelError(
-                f"The data has {listing(repeated)} already. Call `ppl.infer` with all of the data."
-            )
-        more = {**self.data, **read_data(self.model, data)}
-        return solve(replace(self, data=more, given={**self.given, **given}))
+        return longer
