@@ -99,7 +99,7 @@ def query(
     answer = ppl.query(
         model,
         text,
-        load_data(data),
+        load_data(data, model),
         given=findings(model, given, evidence),
         do=assignments("--do", do, model),
         engine=make_engine(engine, draws=draws, chains=chains),
@@ -125,7 +125,7 @@ def infer(
     seed: Seed = None,
     as_json: Json = False,
 ) -> Report:
-    """Print the posterior of every unobserved site, and how it was found."""
+    """Print the posterior, and how it was found."""
     if out is not None:
         if out.suffix.lower() != ".csv":
             raise DataError(f"Draws can be written only as CSV, not to {str(out)!r}. End the name in .csv.")
@@ -133,7 +133,7 @@ def infer(
     model = load_model(source)
     posterior = ppl.infer(
         model,
-        load_data(data),
+        load_data(data, model),
         given=findings(model, given, evidence),
         do=assignments("--do", do, model),
         engine=make_engine(engine, draws=draws, chains=chains),
@@ -146,10 +146,11 @@ def infer(
 
 @_command
 def summary(source: Model, data: Data = None, as_json: Json = False) -> Report:
-    """Describe a model: its sites, their states and parents, its size and its width."""
+    """List a model's sites, states, parents, size and width."""
     from ppl.queries.outline import outline
 
-    return outline_report(outline(load_model(source), load_data(data)))
+    model = load_model(source)
+    return outline_report(outline(model, load_data(data, model)))
 
 
 @_command
@@ -193,9 +194,10 @@ def draw(
     if path := target or out:
         drawing_suffix(path)
         check_writable(path, source, data, evidence)
-    model, arguments = load_model(source), load_data(data)
+    model = load_model(source)
+    arguments = load_data(data, model)
     seen, settings = findings(model, given, evidence), assignments("--do", do, model)
-    graph = ppl.graph(ppl.do(model, settings) if settings else model, arguments)
+    graph = ppl.graph(ppl.do(model, settings) if settings else model, arguments, parameters=True)
     wanted = marginals or seen or settings
     posterior = ppl.infer(model, arguments, given=seen, do=settings, seed=seed) if wanted else None
     if path:

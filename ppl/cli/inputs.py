@@ -40,8 +40,10 @@ def is_model_file(filename: str) -> bool:
     return filename == getattr(sys.modules.get(_MODULE), "__file__", None)
 
 
-def load_data(path: Path | None) -> Any:
+def load_data(path: Path | None, model: Any) -> Any:
     """A JSON object as the model's arguments. Any other file is a table, which `infer` reads itself."""
+    if path is not None and isinstance(model, ppl.Network):
+        raise DataError("A network takes no --data. Give what was seen with --given or --evidence.")
     if path is None or not path.name.lower().removesuffix(".gz").endswith(".json"):
         return path
     try:

@@ -46,7 +46,7 @@ def _rows(posterior: Posterior, marginals: Mapping[str, Marginal]) -> Iterator[t
 
 
 def outline_report(outline: Outline) -> Report:
-    sites, rows = {}, [("site", "kind", "shape", "states", "parents", "observed")]
+    sites, rows = {}, [("site", "kind", "shape", "observed", "parents", "states")]
     for name, variable in outline.variables.items():
         kind, parents, states = outline.kinds[name], outline.parents[name], variable.states or variable.values
         sites[name] = {
@@ -57,7 +57,7 @@ def outline_report(outline: Outline) -> Report:
             "observed": variable.observed,
         }
         shape, seen = "x".join(map(str, variable.shape)), "yes" if variable.observed else ""
-        rows.append((name, kind, shape, ", ".join(map(str, states or ())), ", ".join(parents), seen))
+        rows.append((name, kind, shape, seen, ", ".join(parents), ", ".join(map(str, states or ()))))
     heading = ", ".join(f"{name}: {value:,}" for name, value in outline.figures.items())
     filled = [column for column in zip(*rows, strict=True) if any(column[1:])]
     return Report({**outline.figures, "variables": sites}, [heading, "", *table(zip(*filled, strict=True))])

@@ -19,6 +19,7 @@ from ppl.results import Posterior
 from ppl.results.posterior import Assignments, Marginal
 from ppl.syntax.query import Expression, Operation, Term, Word, parse_query
 
+_MOST_LISTED_CASES = 2**16
 _MOST_JOINT_CASES = 16  # beyond this, one more pass over the model costs less than the joint table
 
 
@@ -82,10 +83,13 @@ def _arithmetic(source: Source, expression: Expression) -> Any:
 def _term(source: Source, term: Term) -> Any:
     world = source.world(term)
     scope = Scope(world.posterior.variables)
-    if term.kind == "P" and len(term.targets) == 1 and world.condition is None:
-        name, value = scope.assignment(term.targets[0]) or (None, None)
-        if name is not None and scope.variables[name].values is not None:
-            return world.posterior.marginal(name).get(value, 0.0)
+    if term.kind == "P" and world.condition is None:
+        names = [name for target in term.targets if (name := scope.name(target)) is not None]
+        if len(names) == len(term.targets):
+            return world.posterior.marginal(*names)
+        assignment = scope.assignment(term.targets[0]) if len(term.targets) == 1 else None
+        if assignment and scope.variables[assignment.name].values is not None:
+            return world.posterior.marginal(assignment.name).get(assignment.value, 0.0)
     quantities = [scope.target(target) for target in term.targets]
     if term.kind == "E":
         return world.expectation(scope.subject(term.targets[0]))
@@ -93,7 +97,7 @@ def _term(source: Source, term: Term) -> Any:
         return _probability(world, scope, term.targets)
     if any(quantity.is_event for quantity in quantities):
         raise ModelError("Give a value to every site before the '|', or to none: P(a=x, b=y) or P(a, b).")
-    return _marginal(world, scope, term.targets, quantities)
+    return _marginal(world, quantities)
 
 
 def _probability(world: World, scope: Scope, targets: Sequence[Expression]) -> Any:
@@ -113,28 +117,22 @@ def _probability(world: World, scope: Scope, targets: Sequence[Expression]) -> A
                 events.append(world.condition)
                 world.expectation(Constant(0))  # raises if the condition is impossible
                 chance /= World(world.posterior).expectation(world.condition)
-            return np.minimum(
-                chance * (World(narrowed).expectation(apply("and", events)) if events else 1), 1
-            )
+            if events:
+                chance = chance * World(narrowed).expectation(apply("and", events))
+            return np.minimum(chance, 1)
     return world.expectation(apply("and", [scope.event(target) for target in targets]))
 
 
-def _marginal(
-    world: World, scope: Scope, targets: Sequence[Expression], quantities: list[Quantity]
-) -> Marginal:
-    """`P(a)`, or `P(a, b)` keyed by tuples. The states of a site are all listed, however improbable."""
-    names = [name for target in targets if (name := scope.name(target)) is not None]
-    sites = [quantity for quantity in quantities if isinstance(quantity, Elements)]
-    finite = len(sites) == len(targets) and all(site.variable.values is not None for site in sites)
-    if len(names) == len(targets) and world.condition is None:
-        return world.posterior.marginal(*names)
+def _marginal(world: World, quantities: list[Quantity]) -> Marginal:
+    """Keyed by tuples for several quantities. Impossible states are listed too, unless they are very many."""
     shape = apply("max", [*quantities, Constant(0)]).shape
     table: dict[Any, Any] = {}
-    if finite:
-        table = {case: np.zeros(shape) for case in product(*(site.variable.values or () for site in sites))}
     for index in np.ndindex(shape):
         for case, chance in world.distribution([each.at(shape, index) for each in quantities]).items():
             table.setdefault(case, np.zeros(shape))[index] = chance
+    listed = [(each.variable.values or ()) if isinstance(each, Elements) else () for each in quantities]
+    if math.prod(map(len, listed)) <= _MOST_LISTED_CASES:
+        table = {case: np.zeros(shape) for case in product(*listed)} | table
     keyed = {tuple(map(_state, quantities, case)): chances for case, chances in sorted(table.items())}
     return {key if len(key) > 1 else key[0]: p if shape else float(p) for key, p in keyed.items()}
 

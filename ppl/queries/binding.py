@@ -47,15 +47,8 @@ class Scope:
                 return self.quantity(reading)
             case Word(text, quoted=False) if (number := as_number(text)) is not None:
                 return Constant(float(number))
-            case Operation(operator, (Word(name), Word(text))) if is_comparison(operator) and self._is_stray(
-                name, text
-            ):
-                require_known([name], self.variables)
-            case Operation("=" | "!=" as operator, (left, right)):
-                equal = self._equality(left, right)
-                return equal if operator == "=" else apply("not", [equal])
             case Operation(operator, (left, right)) if is_comparison(operator):
-                return apply(operator, [self.subject(left), self.quantity(right)])
+                return self._comparison(operator, left, right)
             case Operation(operator, operands):
                 return apply(operator, [self.quantity(operand) for operand in operands])
             case Counterfactual():
@@ -128,21 +121,38 @@ class Scope:
     def value(self, variable: Variable, node: Expression) -> Any:
         """The state or number that `node` gives to `variable`, or None if it depends on sites."""
         states = variable.states
-        if isinstance(node, Word):
-            if states is not None and node.text in map(str, states):
-                return states[state_position(variable.name, states, node.text)]
-            number = as_number(node.text)
-            if number is None and not self._mentions_site(node):
-                number = _TRUTHS.get(node.text.lower()) if states is None else None
-                if number is None and (states is not None or node.reading is None):
-                    raise self._no_such_value(variable, node.text)
-            if number is not None:
-                return number if states is None else self._numbered_state(variable, number, node.text)
-        quantity = self.quantity(node)
-        if any(quantity.leaves()):
+        if not isinstance(node, Word):
+            return None if self._mentions_site(node) else self._formula(variable, node)
+        for state in states or ():
+            if str(state) == node.text:
+                return state
+        if (number := as_number(node.text)) is not None:
+            return _numbered_state(variable, number, node.text)
+        if self._mentions_site(node):
             return None
-        number = float(fixed_value(quantity))
-        return number if states is None else self._numbered_state(variable, number, number)
+        if states is not None:
+            return states[state_position(variable.name, states, node.text)]
+        if node.text.lower() in _TRUTHS:
+            return _TRUTHS[node.text.lower()]
+        if node.reading is not None:
+            return self._formula(variable, node)
+        values = "numbers" if variable.values is None else f"the values {listing(variable.values)}"
+        raise DataError(
+            f"{variable.name!r} takes {values}, but {node.text!r} is neither a number nor a site."
+        )
+
+    def _formula(self, variable: Variable, node: Expression) -> Hashable:
+        number = float(fixed_value(self.quantity(node)))
+        return _numbered_state(variable, number, number)
+
+    def _comparison(self, operator: str, left: Expression, right: Expression) -> Quantity:
+        match left, right:
+            case Word(name), Word(text) if name.isdigit() and as_number(text) is not None:
+                require_known([name], self.variables)  # 8=1 is a slip, not a falsehood
+        if operator not in ("=", "!="):
+            return apply(operator, [self.subject(left), self.quantity(right)])
+        equal = self._equality(left, right)
+        return equal if operator == "=" else apply("not", [equal])
 
     def _equality(self, left: Expression, right: Expression) -> Quantity:
         site = self.elements(left)
@@ -159,10 +169,6 @@ class Scope:
         recode = partial(np.interp, xp=range(len(ours)), fp=ours)  # a look-up that passes NaN through
         return apply("=", [site, Applied(recode, (other,), other.shape)])
 
-    def _is_stray(self, left: str, right: str) -> bool:
-        """Where sites are numbered, 8=1 is a misspelt name rather than a falsehood."""
-        return left.isdigit() and left not in self.variables and as_number(right) is not None
-
     def _mentions_site(self, node: Expression) -> bool:
         if isinstance(node, Operation):
             return any(map(self._mentions_site, node.operands))
@@ -171,18 +177,13 @@ class Scope:
         named = node.text in self.variables and (node.quoted or as_number(node.text) is None)
         return named or (node.reading is not None and self._mentions_site(node.reading))
 
-    def _numbered_state(self, variable: Variable, number: float, written: object) -> Hashable:
-        """States that are numbers, not text, match however the number is spelt."""
-        states = variable.states or ()
-        return states[
-            states.index(number) if number in states else state_position(variable.name, states, written)
-        ]
 
-    def _no_such_value(self, variable: Variable, text: str) -> DataError:
-        if variable.states is not None:
-            state_position(variable.name, variable.states, text)
-        values = "numbers" if variable.values is None else f"the values {listing(variable.values)}"
-        return DataError(f"{variable.name!r} takes {values}, but {text!r} is neither a number nor a site.")
+def _numbered_state(variable: Variable, number: float, written: object) -> Hashable:
+    """A value that is a number, not text, matches however the number is spelt."""
+    if (states := variable.states) is None:
+        return number
+    position = states.index(number) if number in states else state_position(variable.name, states, written)
+    return states[position]
 
 
 def _spelling(node: Expression) -> str | None:

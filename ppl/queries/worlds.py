@@ -6,7 +6,7 @@ from contextlib import suppress
 from functools import cached_property
 from typing import Any
 
-from ppl.core.errors import ModelError
+from ppl.core.errors import DataError, ModelError
 from ppl.inference import infer
 from ppl.inference.problem import Problem
 from ppl.networks import Network
@@ -62,6 +62,8 @@ class ModelSource(Source):
         super().__init__(given, do)
         self.model, self.data, self.options = model, data, options
         if isinstance(model, Network):
+            if data is not None and not (isinstance(data, Mapping) and not data):
+                raise DataError("A network takes no data. Put what was seen after the '|', or in `given=`.")
             variables, self.has_data = network_variables(model), False
         else:
             problem = as_problem(model, data)

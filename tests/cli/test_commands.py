@@ -127,9 +127,9 @@ def test_summary_describes_networks_and_programs(run):
     assert run("summary", "n.bif").out.splitlines() == [
         "sites: 2, edges: 1, entries: 6, width: 1",
         "",
-        "site  kind    states   parents",
-        "rain  chance  yes, no",
-        "wet   chance  yes, no  rain",
+        "site  kind    parents  states",
+        "rain  chance           yes, no",
+        "wet   chance  rain     yes, no",
     ]
     y = run("summary", "m.py:normal", "--data", "y.csv", "--json").json["variables"]["y"]
     assert (y["kind"], y["shape"], y["parents"]) == ("Normal", [3], ["mu"])
@@ -143,6 +143,12 @@ def test_a_drawing_shows_the_intervention(run, tmp_path):
     assert "20.0%" in dot
 
 
+def test_a_drawing_of_a_program_shows_its_parameters(run):
+    dot = run("draw", "m.py:coin", "--data", "y.csv", "--marginals", "--json").json["dot"]
+    assert '"bias" -> "y"' in dot
+    assert "90.0%" in dot
+
+
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
@@ -153,6 +159,7 @@ def test_a_drawing_shows_the_intervention(run, tmp_path):
         ("infer n.bif --given rain=yes --given rain=no", "twice"),
         ("infer n.bif --engine exat", "Did you mean 'exact'"),
         ("infer n.bif --engine exact --draws 5", "no --draws"),
+        ("infer n.bif --data y.csv", "--given"),
         ("infer m.py", "m.py:"),
         ("infer m.py:con", "Did you mean 'coin'"),
         ("infer m.py:broken", "m.py, line 16: ZeroDivisionError"),

@@ -1,4 +1,5 @@
 import math
+from contextlib import suppress
 from itertools import product
 
 import numpy as np
@@ -9,6 +10,7 @@ from pytest import approx
 
 import ppl
 from ppl import Network, Table
+from ppl.syntax.query import parse_query
 
 ODD = Network(
     {
@@ -153,6 +155,24 @@ def test_evidence_may_be_given_outside_the_text(confounded):
     assert ppl.query(confounded, "P(Z=1)", given=soft) == approx(111 / 223)
     assert ppl.query(ppl.infer(confounded, given=soft), "P(Y=1 | X=1)") == approx(136 / 205)
     assert ppl.query(ppl.condition(confounded, {"D": 1}), "P(Y=1 | do(X=1), D=1)") == approx(13 / 17)
+
+
+@pytest.mark.parametrize("nesting", ["X = ({})", "not ({})", "({}) * X + 0 > 0", "max(X, {}) > 0"])
+def test_the_deepest_query_that_parses_is_answered(confounded, nesting):
+    text = "X=1"
+    with suppress(ppl.ParseError):
+        while parse_query(f"P({nesting.format(text)})"):
+            text = nesting.format(text)
+    cases = joint(confounded)
+    holds = {x: x == 1 for x in (0, 1)}
+    for _ in range(text.count("(")):
+        holds = {x: eval(nesting.replace("X =", "X ==").format(holds[x]), {"X": x}) for x in holds}
+    assert ppl.query(confounded, f"P({text})") == approx(sum(p for case, p in cases if holds[case["X"]]))
+
+
+def test_a_table_of_data_is_not_silently_ignored(confounded):
+    with pytest.raises(ppl.DataError, match="given="):
+        ppl.query(confounded, "P(Y=1)", {"X": [1]})
 
 
 def test_a_long_conjunction_needs_no_joint_table():
