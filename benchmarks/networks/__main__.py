@@ -12,25 +12,29 @@ from benchmarks.networks.cases import write_case
 from benchmarks.networks.report import TITLES, report
 
 PEERS = {"pyAgrum": ("pyagrum", ["pyagrum", "pandas"]), "pgmpy": ("pgmpy", ["pgmpy"])}
-LIMITS = {"ppl": 30.0, "pyAgrum": 4.0, "pgmpy": 0.5}  # seconds for one timing
+LIMITS = {"ppl": 30.0, "pyAgrum": 3.0, "pgmpy": 3.0}  # seconds for one timing
 
 
-def measure(engine: str, folder: Path, networks: list[str], workloads: list[str], limit: float) -> dict:
-    """One engine's results, by network and workload."""
+def measure(
+    engine: str, folder: Path, networks: list[str], workloads: list[str], most: float, rival: dict
+) -> dict:
+    """One engine's results, by network and workload. A peer is stopped once it is well behind its `rival`."""
     python = environment(*PEERS[engine]) if engine in PEERS else sys.executable
+
+    def limit(name: str, workload: str) -> float:
+        return min(most, 0.3 + 1.5 * rival.get(name, {}).get(workload, {}).get("seconds", most))
+
     timed = [workload for workload in workloads if workload != "cold"]
     if engine in PEERS:  # one sample of rows serves for every count
         timed = [workload for workload in timed if not workload.startswith(("rows", "memory"))]
         timed += ["rows:0"] * any(workload.startswith("rows") for workload in workloads)
-    results: dict = {name: {} for name in networks}
-    if timed:
-        arguments = engine, folder, ",".join(networks), ",".join(timed), limit
-        results = run_json(python, "benchmarks.networks.worker", *arguments, timeout=3600).output
+    limits = json.dumps({name: {workload: limit(name, workload) for workload in timed} for name in networks})
+    results = run_json(python, "benchmarks.networks.worker", engine, folder, limits, timeout=3600).output
     for name, runs in results.items():
         if "rows:0" in runs:
             runs.update({workload: runs["rows:0"] for workload in workloads if workload.startswith("rows")})
         if "cold" in workloads:
-            runs["cold"] = _cold(python, engine, folder, name, max(limit, 2.0))
+            runs["cold"] = _cold(python, engine, folder, name, limit(name, "cold"))
     return results
 
 
@@ -64,9 +68,8 @@ def main() -> None:
             write_case(sources[name], folder)
         for engine in "ppl", *options.peers:
             print(f"Timing {engine}", file=sys.stderr)
-            results[engine] = measure(
-                engine, folder, options.networks, workloads, LIMITS[engine] * options.patience
-            )
+            most, rival = LIMITS[engine] * options.patience, results.get("pyAgrum", {})
+            results[engine] = measure(engine, folder, options.networks, workloads, most, rival)
         print(*report(results, workloads, folder), sep="\n\n")
 
 

@@ -22,9 +22,10 @@ TITLES = {
 }
 NOTES = """\
 Times are in milliseconds, and the ratio is the faster peer's time over that of ppl. The evidence changes from
-each query to the next. `>` marks a peer that was stopped, and counted at that time. A number in brackets is
-the sample of rows from which a time was scaled; the peers loop over rows, while ppl computes identical rows
-once and its time includes planning. Answers must match the reference to 1e-9 where there is one, and each
+each query to the next. A repeated query leaves out the first call, unless that was the only one to finish.
+`>` marks a peer that was stopped before its first answer, and is counted at that time. A number in brackets
+is the sample of rows from which a time was scaled. The peers loop over rows; ppl computes identical rows
+once, and its time includes planning. Answers must match the reference to 1e-9 where there is one, and each
 other to 1e-5, since pyAgrum reads single precision. A wrong or missing answer from ppl scores zero."""
 
 

@@ -1,4 +1,7 @@
-"""Times one engine: ENGINE FOLDER NETWORKS WORKLOADS LIMIT. Each timing is a fork, with limits of its own."""
+"""Times one engine: ENGINE FOLDER LIMITS, the last being JSON for {network: {workload: seconds}}.
+
+Each timing is a fork, with its own limits on time and memory.
+"""
 
 import json
 import os
@@ -21,6 +24,7 @@ from benchmarks.networks.engines import ENGINES, Ppl
 
 _SPAN = 0.15  # the seconds for which something quick is repeated
 _ROW_SECONDS = 1.5  # beyond this, ppl too is timed on a sample of the rows
+_SETUP_SECONDS = 20
 _CHECKED = 3  # the answers that are sent back
 _MOST_BYTES = 10 * 2**30
 
@@ -48,9 +52,8 @@ def repeat(ask: Callable[[Any], dict], inputs: list) -> Iterator[dict]:
         if len(answers) < _CHECKED:
             answers.append({name: list(each.values()) for name, each in plain(answer).items()})
             yield {"seconds": statistics.fmean(times[1:] or times), "answers": answers, "sample": len(times)}
-        elif len(times) % 16 == 0 or seconds > _SPAN / 16:
-            if sum(times[1:]) > _SPAN:
-                break
+        elif (len(times) % 64 == 0 or seconds > _SPAN / 64) and sum(times[1:]) > _SPAN:
+            break
     yield {"seconds": statistics.fmean(times[1:]), "answers": answers, "sample": len(times)}
 
 
@@ -84,15 +87,15 @@ class Workloads:
         table = {
             name: states[name][np.frombuffer(codes, np.uint8)] for name, codes in self.case["rows"].items()
         }
-        targets = self.case["targets"]
         if not isinstance(self.engine, Ppl):
             rows = [{name: cells[row] for name, cells in table.items()} for row in range(1000)]
-            yield from repeat(self.engine.asker(self.model, targets, variant), rows)
-            return
+            return repeat(self.engine.asker(self.model, self.case["targets"], variant), rows)
+        return self._rows_at_once(table, int(count))
 
+    def _rows_at_once(self, table: dict, count: int) -> Iterator[dict]:
         def ask(model: Any, sample: int) -> dict:
             head = {name: cells[:sample] for name, cells in table.items()}
-            return self.engine.ppl.infer_rows(model, head, targets).marginals()
+            return self.engine.ppl.infer_rows(model, head, self.case["targets"]).marginals()
 
         sample = 16
         while True:
@@ -102,9 +105,9 @@ class Workloads:
                 for row in range(_CHECKED)
             ]
             yield {"seconds": seconds / sample, "answers": answers, "sample": sample}
-            if sample == int(count) or 2 * seconds > _ROW_SECONDS:
+            if sample == count or 2 * seconds > _ROW_SECONDS:
                 return
-            sample = min(int(count), int(sample * _ROW_SECONDS / seconds))
+            sample = min(count, int(sample * _ROW_SECONDS / seconds))
 
     def memory(self, variant: Any, pattern: str) -> Iterator[dict]:
         """What the first query for all marginals allocates, planning included, beside the plan's estimate."""
@@ -121,8 +124,10 @@ def in_fork(workload: Callable[..., Iterator[dict]], args: list, limit: float) -
         if not (child := os.fork()):
             try:
                 resource.setrlimit(resource.RLIMIT_AS, (_MOST_BYTES, _MOST_BYTES))
+                signal.setitimer(signal.ITIMER_REAL, _SETUP_SECONDS)
+                prepared = workload(*args)
                 signal.setitimer(signal.ITIMER_REAL, limit)
-                for result in workload(*args):
+                for result in prepared:
                     print(json.dumps(result), file=results, flush=True)
             except Exception as error:
                 print(json.dumps({"failed": repr(error)[:200]}), file=results, flush=True)
@@ -137,18 +142,18 @@ def in_fork(workload: Callable[..., Iterator[dict]], args: list, limit: float) -
     return {"seconds": limit, "stopped": True} if timed_out else {"failed": f"wait status {status}"}
 
 
-def main(label: str, folder: str, networks: str, workloads: str, limit: str) -> None:
+def main(label: str, folder: str, limits: str) -> None:
     engine = ENGINES[label]()
     warm = Workloads(engine, Path(folder), "asia")  # so that no timing includes an import
     next(warm.first(engine.variants[0]))
     next(warm.rows(engine.variants[0], "16"))
     results: dict[str, dict] = {}
-    for name in networks.split(","):
+    for name, workloads in json.loads(limits).items():
         runner, results[name] = Workloads(engine, Path(folder), name), {}
-        for workload in workloads.split(","):
+        for workload, limit in workloads.items():
             kind, *args = workload.split(":")
             variants = engine.variants[-1:] if kind == "all" else engine.variants
-            tried = [in_fork(getattr(runner, kind), [variant, *args], float(limit)) for variant in variants]
+            tried = [in_fork(getattr(runner, kind), [variant, *args], limit) for variant in variants]
             results[name][workload] = min(tried, key=lambda result: result.get("seconds", float("inf")))
     print(json.dumps(results))
 

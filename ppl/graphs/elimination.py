@@ -14,9 +14,9 @@ from typing import NamedTuple
 Sizes = Sequence[int] | Mapping[int, int]
 
 # Scoring one pair of neighbours takes about as long as computing this many table entries.
-_ENTRIES_PER_PAIR = 150
+_ENTRIES_PER_PAIR = 600
 _MOST_ATTEMPTS = 48
-_MOST_EFFORT = 2 * 10**9  # a few seconds
+_MOST_EFFORT = 4 * 10**9  # a second or two
 _HOPELESS = 10**14  # no search brings such a cost within reach
 
 

@@ -25,7 +25,7 @@ if TYPE_CHECKING:
 def log_derivatives(
     structure: Structure, findings: Findings, numbers: list[int], max_bytes: int | None = None
 ) -> tuple[float, list[np.ndarray]]:
-    """The logarithms of the total of some factors, given the findings, and of its derivative in each factor."""
+    """The logarithms of the total of some factors under the findings, and of its derivative in each."""
     planner = Planner(structure, *pattern(findings))
     problem = planner.framer.frame(numbers)
     algebra, terms = planner.terms(problem)

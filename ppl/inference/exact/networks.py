@@ -83,7 +83,9 @@ class _Pattern:
 
 
 def plan_cache(network: Network) -> PlanCache:
-    return network.cache.get("exact") or network.cache.setdefault("exact", PlanCache())
+    if "exact" not in network.cache:
+        network.cache["exact"] = PlanCache()
+    return network.cache["exact"]
 
 
 def numbered(network: Network) -> NumberedNetwork:

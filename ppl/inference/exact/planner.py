@@ -75,7 +75,7 @@ class Planner:
         return Marginals(sums, dict(zip(placed, sums.starts.tolist(), strict=True)))
 
     def plan_rows(self, scopes: Sequence[Scope], rows: int, max_bytes: int) -> Marginals:
-        """For about so many rows of codes: the joints of distinct scopes, and after them each part's total."""
+        """For about so many rows of codes: the joints of distinct scopes, and then each part's total."""
         framer = Framer(self.structure, self.observed, self.weighted, rows)
         *problems, final = framer.cover(scopes)
         if (numbers := framer.needed(final.scopes)) != final.numbers:  # the totals need all the evidence

@@ -1,4 +1,4 @@
-"""The exact posterior of a discrete model, network or program alike. Each answer is computed when asked for."""
+"""The exact posterior of a discrete network or program. Each answer is computed when it is asked for."""
 
 import math
 from collections.abc import Hashable, Iterable, Mapping, Sequence
@@ -17,9 +17,9 @@ from ppl.inference.exact import assignments
 from ppl.inference.exact.evidence import Findings, at_fault, encode, is_possible, pattern
 from ppl.inference.exact.limits import require_memory
 from ppl.inference.exact.planner import Marginals, Planner, Scope
-from ppl.inference.exact.sites import CHAINS, DRAWS, DiscreteSite, TabulatedPosterior, elementwise
+from ppl.inference.exact.sites import DiscreteSite, TabulatedPosterior, elementwise
 from ppl.inference.exact.structure import Structure
-from ppl.results.posterior import Element, Marginal, Outcomes, as_names
+from ppl.results.posterior import CHAINS, DRAWS, Element, Marginal, Outcomes, as_names
 
 __all__ = ["DiscreteSite", "ExactPosterior", "exact_posterior"]
 
@@ -60,7 +60,7 @@ class ExactPosterior(TabulatedPosterior):
             return self._known[name].copy()
         reading = self._reading((name,))
         self._asked += 1
-        self._spent += reading.plan.sums.cost if reading.plan else 0
+        self._spent += reading.plan.sums.first_cost if reading.plan else 0
         if self._asked >= _ASKED_SINGLY and self._known is None:
             self._consider_all()
         return self._read(reading)[name]
@@ -176,7 +176,7 @@ class ExactPosterior(TabulatedPosterior):
         """Someone is asking for the marginals one at a time. Find the rest together, once that pays."""
         try:
             reading = self._reading(None)
-            if reading.plan and reading.plan.sums.cost <= 8 * self._spent:
+            if reading.plan and reading.plan.sums.first_cost <= 8 * self._spent:
                 self._known = self._read(reading)
         except TooLarge:
             self._known = {}
@@ -189,7 +189,7 @@ class ExactPosterior(TabulatedPosterior):
         require_memory(math.prod(counts) * (_BYTES_PER_STATE + 8 * math.prod(shape)), self.max_bytes)
         table = np.zeros((*counts, math.prod(shape)))
         for element, (codes, weights) in enumerate(self._cases(ids.reshape(-1, len(sites)).tolist(), 8)):
-            table[*codes, element] = weights
+            table[..., element][*codes] = weights
         probs = table.reshape(math.prod(counts), *shape)
         keys = product(*(site.states for site in sites))
         return dict(zip(keys, probs if shape else probs.tolist(), strict=True))
@@ -197,7 +197,7 @@ class ExactPosterior(TabulatedPosterior):
     def _cases(
         self, groups: Sequence[Sequence[int]], bytes_per_case: int
     ) -> Iterable[tuple[list[np.ndarray], np.ndarray]]:
-        """For each group of variables, a column of codes for each of them, and the probability of each row."""
+        """For each group of variables, a column of codes for each, and the probability of each row."""
         sizes, positions = self.planner.structure.sizes, self.planner.positions
         scopes = [self._free(group) for group in groups]
         shapes = [[sizes[variable] for variable in scope] for scope in scopes]
@@ -234,7 +234,7 @@ class ExactPosterior(TabulatedPosterior):
         if folded := [name for name in evidence_names if name not in explicit]:
             claims += f"{' together with ' if found else ''}what was seen of {listing(folded)}"
         raise ImpossibleEvidence(
-            f"The evidence is impossible: the model gives probability zero to {claims or 'every assignment'}. "
+            f"The evidence is impossible: the model gives probability zero to {claims or 'everything'}. "
             "Correct or drop one of these findings, or replace the zeros in the model that rule them out."
         )
 

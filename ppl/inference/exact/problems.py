@@ -62,7 +62,7 @@ class Framer:
         ends = self._ends(scopes, common)
         least = self.frame(sorted(set(whole.numbers).intersection(common)), quick=True).price(self.runs)
         groups = self._halve(whole._replace(scopes=ends), least)
-        homes = {}
+        homes: dict[Scope, int] = {}
         for at, group in reversed(list(enumerate(groups))):
             homes.update(dict.fromkeys(zip(group.elimination.order), at))
         homes.update({scope: at for at, group in enumerate(groups) for scope in group.scopes})
@@ -93,15 +93,18 @@ class Framer:
             if len(scope) > 1 or not (scope[0] in parents or structure.conditional.get(scope[0]) in shared)
         ]
 
-    def _halve(self, problem: Problem, least: float) -> list[Problem]:
-        """The problem, or smaller ones for its scopes. None of those can cost much less than `least`."""
+    def _halve(self, problem: Problem, least: float, budget: float = math.inf) -> list[Problem]:
+        """The problem, or smaller ones for its scopes. None of those can cost much less than `least`.
+
+        The `budget` keeps the search from costing more than it could save.
+        """
         price, scopes = problem.price(self.runs), problem.scopes
-        if len(scopes) < 2 or self._is_cheap(problem) or price <= 2 * least:
+        budget = min(budget, 4 * price) - problem.price(0) / 2
+        if len(scopes) < 2 or self._is_cheap(problem) or price <= 2 * least or budget < 0:
             return [problem]
         parts: list[Problem] = []
         for half in scopes[: len(scopes) // 2], scopes[len(scopes) // 2 :]:
-            parts += self._halve(self._draft(half), least)
-            total = sum(part.price(self.runs) for part in parts)
-            if total >= price or total == math.inf:
+            parts += self._halve(self._draft(half), least, budget / 2)
+            if sum(part.price(self.runs) for part in parts) >= price:
                 return [problem]
         return parts

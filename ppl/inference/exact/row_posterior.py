@@ -17,10 +17,10 @@ from ppl.inference.exact.batches import Answers, answer_rows, distinct_rows
 from ppl.inference.exact.limits import require_memory
 from ppl.inference.exact.planner import Planner, Scope
 from ppl.inference.exact.posterior import ExactPosterior
-from ppl.inference.exact.sites import CHAINS, DRAWS, DiscreteSite, TabulatedPosterior, elementwise
+from ppl.inference.exact.sites import DiscreteSite, TabulatedPosterior, elementwise
 from ppl.inference.exact.structure import Structure
 from ppl.results import Axis, Diagnostics
-from ppl.results.posterior import Element, Marginal, Outcomes, as_names
+from ppl.results.posterior import CHAINS, DRAWS, Element, Marginal, Outcomes, as_names
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -111,7 +111,7 @@ class RowPosterior(TabulatedPosterior):
         require_memory(8 * sum(map(math.prod, shapes.values())), self.max_bytes)
         draws = {name: np.empty(shapes[name], site.values(0).dtype) for name, site in self.sites.items()}
         for row, seed in enumerate(np.random.default_rng(self.seed).integers(2**63, size=len(self.kinds))):
-            posterior = replace(self._row(row), seed=seed)
+            posterior = replace(self._row(row), seed=int(seed))
             for name in self.sites:
                 draws[name][:, :, row] = posterior.values(name)
         return draws

@@ -9,6 +9,7 @@ from ppl.core.errors import DataError, ModelError
 from ppl.core.factors import Factor, FactorGraph
 from ppl.core.names import require_known, state_position
 from ppl.core.tables import read_columns
+from ppl.inference.editing import require_model, under_open_blocks
 from ppl.inference.exact.evidence import Findings
 from ppl.inference.exact.networks import numbered
 from ppl.inference.exact.row_posterior import RowPosterior, answer_table
@@ -31,7 +32,8 @@ def infer_rows(
     Each column holds the states of the site that it is named for, and an empty cell is unseen. Impossible
     rows are listed in `diagnostics`; their `log_evidence` is minus infinity and their probabilities NaN.
     """
-    columns = read_columns(table, as_text=True)
+    require_model(model)
+    model, columns = under_open_blocks(model), read_columns(table, as_text=True)
     if isinstance(model, Network):
         network = numbered(model)
         findings = network.findings(model.interventions | model.evidence)

@@ -12,8 +12,6 @@ from numpy.typing import ArrayLike
 from ppl.core.errors import ModelError
 from ppl.results import Posterior, Variable
 
-CHAINS, DRAWS = 4, 1000
-
 
 class DiscreteSite(NamedTuple):
     """A site, and in an array of its shape each element's variable. Code k means `variable.values[k]`."""

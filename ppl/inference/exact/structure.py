@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from ppl.core.errors import ModelError
 from ppl.core.factors import Factor, FactorGraph
 
 T = TypeVar("T")
@@ -34,6 +35,9 @@ class PlanCache:
                     self._bytes -= self._items.pop(next(iter(self._items))).nbytes
         return item
 
+    def __len__(self) -> int:
+        return len(self._items)
+
     def __reduce__(self) -> tuple[type, tuple[()]]:
         return PlanCache, ()
 
@@ -46,7 +50,7 @@ class Structure:
 
     def __init__(self, graph: FactorGraph, cache: PlanCache | None = None) -> None:
         self.sizes = [int(size) for size in graph.sizes]
-        self.cache = cache or PlanCache()
+        self.cache = PlanCache() if cache is None else cache
         self.factors: list[Factor] = []
         self.conditional: dict[int, int] = {}
         self.undirected: list[int] = []
@@ -62,10 +66,14 @@ class Structure:
     def _add(self, factor: Factor) -> None:
         if factor.child is None or factor.child in self.conditional:
             self.undirected.append(len(self.factors))
-            with np.errstate(divide="ignore"):
+            with np.errstate(all="ignore"):
                 logs = factor.table if factor.log else np.log(factor.table)
             peak = float(np.max(logs))
-            peak = peak if np.isfinite(peak) else 0.0
+            if not peak < np.inf:
+                raise ModelError(
+                    f"A factor of the model has the log weight {peak}. Give finite weights or zero."
+                )
+            peak = peak if peak > -np.inf else 0.0
             self.shift += peak
             factor = Factor(factor.scope, logs - peak, log=True)
         else:

@@ -50,6 +50,7 @@ class Sums:
     """Plans whose outputs, laid end to end, fall into segments of the given `lengths`.
 
     A segment is an unnormalised distribution. One of length one is just the total of a connected part.
+    `cost` is that of a run and `first_cost` that of the first, both in table entries.
     """
 
     def __init__(self, plans: Sequence[Plan], lengths: Sequence[int], log_floor: float) -> None:
@@ -59,6 +60,7 @@ class Sums:
         self.bytes_needed = bytes_needed(plans, logs=False)
         self.nbytes = bytes_cached(plans)
         self.cost = sum(plan.work + CALL // 4 * len(plan.live) for plan in plans)
+        self.first_cost = self.cost + sum(plan.setup + 4 * CALL * len(plan.ahead) for plan in plans)
         self._segments = np.arange(len(lengths)).repeat(self.lengths)
         self._floor = math.exp(log_floor) if log_floor < 70 else math.inf  # beyond that, totals may overflow
 
@@ -108,7 +110,8 @@ class Sums:
     def _checked(self, evidence: Any, max_bytes: int | None) -> tuple[np.ndarray, np.ndarray] | None:
         require_memory(self.bytes_needed, max_bytes)
         plain = self._plain(evidence)
-        return plain if plain and min(plain[1].tolist()) > self._floor else None
+        totals = plain[1].tolist() if plain else [0.0]
+        return plain if min(totals) > self._floor and sum(totals) < math.inf else None
 
     @np.errstate(under="raise", over="raise", divide="ignore", invalid="ignore")
     def _plain(self, evidence: Any) -> tuple[np.ndarray, np.ndarray] | None:
