@@ -43,11 +43,11 @@ def draw(
     planner: Planner,
     evidence: Sequence[Any],
     count: int,
-    generator: np.random.Generator,
+    seed: int | None,
     max_bytes: int | None,
 ) -> np.ndarray:
     """Independent joint draws of every variable's code, of shape (variable, draw)."""
-    structure = planner.structure
+    structure, generator = planner.structure, np.random.default_rng(seed)
     dtype = np.min_scalar_type(max(structure.sizes, default=1))
     require_memory(len(structure.sizes) * count * dtype.itemsize, max_bytes)
     codes = np.zeros((len(structure.sizes), count), dtype)

@@ -113,8 +113,7 @@ class ExactPosterior(TabulatedPosterior):
 
     @cached_property
     def _draws(self) -> np.ndarray:
-        generator = np.random.default_rng(self.seed)
-        return assignments.draw(self.planner, self.evidence, CHAINS * DRAWS, generator, self.max_bytes)
+        return assignments.draw(self.planner, self.evidence, CHAINS * DRAWS, self.seed, self.max_bytes)
 
     def _site(self, name: str) -> DiscreteSite:
         if name not in self.sites:

@@ -61,6 +61,7 @@ class Sums:
         self.nbytes = bytes_cached(plans)
         self.cost = sum(plan.work + CALL // 4 * len(plan.live) for plan in plans)
         self.first_cost = self.cost + sum(plan.setup + 4 * CALL * len(plan.ahead) for plan in plans)
+        self._constant: np.ndarray | None = None
         self._segments = np.arange(len(lengths)).repeat(self.lengths)
         self._floor = math.exp(log_floor) if log_floor < 70 else math.inf  # beyond that, totals may overflow
 
@@ -72,8 +73,13 @@ class Sums:
         return bool(self._logarithmic(evidence, max_bytes)[1].min() > -np.inf)
 
     def probabilities(self, evidence: Any, max_bytes: int | None) -> np.ndarray:
-        """The segments, normalised."""
-        return (self._checked(evidence, max_bytes) or self._logarithmic(evidence, max_bytes))[0]
+        """The segments, normalised. The result must not be written to."""
+        if self._constant is not None:
+            return self._constant
+        probs = (self._checked(evidence, max_bytes) or self._logarithmic(evidence, max_bytes))[0]
+        if not self.cost:  # no step reads the evidence
+            self._constant = probs
+        return probs
 
     def log_totals(self, evidence: Any, max_bytes: int | None) -> np.ndarray:
         plain = self._checked(evidence, max_bytes)
