@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
-from ppl.core.errors import ModelError
+from ppl.core.errors import DataError, ModelError
 from ppl.inference.arguments import read_data, require_complete
 from ppl.inference.editing import require_model, under_open_blocks
 from ppl.inference.engine import Engine, require_count
@@ -38,7 +38,7 @@ def infer(
     """
     if not (engine is None or isinstance(engine, Engine)):
         raise ModelError(f"`engine` must be an engine such as `ppl.NUTS()` or `ppl.Exact()`, not {engine!r}.")
-    return solve(_problem(model, data, given, do, seed, progress, engine))
+    return solve(pose(model, data, given, do, seed, progress, engine))
 
 
 def simulate(
@@ -48,12 +48,12 @@ def simulate(
     from ppl.inference.simulation import simulate_prior
 
     require_count("draws", draws)
-    return simulate_prior(_problem(model, data, None, do, seed), draws)
+    return simulate_prior(pose(model, data, None, do, seed), draws)
 
 
 def graph(model: Any, data: Any = None, *, parameters: bool = False) -> Graph:
     """The model's graph. With plates it is one row's, and leaves out the parameters unless they are asked for."""
-    problem = _problem(model, data, None, None, None)
+    problem = pose(model, data, None, None, None)
     if isinstance(problem.model, Network):
         return problem.model.graph
     from ppl.inference.graphing import program_graph
@@ -61,9 +61,10 @@ def graph(model: Any, data: Any = None, *, parameters: bool = False) -> Graph:
     return program_graph(problem, parameters)
 
 
-def _problem(
+def pose(
     model: Any, data: Any, given: Assignments, do: Assignments, seed: int | None, *rest: Any
 ) -> Problem:
+    """The question, checked, as engines take it."""
     require_model(model)
     if seed is not None:
         require_count("seed", seed, least=0)
@@ -71,7 +72,9 @@ def _problem(
         if not (values is None or type(values) is dict or isinstance(values, Mapping)):
             raise ModelError(f"`{name}` must map names to values, as in {{'rain': 1}}, not {values!r}.")
     arguments = {}
-    if data is not None or not isinstance(model, Network):
+    if not isinstance(model, Network):
         arguments = read_data(model, data)
         require_complete(model, arguments)
+    elif not (data is None or (isinstance(data, Mapping) and not data)):
+        raise DataError("A network takes no data. Give its evidence as `given=`, or a table to `ppl.infer_rows`.")
     return Problem(under_open_blocks(model), arguments, dict(given or ()), dict(do or ()), seed, *rest)

@@ -11,6 +11,7 @@ import numpy as np
 from jax.extend.core import ClosedJaxpr, Jaxpr
 
 from ppl.program.evaluation import with_invariants
+from ppl.program.folding import fold
 from ppl.program.ir import CUSTOM_DERIVATIVES, Block, Op, Value, convert_baked
 
 MOST_CACHED = 256
@@ -79,8 +80,9 @@ def compile_around(
 
     `build` must be a module-level function that reads nothing else, since it stands for itself in the key.
     """
+    block, folded = fold(block)
     structure = Structure(block)
-    constants = [value.constant for value in structure.constants]
+    constants = [folded.get(value, value.constant) for value in structure.constants]
     leaves, layout = jax.tree.flatten(examples)
     arguments = layout, tuple((np.shape(leaf), np.result_type(leaf)) for leaf in leaves)
     key = structure.key, build, static, arguments, _hashable(sorted((options or {}).items()))
@@ -92,7 +94,7 @@ def compile_around(
             function = with_invariants(block, dict(zip(structure.constants, constants, strict=True)))
             return build(function, *static, *arguments)
 
-        executable = jax.jit(whole).lower(constants, *examples).compile(dict(options or {}))
+        executable = jax.jit(whole).lower(constants, *examples).compile(_supported(options))
     with _lock:
         _cache[key] = executable
         _cache.move_to_end(key)
@@ -102,11 +104,19 @@ def compile_around(
     return partial(executable, [jax.device_put(array) if array.size > 256 else array for array in constants])
 
 
+def _supported(options: Options | None) -> dict[str, Any]:
+    """The options, and where there is still a choice, the code generator that compiles sooner."""
+    quicker = {"xla_cpu_use_fusion_emitters": False} if jax.__version_info__ < (0, 11) else {}
+    return {**quicker, **(options or {})}
+
+
 def work(block: Block) -> int:
     """About how many elements one run computes."""
     total = 0
     for op in block.ops:
         repeats = op.params["length"] if op.name == "scan" else 1
+        if op.name == "dot_general":  # a product's terms cost a fraction of an element each
+            total += max(value.size for value in op.inputs) // 2
         total += sum(value.size for value in op.outputs) + repeats * sum(map(work, op.bodies))
     return total
 

@@ -10,6 +10,7 @@ from jax import lax
 from jax.ad_checkpoint import checkpoint_name
 
 from ppl.program.ir import LIFTED, Block, Op, Value, convert
+from ppl.program.plain import plain_form
 from ppl.program.slicing import reads, slice_between
 
 Environment = dict[Value, Any]
@@ -96,5 +97,7 @@ def _apply(op: Op, inputs: list[Any], known: Environment) -> Sequence[Any]:
         return lax.while_loop(lambda carry: call(test, carry)[0], partial(call, body), inputs)
     if op.name == "cond":
         return lax.switch(inputs[0], [partial(call, branch, ()) for branch in op.bodies])
+    if (result := plain_form(op, inputs)) is not None:
+        return [result]
     results = op.primitive.bind(*inputs, **op.primitive.get_bind_params(op.params))
     return results if op.primitive.multiple_results else [results]

@@ -16,7 +16,11 @@ from jax.extend.core import JaxprEqn, Literal, Primitive
 
 LIFTED = "ppl: lifted"  # names a scalar that must stay an argument
 _INLINED = {"jit": "jaxpr", "closed_call": "call_jaxpr", "eval_jaxpr": "call_jaxpr", "remat2": "jaxpr"}
-CUSTOM_DERIVATIVES = ("custom_jvp_call", "custom_vjp_call")
+CUSTOM_DERIVATIVES = {
+    "custom_jvp_call": "call_jaxpr",
+    "custom_vjp_call": "call_jaxpr",
+    "custom_vmap_call": "call",
+}
 _serials = itertools.count()
 
 
@@ -141,7 +145,7 @@ class _Converter:
         elif name == "cond":
             bodies, inputs = [self.block(branch, inputs[1:]) for branch in params["branches"]], inputs[:1]
         elif name in CUSTOM_DERIVATIVES:
-            bodies = [convert_baked(params["call_jaxpr"])]
+            bodies = [convert_baked(params[CUSTOM_DERIVATIVES[name]])]
         outputs = [_value(var) for var in eqn.outvars]
         op = Op(eqn.primitive, params, inputs, outputs, bodies, carries, id(self.ops), self.in_library)
         for output in outputs:

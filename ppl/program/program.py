@@ -97,9 +97,10 @@ class Node:
 
     @cached_property
     def known_value(self) -> np.ndarray:
-        """The observation with something harmless in its gaps, or zeros if there is none."""
+        """The observation with something harmless in its gaps, or a stand-in if there is none."""
         if self.observation is None:
-            return np.zeros(self.shape, self.value.dtype)
+            bounds = self.law.fixed.bounds if self.is_finite and self.law.fixed else None
+            return np.full(self.shape, bounds[0] if bounds else 0, self.value.dtype)
         seen = self.observation
         if self.missing is not None:
             seen = np.where(self.missing, 0 if self.missing.all() else seen[~self.missing][0], seen)

@@ -32,7 +32,8 @@ class _Abandoned(BaseException):
 class _Enumerator(Runner):
     """A run replays a prefix of decisions, then takes the likeliest option at each choice and queues the rest.
 
-    A decision is what `_decided` remembers: a value and its log weight, so that replaying computes nothing.
+    A decision is a chosen value with its log probability, or the log weight of evidence, so that replaying
+    computes neither again.
     """
 
     def __init__(self, problem: Problem, budget: int) -> None:
@@ -108,14 +109,15 @@ class _Enumerator(Runner):
         return value
 
     def _choose_event(self, site: Site, index: tuple[int, ...], seen: Any, unseen: Any) -> Any:
-        for window in itertools.count():
+        window, value = 0, None
+        while value is None:
             if self.position >= len(self.decisions):
                 self._branch(_options(site, index, seen, unseen, window))
             value, log_prob = self.decisions[self.position]
             self.position += 1
-            if value is not None:
-                self.log_weight += log_prob
-                return value
+            window += 1
+        self.log_weight += log_prob
+        return value
 
     def _branch(self, options: list[tuple[Any, float]]) -> None:
         last = self.decisions[-1] if self.decisions else None

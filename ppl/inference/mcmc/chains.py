@@ -1,6 +1,6 @@
 """A chain, and moving several of them on threads."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -25,26 +25,37 @@ class Driver:
     kernel: Kernel
     runner: Runner
 
-    def advance(self, chain: Chain, count: int, target: float = 0.0, depth: int | None = None) -> Draws:
-        """Move the chain on. With a `target` acceptance, its step adapts."""
-        averaging, parts = Averaging.start(chain.step, target), []
-        depth = min(depth or self.kernel.max_depth, self.kernel.max_depth)
-        for done in range(0, count, self.kernel.rows):
-            rows = min(self.kernel.rows, count - done)
-            draws, averaging = self.kernel.run(
-                chain.point, chain.metric, averaging, rows, depth, chain.generator
-            )
+    def adapt(self, chain: Chain, count: int, target: float, depth: int | None = None) -> Draws:
+        """Move the chain on, tuning its step towards the `target` acceptance."""
+        return joined(list(self._chunks(chain, count, target, depth)))
+
+    def adapt_all(self, chains: Sequence[Chain], count: int, target: float) -> Draws:
+        return joined(self.runner.map(lambda chain: self.adapt(chain, count, target), chains))
+
+    def draw_all(self, chains: Sequence[Chain], transitions: range, stride: int) -> list[Draws]:
+        """Make the numbered transitions, keeping no gradients and the position of each `stride`-th."""
+
+        def draw(chain: Chain) -> Draws:
+            parts, done = [], transitions.start
+            for draws in self._chunks(chain, len(transitions), 0.0, None):
+                kept = draws.position[(-done - 1) % stride :: stride].copy()
+                parts.append(draws._replace(position=kept, gradient=np.empty(0)))
+                done += len(draws.position)
+            return joined(parts)
+
+        return self.runner.map(draw, chains)
+
+    def _chunks(self, chain: Chain, count: int, target: float, depth: int | None) -> Iterator[Draws]:
+        kernel, averaging = self.kernel, Averaging.start(chain.step, target)
+        depth = min(depth or kernel.max_depth, kernel.max_depth)
+        for done in range(0, count, kernel.rows):
+            rows = min(kernel.rows, count - done)
+            draws, averaging = kernel.run(chain.point, chain.metric, averaging, rows, depth, chain.generator)
             chain.point = Point(draws.position[-1], draws.log_density[-1], draws.gradient[-1])
             chain.steps_taken += int(draws.steps.sum())
-            parts.append(
-                draws if target else draws._replace(gradient=np.empty((rows, 0)))
-            )  # only adaptation reads it
             self.runner.advance(rows)
+            yield draws
         chain.step = float(np.exp(np.clip(averaging.mean_log_step, -60, 20)))
-        return joined(parts)
-
-    def advance_all(self, chains: Sequence[Chain], count: int, target: float = 0.0) -> list[Draws]:
-        return self.runner.map(lambda chain: self.advance(chain, count, target), chains)
 
 
 def joined(parts: Sequence[Draws]) -> Draws:

@@ -1,18 +1,21 @@
 """Judging a run of chains."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
 from ppl.core.names import listing
+from ppl.inference.runner import Runner
 from ppl.results import Diagnostics
-from ppl.results.convergence import Mixing, e_bfmi
+from ppl.results.convergence import Mixing, e_bfmi, mixing
 
 MOST_R_HAT = 1.01
 FEWEST_EFFECTIVE = 400
-MOST_DIVERGENT = 0.002  # as a share of the draws
-LEAST_E_BFMI = 0.2
+MOST_DIVERGENT = 0.002  # as a share of the transitions
+_LEAST_E_BFMI = 0.3
+_COLUMNS_TO_A_JOB = 32
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -22,7 +25,8 @@ class ChainDiagnostics(Diagnostics):
     r_hat: float
     ess_bulk: float
     ess_tail: float
-    divergences: int
+    divergences: int  # among the draws that were kept
+    divergent_share: float  # of all the transitions after warm-up, which is what is judged
     e_bfmi: np.ndarray
     step_size: float
     gradient_evaluations: int
@@ -32,68 +36,76 @@ class ChainDiagnostics(Diagnostics):
         return self.r_hat <= MOST_R_HAT and min(self.ess_bulk, self.ess_tail) >= FEWEST_EFFECTIVE
 
 
-def diverges(diverged: np.ndarray) -> bool:
-    return bool(diverged.mean() > MOST_DIVERGENT)
+class Record(NamedTuple):
+    """The sampler's own account. The arrays are (chain, transition), with `stride` transitions to a draw."""
+
+    diverged: np.ndarray
+    energy: np.ndarray
+    stride: int
+    step_size: float
+    gradient_evaluations: int
 
 
-def judge(
-    mixing: Mapping[str, Mixing],
-    draws: Mapping[str, np.ndarray],
-    diverged: np.ndarray,
-    energy: np.ndarray,
-    step_size: float,
-    gradient_evaluations: int,
-) -> ChainDiagnostics:
-    r_hat = {name: float(np.max(each.r_hat, initial=0)) for name, each in mixing.items()}
-    bulk = {name: float(np.min(each.ess_bulk, initial=np.inf)) for name, each in mixing.items()}
-    tail = {name: float(np.min(each.ess_tail, initial=np.inf)) for name, each in mixing.items()}
-    problems = []
-    if undefined := [name for name in mixing if np.isnan(r_hat[name] + bulk[name] + tail[name])]:
+def judge(columns: Mapping[str, np.ndarray], record: Record, runner: Runner) -> ChainDiagnostics:
+    """`columns` holds each site's draws, chain after chain, with a column for each element."""
+    together = np.hstack(list(columns.values()))
+    chains = together.reshape(len(record.energy), -1, together.shape[1])
+    jobs = np.array_split(chains, -(-together.shape[1] // _COLUMNS_TO_A_JOB), axis=-1)
+    statistics = np.hstack(runner.map(mixing, jobs))
+    ends = np.cumsum([each.shape[1] for each in columns.values()])[:-1]
+    worst = dict(zip(columns, map(_worst, np.split(statistics, ends, axis=1)), strict=True))
+    problems = list(_mixing_problems(worst))
+    if record.diverged.mean() > MOST_DIVERGENT:
+        suspects = _suspects(columns, record.diverged.reshape(-1, record.stride).any(1))
         problems.append(
-            f"R-hat and ESS are undefined for {listing(undefined)}, whose draws are too few, constant or not finite. "
-            "Take more draws, and check that the posterior is proper."
+            f"{record.diverged.sum()} of {record.diverged.size} transitions diverged, at unusual values of "
+            f"{listing(suspects)}. Raise `target_accept`, non-centre with `ppl.handlers.reparam`, or replace "
+            "hard edges in the density by constraints."
         )
-    if apart := [name for name in mixing if r_hat[name] > MOST_R_HAT]:
-        problems.append(
-            f"The chains disagree on {listing(apart)} (R-hat up to {max(map(r_hat.get, apart)):.3f}). Take more draws, "
-            "tighten the priors of what the data cannot identify, or order parameters that can swap roles."
-        )
-    if slow := [name for name in mixing if min(bulk[name], tail[name]) < FEWEST_EFFECTIVE]:
-        least = min(min(bulk[name], tail[name]) for name in slow)
-        problems.append(
-            f"The effective sample size of {listing(slow)} is as low as {least:.0f}. Take more draws."
-        )
-    if diverges(diverged):
-        problems.append(
-            f"{diverged.sum():.0f} of {diverged.size} transitions diverged, at unusual values of "
-            f"{listing(_suspects(draws, diverged > 0))}. Raise `target_accept`, non-centre with `ppl.handlers.reparam`, "
-            "or replace hard edges in the density by constraints."
-        )
-    fraction = e_bfmi(energy)
-    if problems and (fraction < LEAST_E_BFMI).any():
+    fraction = e_bfmi(record.energy)
+    if problems and (fraction < _LEAST_E_BFMI).any():
         problems.append(f"E-BFMI is as low as {fraction.min():.2f}, which points to a funnel or heavy tails.")
+    overall = _worst(statistics)
     return ChainDiagnostics(
         problems=tuple(problems),
-        r_hat=float(np.max(list(r_hat.values()))),
-        ess_bulk=float(np.min(list(bulk.values()))),
-        ess_tail=float(np.min(list(tail.values()))),
-        divergences=int(diverged.sum()),
+        r_hat=float(overall.r_hat),
+        ess_bulk=float(overall.ess_bulk),
+        ess_tail=float(overall.ess_tail),
+        divergences=int(record.diverged[:, record.stride - 1 :: record.stride].sum()),
+        divergent_share=float(record.diverged.mean()),
         e_bfmi=fraction,
-        step_size=step_size,
-        gradient_evaluations=gradient_evaluations,
+        step_size=record.step_size,
+        gradient_evaluations=record.gradient_evaluations,
     )
 
 
-def _suspects(draws: Mapping[str, np.ndarray], diverged: np.ndarray) -> list[str]:
-    """The sites whose values at divergences stand furthest from their medians."""
+def _worst(statistics: np.ndarray) -> Mixing:
+    r_hat, bulk, tail = statistics
+    return Mixing(r_hat.max(initial=0), bulk.min(initial=np.inf), tail.min(initial=np.inf))
 
-    def imbalance(values: np.ndarray) -> float:
-        above = values[diverged] > np.median(values, axis=(0, 1))
-        return float(np.abs(above.mean(0) - 0.5).max(initial=0))
 
-    scores = {name: imbalance(values) for name, values in draws.items()}
-    return [
-        name
-        for name in sorted(scores, key=lambda name: -scores[name])[:3]
-        if scores[name] >= 0.8 * max(scores.values())
-    ]
+def _mixing_problems(worst: Mapping[str, Mixing]) -> Iterator[str]:
+    if undefined := [name for name, each in worst.items() if np.isnan(each).any()]:
+        yield (
+            f"R-hat and ESS are undefined for {listing(undefined)}, whose draws are too few, constant or not "
+            "finite. Take more draws, and check that the posterior is proper."
+        )
+    if apart := {name: float(each.r_hat) for name, each in worst.items() if each.r_hat > MOST_R_HAT}:
+        yield (
+            f"The chains disagree on {listing(apart)} (R-hat up to {max(apart.values()):.3f}). Take more draws, "
+            "tighten the priors of what the data cannot identify, or order parameters that can swap roles."
+        )
+    effective = {name: float(np.min(each[1:])) for name, each in worst.items()}
+    if slow := {name: size for name, size in effective.items() if size < FEWEST_EFFECTIVE}:
+        yield f"The effective sample size of {listing(slow)} is as low as {min(slow.values()):.0f}. Take more draws."
+
+
+def _suspects(columns: Mapping[str, np.ndarray], diverged: np.ndarray) -> list[str]:
+    """The sites whose values at divergences fall most to one side of their medians."""
+
+    def imbalance(rows: np.ndarray) -> float:
+        return float(np.abs((rows[diverged] > np.median(rows, axis=0)).mean(0) - 0.5).max(initial=0))
+
+    scores = {name: imbalance(rows) for name, rows in columns.items()}
+    leading = sorted(scores, key=lambda name: -scores[name])[:3]
+    return [name for name in leading if scores[name] >= 0.8 * scores[leading[0]]]

@@ -19,8 +19,9 @@ class NUTS(Engine):
     """The No-U-Turn sampler, which keeps `draws` from each of `chains`.
 
     `warmup` is the number of adapting transitions for each chain, once a short search has found where the
-    mass lies. `init` gives starting values by name. With `repair`, a run that fails its checks goes on with
-    smaller steps or more draws, up to 32 times as many.
+    mass lies. `init` gives starting values by name. With `repair`, as when `infer` chooses NUTS itself, a run
+    that diverges starts again with smaller steps, and one with correlated draws goes on, for up to 32 times
+    as long, and is thinned.
     """
 
     draws: int = 1000

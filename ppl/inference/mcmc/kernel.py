@@ -16,12 +16,13 @@ from ppl.program.ir import Block
 
 _MOST_ROWS = 128
 _MOST_CHUNK_ELEMENTS = 2**20
-_MOST_DENSE_DIMENSION = 32
+_MOST_DENSE_DIMENSION = 80
 _GROUP = 8  # directions applied at a time
 _ANYTHING_IS_BETTER = -1e30
 
 # Library fusions are calls, which would split the loop into operations that are dispatched one by one.
-ONE_KERNEL = {"xla_cpu_experimental_ynn_fusion_type": ""}
+# A sum that is left whole fuses with its terms and is vectorised; one rewritten as a tree is neither.
+ONE_KERNEL = {"xla_cpu_experimental_ynn_fusion_type": "", "xla_disable_hlo_passes": "tree_reduction_rewriter"}
 
 
 class Averaging(NamedTuple):
@@ -70,6 +71,8 @@ class Kernel:
             1, min(_MOST_ROWS, _MOST_CHUNK_ELEMENTS // self.dimension, 2**28 // self.gradient_cost)
         )
         self.max_depth = max_depth
+        # An estimate, since a measured time would make the draws depend on the machine.
+        self.seconds_per_step = 3e-7 + 1e-8 * self.dimension + 3e-10 * self.gradient_cost
         origin = np.zeros(self.dimension)
         example = self._arguments(
             Point(origin, 0.0, origin), Metric.diagonal(origin + 1), Averaging.start(1), 1, 1
@@ -121,7 +124,10 @@ class Kernel:
             directions, stretches = np.zeros((MOST_DIRECTIONS, size)), np.zeros(MOST_DIRECTIONS)
             directions[:rank], stretches[:rank] = metric.directions, metric.stretches - 1
             shape = metric.scale, directions.reshape(-1, _GROUP, size), stretches.reshape(-1, _GROUP)
-        start = point.position, point.log_density, metric.whiten_gradient(point.gradient)
+        start = (
+            point.position,
+            Point(np.zeros(size), point.log_density, metric.whiten_gradient(point.gradient)),
+        )
         floats = jax.tree.map(
             lambda array: np.asarray(array, self.dtype), (start, shape, np.array(averaging))
         )
@@ -138,31 +144,31 @@ def _chunk(
     momenta: Array,
     seeds: Array,
 ) -> tuple[Array, Array]:
-    origin, log_density, gradient = start
-    count, depth, groups = counts
+    """Small arrays are unpacked inside the loop, where that costs no kernels of their own."""
+    origin, first = start
 
     def evaluate(z: Array) -> Point:
         if isinstance(shape, tuple):
-            scale, stretch = shape[0], partial(_stretched, *shape[1:], groups)
+            scale, stretch = shape[0], partial(_stretched, *shape[1:], counts[2])
             log_density, gradient = density(origin + scale * stretch(z))
             return Point(z, log_density, stretch(scale * gradient))
         log_density, gradient = density(origin + z @ shape)
         return Point(z, log_density, shape @ gradient)
 
-    def advance(row: Array, state: tuple[Point, Averaging, Array]) -> tuple[Point, Averaging, Array]:
-        point, averaging, rows = state
-        point, move = transition(
-            evaluate, point, momenta[row], jnp.exp(averaging.log_step), seeds[row], depth, levels
-        )
+    def advance(state: tuple[Any, Point, Array, Array]) -> tuple[Any, Point, Array, Array]:
+        row, point, averaging, rows = state
+        tuning = Averaging(*averaging)
+        step = jnp.exp(tuning.log_step)
+        point, move = transition(evaluate, point, momenta[row], step, seeds[row], counts[1], levels)
         record = jnp.concatenate(
             [point.position, point.gradient, jnp.array([point.log_density, *move], float)]
         )
-        return point, averaging.updated(move.acceptance), rows.at[row].set(record)
+        return row + 1, point, jnp.stack(tuning.updated(move.acceptance)), rows.at[row].set(record)
 
     rows = jnp.zeros((len(momenta), 2 * origin.size + 1 + len(Move._fields)))
-    state = Point(jnp.zeros_like(origin), log_density, gradient), Averaging(*averaging), rows
-    _, tuned, rows = lax.fori_loop(0, count, advance, state)
-    return jnp.stack(tuned), rows
+    return lax.while_loop(
+        lambda state: state[0] < counts[0], advance, (np.uint32(0), first, averaging, rows)
+    )[2:]
 
 
 def _stretched(directions: Array, excess: Array, groups: Array, vector: Array) -> Array:

@@ -12,6 +12,7 @@ MOST_DIRECTIONS = 96
 _MOST_FIT_ELEMENTS = 2**22
 _MOST_FIT_DIMENSION = 512
 _RIDGE = 1e-5
+_MOST_NOISE = 0.7
 _SCALE_RANGE = 1e-20, 1e20
 
 
@@ -89,15 +90,12 @@ def _principal_directions(x: np.ndarray, g: np.ndarray) -> tuple[np.ndarray, np.
 def _worth_their_cost(variances: np.ndarray, size: int, count: int, gradient_cost: float) -> Any:
     """A trajectory's length follows the widest direction left, and its step the narrowest ones."""
     order = np.argsort(-np.abs(np.log(variances)))
-    noise = NOISE * np.sqrt(size / count)  # the spread of log variances that sampling alone would give
+    noise = min(np.sqrt(size / count), _MOST_NOISE)  # the spread of log variances that sampling alone would give
     logs = np.log(variances[order])
-    logs = np.sign(logs) * np.maximum(np.abs(logs) - min(noise, CAP), 0)
+    logs = np.sign(logs) * np.maximum(np.abs(logs) - noise, 0)
     left = np.exp(np.append(logs, 0.0))
     ranks = np.arange(len(left))
     widest = np.maximum.accumulate(left[::-1])[::-1]
     stiffness = size + np.cumsum((left**-2 - 1)[::-1])[::-1]
     cost = np.sqrt(widest) * stiffness**0.25 * (gradient_cost + size * (10 + ranks))
     return order[: cost[: MOST_DIRECTIONS + 1].argmin()]
-
-
-NOISE, CAP = 1.0, 0.7

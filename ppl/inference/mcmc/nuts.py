@@ -1,13 +1,13 @@
 """Multinomial NUTS under the identity metric, as loops that XLA compiles to one kernel.
 
-It follows Betancourt (2017), "A conceptual introduction to Hamiltonian Monte Carlo", with Stan's U-turn checks
-across subtrees. The tree is built leaf by leaf, keeping a mark where each open subtree began.
+It follows Betancourt (2017), "A conceptual introduction to Hamiltonian Monte Carlo", with Stan's U-turn
+checks across subtrees. The tree is built leaf by leaf, keeping a mark where each open subtree began.
+Vectors that travel together are stacked, because compile time grows with the number of arrays in a loop.
 """
 
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
@@ -17,9 +17,9 @@ _MOST_ENERGY_ERROR = 1000.0
 
 
 class Point(NamedTuple):
-    position: Array
-    log_density: Array
-    gradient: Array
+    position: Any
+    log_density: Any
+    gradient: Any
 
 
 class Move(NamedTuple):
@@ -31,36 +31,27 @@ class Move(NamedTuple):
     energy: Any
 
 
-class _End(NamedTuple):
-    position: Array
-    momentum: Array
-    gradient: Array
-
-
-class _Pick(NamedTuple):
-    """The point chosen so far, and the log of the total weight that it stands for."""
-
-    point: Point
-    energy: Array
-    log_weight: Any
-
-
 class _Subtree(NamedTuple):
     size: Any
-    end: _End
+    position: Array  # this and the next two are those of the growing end
+    momentum: Array
+    gradient: Array
     total: Array  # of the momenta
     marks: Array  # by level: a subtree's first momentum, the one before it, and the total before it
-    pick: _Pick
+    chosen: Array  # the position and gradient of the point picked so far
+    levels: Array  # its log density and energy
+    log_weight: Any
     acceptance: Any
     status: Any
 
 
 class _Tree(NamedTuple):
     depth: Any
-    left: _End
-    right: _End
+    ends: Array  # backward and forward: position, momentum and gradient
     total: Array
-    pick: _Pick
+    chosen: Array
+    levels: Array
+    log_weight: Any
     acceptance: Any
     steps: Any
     status: Any
@@ -73,30 +64,26 @@ def transition(
     step: Array,
     seed: Array,
     depth: Array,
-    levels: int,
+    most_depth: int,
 ) -> tuple[Point, Move]:
-    """One move of at most 2 ** `depth` steps, where `depth` is no more than `levels`."""
-    initial_energy = 0.5 * _dot(momentum, momentum) - start.log_density
+    """One move of fewer than 2 ** `depth` steps."""
+    initial_energy = 0.5 * momentum @ momentum - start.log_density
 
     def grow(tree: _Tree) -> _Tree:
-        forwards = _uniform(seed, -2 * tree.depth - 1) < 0.5
-        signed_step = jnp.where(forwards, step, -step)
-        near, far = _select(forwards, (tree.right, tree.left), (tree.left, tree.right))
+        side = (_uniform(seed, -2 * tree.depth - 1) < 0.5).astype(int)
+        signed_step = (2 * side - 1) * step
+        near = _at(tree.ends, side)
 
         def add_leaf(new: _Subtree) -> _Subtree:
-            halfway = new.end.momentum + 0.5 * signed_step * new.end.gradient
-            point = evaluate(new.end.position + signed_step * halfway)
-            momentum = halfway + 0.5 * signed_step * point.gradient
-            energy = 0.5 * _dot(momentum, momentum) - point.log_density
+            halfway = new.momentum + 0.5 * signed_step * new.gradient
+            position, log_density, gradient = evaluate(new.position + signed_step * halfway)
+            momentum = halfway + 0.5 * signed_step * gradient
+            energy = 0.5 * momentum @ momentum - log_density
             gain = jnp.where(jnp.isfinite(energy), initial_energy - energy, -jnp.inf)
-            log_weight = jnp.logaddexp(new.pick.log_weight, gain)
+            log_weight = jnp.logaddexp(new.log_weight, gain)
             is_chosen = _uniform(seed, tree.steps + new.size) < jnp.exp(gain - log_weight)
-            pick = _Pick(*_select(is_chosen, (point, energy), new.pick[:2]), log_weight)
             level = lax.population_count(new.size >> 1)
-            mark = jnp.stack([momentum, new.end.momentum, new.total])
-            marks = lax.dynamic_update_index_in_dim(
-                new.marks, mark, level + (new.size & 1), 0, allow_negative_indices=False
-            )
+            marks = _put(new.marks, level + (new.size & 1), jnp.stack([momentum, new.momentum, new.total]))
             total = new.total + momentum
 
             def check(closed: Any, found: Any) -> Any:
@@ -109,75 +96,65 @@ def transition(
             turned = lax.fori_loop(0, lax.population_count(~(new.size + 1) & new.size), check, False)
             return _Subtree(
                 size=new.size + 1,
-                end=_End(point.position, momentum, point.gradient),
+                position=position,
+                momentum=momentum,
+                gradient=gradient,
                 total=total,
                 marks=marks,
-                pick=pick,
+                chosen=jnp.where(is_chosen, jnp.stack([position, gradient]), new.chosen),
+                levels=jnp.where(is_chosen, jnp.stack([log_density, energy]), new.levels),
+                log_weight=log_weight,
                 acceptance=new.acceptance + jnp.exp(jnp.minimum(gain, 0)),
                 status=jnp.where(gain < -_MOST_ENERGY_ERROR, DIVERGED, jnp.where(turned, TURNED, GOING)),
             )
 
-        marks = jnp.zeros((levels + 1, 3, momentum.size))
-        empty = _Subtree(
-            0,
-            near,
-            jnp.zeros_like(momentum),
-            marks,
-            tree.pick._replace(log_weight=-jnp.inf),
-            tree.acceptance,
-            GOING,
-        )
-        new = lax.while_loop(
-            lambda new: (new.size < 1 << tree.depth) & (new.status == GOING), add_leaf, empty
-        )
+        blank = jnp.zeros_like(momentum), jnp.zeros((most_depth + 1, 3, momentum.size))
+        new = _Subtree(0, *near, *blank, tree.chosen, tree.levels, -jnp.inf, tree.acceptance, GOING)  # type: ignore[call-arg]
+        new = lax.while_loop(lambda new: (new.size < 1 << tree.depth) & (new.status == GOING), add_leaf, new)
         # Favouring the new half moves further, and leaves the target invariant.
-        odds = jnp.exp(new.pick.log_weight - tree.pick.log_weight)
+        odds = jnp.exp(new.log_weight - tree.log_weight)
         is_chosen = (new.status == GOING) & (_uniform(seed, -2 * tree.depth - 2) < odds)
-        log_weight = jnp.logaddexp(tree.pick.log_weight, new.pick.log_weight)
-        left, right = _select(forwards, (tree.left, new.end), (new.end, tree.right))
-        turned = _turns(far.momentum, near.momentum, tree.total, new.marks[0, 0], new.end.momentum, new.total)
+        far = _at(tree.ends, 1 - side)
+        turned = _turns(far[1], near[1], tree.total, new.marks[0, 0], new.momentum, new.total)
         return _Tree(
             depth=tree.depth + 1,
-            left=left,
-            right=right,
+            ends=_put(tree.ends, side, jnp.stack([new.position, new.momentum, new.gradient])),
             total=tree.total + new.total,
-            pick=_Pick(*_select(is_chosen, new.pick[:2], tree.pick[:2]), log_weight),
+            chosen=jnp.where(is_chosen, new.chosen, tree.chosen),
+            levels=jnp.where(is_chosen, new.levels, tree.levels),
+            log_weight=jnp.logaddexp(tree.log_weight, new.log_weight),
             acceptance=new.acceptance,
             steps=tree.steps + new.size,
             status=jnp.maximum(new.status, turned),
         )
 
-    end = _End(start.position, momentum, start.gradient)
-    root = _Tree(0, end, end, momentum, _Pick(start, initial_energy, 0.0), 0.0, 0, GOING)
+    end = jnp.stack([start.position, momentum, start.gradient])
+    levels = jnp.stack([start.log_density, initial_energy])
+    root = _Tree(0, jnp.broadcast_to(end, (2, *end.shape)), momentum, end[::2], levels, 0.0, 0.0, 0, GOING)
     tree = lax.while_loop(lambda tree: (tree.depth < depth) & (tree.status == GOING), grow, root)
-    return tree.pick.point, Move(
-        tree.acceptance / tree.steps, tree.steps, tree.status == DIVERGED, tree.pick.energy
-    )
+    (position, gradient), (log_density, energy) = tree.chosen, tree.levels
+    move = Move(tree.acceptance / tree.steps, tree.steps, tree.status == DIVERGED, energy)
+    return Point(position, log_density, gradient), move
 
 
 def _turns(
     a_first: Array, a_last: Array, a_total: Array, b_first: Array, b_last: Array, b_total: Array
 ) -> Array:
-    """For two halves: the whole, and each with one step of the other. Without those, a full orbit goes unseen."""
-    spans = [
-        (a_first, b_last, a_total + b_total),
-        (a_first, b_first, a_total + b_first),
-        (a_last, b_last, b_total + a_last),
-    ]
-    products = [_dot(end, total) for *ends, total in spans for end in ends]
-    return jnp.stack(products).min() <= 0
+    """For two halves: the whole, and each with one step of the other. Otherwise a full orbit goes unseen."""
+
+    def turns(first: Array, last: Array, total: Array) -> Array:
+        return (first @ total <= 0) | (last @ total <= 0)
+
+    across = turns(a_first, b_first, a_total + b_first) | turns(a_last, b_last, b_total + a_last)
+    return across | turns(a_first, b_last, a_total + b_total)
 
 
-def _dot(a: Array, b: Array) -> Array:
-    return a @ b
+def _at(array: Array, index: Array) -> Array:
+    return lax.dynamic_index_in_dim(array, index, keepdims=False, allow_negative_indices=False)
 
 
-def _at(marks: Array, level: Array) -> Array:
-    return lax.dynamic_index_in_dim(marks, level, keepdims=False, allow_negative_indices=False)
-
-
-def _select(flag: Array, a: Any, b: Any) -> Any:
-    return jax.tree.map(lambda u, v: jnp.where(flag, u, v), a, b)
+def _put(array: Array, index: Array, row: Array) -> Array:
+    return lax.dynamic_update_index_in_dim(array, row, index, 0, allow_negative_indices=False)
 
 
 def _uniform(seed: Array, counter: Any) -> Array:

@@ -11,7 +11,8 @@ from ppl.inference.mcmc.metric import Metric, fit_metric
 from ppl.inference.mcmc.nuts import Point
 
 SCOUTS = 12
-_SCOUT_WINDOWS = (4, 4, 6, 8, 10, 12, 16)
+_SCOUT_WINDOWS = (4, 4, 6, 8, 10, 12, 16, 20, 24, 32, 40, 48)
+_FEWEST_WINDOWS = 6
 _SCOUT_DEPTH = 5
 _SCOUT_ACCEPTANCE = 0.7
 _SHARES = (0.06, 0.1, 0.2, 0.44, 0.2)  # of the warm-up, for each window; the last tunes the step alone
@@ -22,40 +23,55 @@ def scout(
 ) -> tuple[list[Chain], int]:
     """`count` chains from a short run of many, and how many were dropped for lying where there is no mass.
 
-    Those that are left are not ranked: if they are in different modes, R-hat must see it.
+    Of the others, those furthest apart go on: if there are several modes, R-hat must see it.
     """
 
+    margin = 10 + 2 * np.sqrt(driver.kernel.dimension)
+
     def explore(chain: Chain) -> float:
+        """Run until the mass that the chain has found stops growing."""
         earlier: list[Draws] = []
-        for length in _SCOUT_WINDOWS:
-            draws = driver.advance(chain, length, _SCOUT_ACCEPTANCE, _SCOUT_DEPTH)
+        masses = []
+        for window, length in enumerate(_SCOUT_WINDOWS):
+            draws = driver.adapt(chain, length, _SCOUT_ACCEPTANCE, _SCOUT_DEPTH)
             _refit([chain], joined([*earlier, draws]), driver)
             earlier = [draws]
-        return _log_mass(draws, chain.metric)
+            masses.append(_log_mass(draws, chain.metric))
+            if window + 1 >= _FEWEST_WINDOWS and masses[-1] < max(masses[-3:-1]) + margin / 4:
+                break
+        return max(masses[-2:])
 
     scouts = [
         Chain(point, Metric.diagonal(1 / np.sqrt(np.maximum(np.abs(point.gradient), 1))), 0.1, stream)
         for point, stream in zip(starts, generator.spawn(len(starts)), strict=True)
     ]
-    driver.runner.begin("searching", len(scouts) * sum(_SCOUT_WINDOWS))
+    driver.runner.begin("searching")
     masses = driver.runner.map(explore, scouts)
-    survivors = _plausible(scouts, masses)
-    chains = _filled(survivors, count, generator)
+    survivors = [chain for chain, mass in zip(scouts, masses, strict=True) if mass >= max(masses) - margin]
+    chains = _far_apart(survivors, count, generator)
     chains[0].steps_taken += sum(scout.steps_taken for scout in scouts)
     return chains, len(scouts) - len(survivors)
 
 
-def tune(driver: Driver, chains: Sequence[Chain], length: int, target: float) -> Draws:
-    """Adapt the chains, and return their draws from the last window."""
-    windows = [max(2, round(share * length)) for share in _SHARES]
-    driver.runner.begin("warming up", len(chains) * sum(windows))
-    for window in windows[:-1]:
-        _refit(chains, joined(driver.advance_all(chains, window, target)), driver)
-    draws = joined(driver.advance_all(chains, windows[-1], target))
+def tune(driver: Driver, chains: Sequence[Chain], length: int, target: float) -> None:
+    """Fit the metric to the draws of all the chains, over growing windows, and then settle on one step."""
+    _adapt(driver, chains, [share * length for share in _SHARES], target)
+
+
+def retune(driver: Driver, chains: Sequence[Chain], length: int, target: float) -> None:
+    """Repeat the end of the warm-up for another target acceptance."""
+    _adapt(driver, chains, [share * length for share in _SHARES[-2:]], target)
+
+
+def _adapt(driver: Driver, chains: Sequence[Chain], lengths: Sequence[float], target: float) -> None:
+    *windows, last = (max(2, round(length)) for length in lengths)
+    driver.runner.begin("warming up", len(chains) * (sum(windows) + last))
+    for window in windows:
+        _refit(chains, driver.adapt_all(chains, window, target), driver)
+    driver.adapt_all(chains, last, target)
     step = float(np.exp(np.median(np.log([chain.step for chain in chains]))))
     for chain in chains:
         chain.step = step
-    return draws
 
 
 def _refit(chains: Sequence[Chain], draws: Draws, driver: Driver) -> None:
@@ -69,19 +85,14 @@ def _log_mass(draws: Draws, metric: Metric) -> float:
     return float(draws.log_density[len(draws.log_density) // 2 :].mean() + metric.log_volume)
 
 
-def _plausible(chains: Sequence[Chain], log_masses: Sequence[float]) -> list[Chain]:
-    margin = 10 + 2 * np.sqrt(chains[0].point.position.size)
+def _far_apart(chains: Sequence[Chain], count: int, generator: np.random.Generator) -> list[Chain]:
+    """`count` chains that start where some of those do, with random streams of their own."""
+    points = np.array([chain.point.position for chain in chains]) / chains[0].metric.scale
+    order, distances = [], np.full(len(chains), np.inf)
+    for _ in range(min(count, len(chains))):
+        order.append(int(distances.argmax()))
+        distances = np.minimum(distances, np.linalg.norm(points - points[order[-1]], axis=1))
     return [
-        chain
-        for chain, log_mass in zip(chains, log_masses, strict=True)
-        if log_mass >= max(log_masses) - margin
-    ]
-
-
-def _filled(chains: Sequence[Chain], count: int, generator: np.random.Generator) -> list[Chain]:
-    """`count` chains that start where those do, with random streams of their own."""
-    streams = generator.spawn(count)
-    return [
-        replace(chains[index % len(chains)], generator=streams[index], steps_taken=0)
-        for index in range(count)
+        replace(chains[order[index % len(order)]], generator=stream, steps_taken=0)
+        for index, stream in enumerate(generator.spawn(count))
     ]

@@ -1,0 +1,107 @@
+"""Drawing from tuned chains, judging the draws, and repairing a run that fails its checks."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from ppl.inference.mcmc import warmup
+from ppl.inference.mcmc.chains import Chain, Driver, joined
+from ppl.inference.mcmc.checks import FEWEST_EFFECTIVE, MOST_DIVERGENT, ChainDiagnostics, Record, judge
+from ppl.inference.mcmc.engine import NUTS
+from ppl.inference.mcmc.kernel import Draws
+from ppl.inference.mcmc.target import Target
+
+STRICTER_TARGETS = (0.93, 0.98, 0.995)
+MOST_STRIDE = 32
+_STAGES = 4  # of a stretch of sampling, after each of which divergences may end it
+_SPARE_SECONDS = 3.0  # of estimated work that may go to making good draws more independent
+_NEGLIGIBLE_CORRELATION = 0.1
+
+
+class Run:
+    """Each chain keeps `settings.draws`, one in every `stride` transitions, so a longer run needs no more memory."""
+
+    def __init__(self, driver: Driver, target: Target, chains: Sequence[Chain], settings: NUTS) -> None:
+        self.driver, self.target, self.chains, self.settings = driver, target, chains, settings
+        self.stricter = [
+            each for each in STRICTER_TARGETS if settings.repair and each > settings.target_accept
+        ]
+        self.acceptance = settings.target_accept
+        self.stride = 1
+        self.draws: list[Draws] = []
+
+    def sample(self) -> tuple[dict[str, np.ndarray], ChainDiagnostics]:
+        """The sites' draws, a row for each, and the verdict on them."""
+        warmup.tune(self.driver, self.chains, self.settings.warmup, self.acceptance)
+        while True:
+            if not self._fill():
+                self.acceptance, self.draws, self.stride = self.stricter.pop(0), [], 1
+                warmup.retune(self.driver, self.chains, self.settings.warmup, self.acceptance)
+                continue
+            self.driver.runner.begin("checking")
+            values = self.target.sites(np.concatenate([draws.position for draws in self.draws]))
+            diagnostics = judge(self.target.moving_elements(values), self._record(), self.driver.runner)
+            factor = (
+                min(self._lengthening(diagnostics), MOST_STRIDE // self.stride) if self.settings.repair else 1
+            )
+            if factor == 1:
+                return values, diagnostics
+            self.stride *= factor
+            self.draws = [
+                draws._replace(position=draws.position[factor - 1 :: factor]) for draws in self.draws
+            ]
+
+    def repairs(self) -> list[str]:
+        notes = []
+        if self.acceptance != self.settings.target_accept:
+            notes.append(
+                f"Transitions diverged, so the run began again with a target acceptance of {self.acceptance}."
+            )
+        if self.stride > 1:
+            notes.append(
+                f"Successive draws were correlated, so one in {self.stride} was kept of a longer run."
+            )
+        return notes
+
+    def _fill(self) -> bool:
+        """Draw up to the full length, unless so many transitions diverge that smaller steps should be tried."""
+        total, done = self.settings.draws * self.stride, len(self.draws[0].energy) if self.draws else 0
+        self.driver.runner.begin("sampling", len(self.chains) * (total - done))
+        stages = _STAGES if self.stricter else 1
+        for end in sorted(
+            {done + math.ceil((total - done) * stage / stages) for stage in range(1, stages + 1)}
+        ):
+            more = self.driver.draw_all(self.chains, range(done, end), self.stride)
+            self.draws = (
+                [joined(parts) for parts in zip(self.draws, more, strict=True)] if self.draws else more
+            )
+            done = end
+            if self.stricter and self._column("diverged").sum() > MOST_DIVERGENT * total * len(self.chains):
+                return False
+        return True
+
+    def _lengthening(self, diagnostics: ChainDiagnostics) -> int:
+        """How many times as long the run should be: until it has mixed, and beyond that only while it is cheap."""
+        least = min(diagnostics.ess_bulk, diagnostics.ess_tail)
+        if math.isnan(least):
+            return 1
+        needed = 1 if diagnostics.has_mixed else min(max(2, math.ceil(1.5 * FEWEST_EFFECTIVE / least)), 4)
+        count = len(self.chains) * self.settings.draws
+        correlation = (count - diagnostics.ess_bulk) / (count + diagnostics.ess_bulk)
+        if self.stride > 1 or correlation <= _NEGLIGIBLE_CORRELATION:
+            return needed
+        useful = math.ceil(math.log(_NEGLIGIBLE_CORRELATION) / math.log(correlation))
+        affordable = 1 + int(
+            _SPARE_SECONDS / (self._column("steps").sum() * self.driver.kernel.seconds_per_step)
+        )
+        return max(needed, min(useful, affordable))
+
+    def _column(self, name: str) -> np.ndarray:
+        return np.stack([getattr(draws, name) for draws in self.draws])
+
+    def _record(self) -> Record:
+        steps = sum(chain.steps_taken for chain in self.chains)
+        return Record(
+            self._column("diverged") > 0, self._column("energy"), self.stride, self.chains[0].step, steps
+        )
