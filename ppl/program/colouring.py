@@ -16,7 +16,7 @@ from ppl.program.elements import NONE, Reads
 
 @dataclass(frozen=True)
 class Colouring:
-    """Colours for the elements of the sites that some terms read. Each site has a run of colours to itself."""
+    """Colours for the elements of the sites that some terms read. No two sites share a colour."""
 
     numbers: Mapping[str, np.ndarray]
     colours: Mapping[str, np.ndarray]  # counted from zero within each site

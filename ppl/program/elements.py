@@ -4,6 +4,7 @@ This is what splits a plate or a scan into small factors. The rules are a whitel
 primitive, every element depends on everything that went in.
 """
 
+import itertools
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -33,7 +34,7 @@ class Reads(NamedTuple):
 
 
 def element_reads(block: Block, names: Sequence[str], numbers: Mapping[str, np.ndarray]) -> list[Reads]:
-    """What the outputs read, when the inputs are the sites `names`. `numbers` numbers the elements to follow."""
+    """What the outputs read of the elements in `numbers`, when the inputs are the sites `names`."""
     analysis = _Analysis(block, numbers)
     return analysis.run(block, [analysis.site(name) for name in names], ())
 
@@ -172,6 +173,10 @@ class _Analysis:
         """An operation that only rearranges is run on the elements' numbers."""
         whole = frozenset().union(*(part.whole for part in inputs))
         width = max(part.slots.shape[-1] for part in inputs if part.slots is not None)
+        if op.name == "squeeze" or (op.name == "reshape" and op.params["dimensions"] is None):
+            assert inputs[0].slots is not None  # NumPy serves for these, and compiles nothing
+            numbers = np.broadcast_to(inputs[0].slots, (*steps, *op.inputs[0].shape, width))
+            return [Reads(whole, numbers.reshape(*steps, *op.outputs[0].shape, width))]
         positions = run_once(slice_between([], op.inputs[len(inputs) :]))
         layers = []
         for part, value in zip(inputs, op.inputs, strict=False):
@@ -194,7 +199,7 @@ class _Analysis:
             self._shifted(first, Reads(), value, steps, backwards)
             for first, value in zip(initial, body.inputs, strict=False)
         ]
-        for lag in range(10**6):
+        for lag in itertools.count():
             outputs = self.run(body, [*carried, *inputs[count:]], steps)
             parts = zip(initial, outputs, body.inputs, strict=False)
             grown = [self._shifted(*each, steps, backwards) for each in parts]

@@ -12,6 +12,7 @@ from ppl.core.factors import Factor, FactorGraph
 from ppl.core.names import listing
 from ppl.inference.exact.limits import in_units
 from ppl.inference.exact.posterior import DiscreteSite, exact_posterior
+from ppl.inference.exact.summed import not_a_weight
 from ppl.inference.rewrites.summing.tables import distinct_rows
 from ppl.inference.variables import describe, fixed_range
 from ppl.program import Node, Program
@@ -34,9 +35,7 @@ class Tabulation:
         self.factors: list[Factor] = []
         self.sites: dict[str, DiscreteSite] = {}
         self.evidence: dict[int, Any] = {}
-        self.numbers: dict[
-            str, np.ndarray
-        ] = {}  # of the elements that formulas read; NONE for one that was seen
+        self.numbers: dict[str, np.ndarray] = {}  # of the elements that formulas read, if unseen
         self.levels: dict[str, np.ndarray] = {}
         self.required = program.relevant | _finite_loops(program)
         self.unknown = {node.name for node in program.unknowns(self.required)}
@@ -55,24 +54,32 @@ class Tabulation:
             self._declare(node, np.array(span))
 
     def _add(self, node: Node) -> None:
-        if node.name in self.required and node.site.kind != "deterministic":
-            if node.name in self.unknown:
-                self._add_latent(node, MOST_ENTRIES)
-            else:
-                self._add_terms(node, MOST_ENTRIES)
-            return
-        is_finite = node.is_finite if node.is_random else True
+        is_required = node.name in self.required and node.site.kind != "deterministic"
+        if node.name in self.unknown:
+            self._add_latent(node, MOST_ENTRIES)
+        elif (is_required and not node.is_latent) or (not self._add_if_cheap(node) and is_required):
+            self._add_terms(node, MOST_ENTRIES)
+
+    def _add_if_cheap(self, node: Node) -> bool:
+        """Tabulate a site that could be drawn afterwards instead, and say whether that was done."""
         inputs = (self.program.nodes[name] for name in self.program.inputs_of(node, self.numbers))
         at_hand = all(each is node or each.name in self.numbers or not each.is_latent for each in inputs)
-        state = len(self.sizes), len(self.factors)
-        if is_finite and at_hand and node.value.size <= _MOST_OPTIONAL_ELEMENTS:
-            try:
-                (self._add_latent if node.is_random else self._add_function)(node, _MOST_OPTIONAL_ENTRIES)
-            except TooLarge:
-                del self.sizes[state[0] :], self.factors[state[1] :]
-                for table in (self.sites, self.numbers, self.levels):
-                    table.pop(node.name, None)
-                self.evidence = {number: code for number, code in self.evidence.items() if number < state[0]}
+        if (
+            not at_hand
+            or node.value.size > _MOST_OPTIONAL_ELEMENTS
+            or (node.is_random and not node.is_finite)
+        ):
+            return False
+        variables, factors = len(self.sizes), len(self.factors)
+        try:
+            (self._add_latent if node.is_random else self._add_function)(node, _MOST_OPTIONAL_ENTRIES)
+        except TooLarge:
+            del self.sizes[variables:], self.factors[factors:]
+            for table in (self.sites, self.numbers, self.levels):
+                table.pop(node.name, None)
+            self.evidence = {number: code for number, code in self.evidence.items() if number < variables}
+            return False
+        return True
 
     def _declare(self, node: Node, levels: np.ndarray) -> np.ndarray:
         ids = np.arange(len(self.sizes), len(self.sizes) + node.value.size).reshape(node.shape)
@@ -149,8 +156,8 @@ class Tabulation:
             and (own or name != node.name or name in node.parents)
         ]:
             raise ModelError(
-                f"The range of {listing(pending)} depends on earlier steps of its scan, so no table can hold it. "
-                "Use `ppl.Enumerate()`, or a Categorical over a fixed range."
+                f"The range of {listing(pending)} depends on earlier steps of its scan, so no table can "
+                "hold it. Use `ppl.Enumerate()`, or a Categorical over a fixed range."
             )
         found = Reads(frozenset(numbers))
         if any(each.ndim for each in numbers.values()):
@@ -195,9 +202,7 @@ class Tabulation:
             bad = bad & np.array([case in possible for case in cases])
         if bad.any():
             point = {name: rows[bad.argmax()] for name, rows in points.items()}
-            raise first_fault(self.program, [node], point) or ModelError(
-                f"The site {node.site.place} has a log weight of NaN or infinity. Check how it is computed."
-            )
+            raise first_fault(self.program, [node], point) or not_a_weight(node)
 
     def _too_large(self, node: Node, names: Iterable[str], entries: int) -> TooLarge:
         need = f"about {in_units(8 * entries)}" if entries < 2**64 else "more than any machine's"

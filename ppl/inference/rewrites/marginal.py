@@ -5,12 +5,13 @@ from typing import Any
 
 import jax
 
+from ppl.inference.rewrites.gaussian import integrate_chains
 from ppl.inference.rewrites.removal import Removal
 from ppl.inference.rewrites.summing import sum_out
 from ppl.program import Program
 
 # Each is given the sites whose terms are left, and returns the removals that it can prove among them.
-REWRITES: Sequence[Callable[[Program, frozenset[str]], Sequence[Removal]]] = (sum_out,)
+REWRITES: Sequence[Callable[[Program, frozenset[str]], Sequence[Removal]]] = (sum_out, integrate_chains)
 
 
 class Marginal:

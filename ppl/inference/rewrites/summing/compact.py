@@ -7,6 +7,7 @@ needs no scatter. An array here may have size one along any axis along which it 
 from collections.abc import Sequence
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 
@@ -30,8 +31,41 @@ def evaluate_compactly(block: Block, inputs: Sequence[Any]) -> list[Any]:
             known[op.outputs[0]] = result
             continue
         full = {value: _spread(known[value], value.shape) for value in reads(op) if value in known}
-        known.update(zip(op.outputs, evaluate(Block((), [op], op.outputs), (), full), strict=True))
+        if op.name == "scan" and (memory := _memory(op)) is not None:
+            results = _all_steps_at_once(op, memory, full)
+        else:
+            results = evaluate(Block((), [op], op.outputs), (), full)
+        known.update(zip(op.outputs, results, strict=True))
     return [read(value) for value in block.outputs]
+
+
+def _memory(op: Op) -> int | None:
+    """How many steps back a scan's carry can see, unless it feeds on itself."""
+    (body,) = op.bodies
+    if op.params["reverse"] or not op.params["length"]:
+        return None
+    unsettled = set(body.inputs[: op.carries])
+    for memory in range(op.carries + 1):
+        if not unsettled:
+            return memory
+        for inner in body.ops:
+            if not unsettled.isdisjoint(reads(inner)):
+                unsettled.update(inner.outputs)
+        pairs = zip(body.inputs[: op.carries], body.outputs, strict=False)
+        unsettled = {carry for carry, successor in pairs if successor in unsettled}
+    return None
+
+
+def _all_steps_at_once(op: Op, memory: int, known: dict[Value, Any]) -> list[Any]:
+    """With its sites given, a Markov scan needs no loop: each pass gets one more step of the past right."""
+    inputs, length = evaluate(Block((), (), op.inputs), (), known), op.params["length"]
+    initial, columns = inputs[: op.carries], inputs[op.carries :]
+    step = jax.vmap(lambda *row: evaluate(op.bodies[0], row, dict(known)), axis_size=length)
+    outputs = step(*(jnp.broadcast_to(first, (length, *np.shape(first))) for first in initial), *columns)
+    for _ in range(memory):
+        pairs = zip(initial, outputs, strict=False)
+        outputs = step(*(jnp.concatenate([first[None], left[:-1]]) for first, left in pairs), *columns)
+    return [*(left[-1] for left in outputs[: op.carries]), *outputs[op.carries :]]
 
 
 def _apply(op: Op, inputs: list[Any]) -> Any:

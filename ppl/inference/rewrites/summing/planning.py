@@ -1,7 +1,7 @@
 """Choosing the steps that eliminate every variable. Nothing here looks at the numbers in a table.
 
-Whole sites go at once where they can, so that the plan does not grow with the rows of a plate or the steps of a
-scan. Where their elements interact otherwise, they go in rounds, each of many that share no term.
+Whole sites go at once where they can, so that the plan does not grow with the rows of a plate or the steps
+of a scan. Where elements interact otherwise, they go in rounds, each of many that share no term.
 """
 
 import math
@@ -18,7 +18,7 @@ from jax import Array
 from ppl.core.errors import TooLarge
 from ppl.inference.rewrites.summing.steps import AlongChains, SideBySide, Step
 from ppl.inference.rewrites.summing.tables import Layout, Rows, distinct_rows
-from ppl.inference.rewrites.summing.variables import MOST_CASES, MOST_ENTRIES, Variables, too_large
+from ppl.inference.rewrites.summing.variables import MOST_ENTRIES, Variables, too_large
 from ppl.program.elements import NONE
 
 _MOST_COLUMNS = 30
@@ -59,20 +59,22 @@ class Plan:
         marks[NONE] = False
         return marks
 
-    def run(self, tables: Sequence[Any], maximise: bool = False) -> list[Any]:
+    def extended(self, tables: Sequence[Any], maximise: bool = False, stop: int | None = None) -> list[Any]:
         """The given batches of log weights, then those that the steps leave."""
         tables = list(tables)
-        for step in self.steps:
+        for step in self.steps[:stop]:
             tables.append(step.eliminate(tables, maximise))
         return tables
 
-    def total(self, tables: Sequence[Any]) -> Array:
-        """The log of the whole weight, from the result of `run`."""
+    def total(self, tables: Sequence[Any], maximise: bool = False) -> Array:
+        """The log of the weight of all cases, or of the heaviest, given the batches of log weights."""
+        tables = self.extended(tables, maximise)
         firsts = (rows.of(tables)[(0,) * rows.scopes.shape[1]] for rows in self.left)
         return sum((jnp.sum(each) for each in firsts), jnp.zeros(()))
 
     def choose(self, tables: Sequence[Any], key: Array | None) -> Array:
-        """A code for each variable, from the result of `run`: a joint draw, or with no key the best."""
+        """A code for each variable: a joint draw, or with no key the heaviest case."""
+        tables = self.extended(tables, maximise=key is None, stop=-1)
         codes = jnp.zeros(len(self.sizes), int)
         for number, step in reversed(list(enumerate(self.steps))):
             own_key = key if key is None or len(self.steps) == 1 else jax.random.fold_in(key, number)
@@ -97,11 +99,11 @@ class Plan:
         return SideBySide(Layout(scopes, self._shape(scopes), arrivals), outer, 1, self.sizes)
 
     def along_chains(self, variables: np.ndarray, times: np.ndarray) -> Step | None:
-        """The step that takes these variables in order of time. Terms that reach further back widen the state."""
+        """The step that takes these variables in order of time. Longer lags widen the state."""
         inside = self.marked(variables)
         touching = self.touching(inside)
         inner = [np.where(inside[rows.scopes], rows.scopes, NONE) for rows in touching]
-        part = self._spread(variables, _ranks(components(len(inside), inner)[variables]))
+        part = self._spread(variables, ranks_of(components(len(inside), inner)[variables]))
         arrivals = [(rows, part[own].max(1)) for rows, own in zip(touching, inner, strict=True)]
         if (around := _neighbours(arrivals, ~inside, part.max() + 1)) is None:
             return None
@@ -110,7 +112,7 @@ class Plan:
         chains = chain_of_part[parts]
         turn = self._spread(variables, rank_within(parts, times))
         lag = max((_span(turn[own]) for own in inner), default=1) or 1
-        moves = rank_within(chains, _ranks(parts, turn[variables] // lag))
+        moves = rank_within(chains, ranks_of(parts, turn[variables] // lag))
         length = int(moves.max()) + 1
         row = self._spread(variables, chains * length + moves)
         if len(outer) * length > MOST_ENTRIES // 4:
@@ -158,10 +160,6 @@ def plan_elimination(variables: Variables, scopes: Sequence[np.ndarray]) -> Plan
     return min(plans, key=lambda plan: plan.entries)
 
 
-def _fits(step: Step | None) -> bool:
-    return step is not None and step.cases <= MOST_CASES and step.entries <= MOST_ENTRIES
-
-
 def _by_sites(plan: Plan, variables: Variables) -> Plan:
     """Take the cheapest site, or the cheapest set of sites along one axis, for as long as any fits."""
     waiting = {name: own[own != NONE] for name, own in variables.numbers.items() if own.size}
@@ -178,7 +176,7 @@ def _by_sites(plan: Plan, variables: Variables) -> Plan:
                 offers["", *names] = plan.along_chains(
                     np.concatenate([waiting[name] for name in names]), np.concatenate(times)
                 )
-        fitting = {names: step for names, step in offers.items() if step is not None and _fits(step)}
+        fitting = {names: step for names, step in offers.items() if step is not None and step.fits}
         if not fitting:
             break
         names, step = min(fitting.items(), key=lambda offer: offer[1].entries)
@@ -191,7 +189,7 @@ def _by_sites(plan: Plan, variables: Variables) -> Plan:
 
 
 def _in_step(variables: Variables, names: Mapping[str, Any]) -> list[list[str]]:
-    """The sites that may share a chain: those of scans of one length, or else with last axes of one length."""
+    """The sites that may share a chain: their scans, or else their last axes, have the same length."""
     groups = defaultdict(list)
     for name in names:
         node = variables.program.nodes[name]
@@ -207,7 +205,7 @@ def _times(variables: Variables, name: str) -> np.ndarray:
 
 
 def _in_rounds(plan: Plan, variables: Variables) -> Plan:
-    """Finish the plan. Each round takes variables with about the smallest tables, no two of them neighbours."""
+    """Finish the plan. Each round takes variables with the smallest tables, no two of them neighbours."""
     count = len(plan.sizes)
     waiting = plan.marked(np.arange(count))
     for step in plan.steps:
@@ -223,9 +221,9 @@ def _in_rounds(plan: Plan, variables: Variables) -> Plan:
         # Allowing two neighbours halves a chain in each round, where peeling its ends would take many.
         open_ = waiting & (plan.sizes == size) & (width <= max(width[cheapest], 2 * np.log2(size)) + 1e-9)
         step = plan.side_by_side(_apart(open_, one, other, lottery))
-        if not _fits(step) and _fits(narrowest := plan.side_by_side(np.array([cheapest]))):
-            step = narrowest
-        if step is None or not _fits(step) or done == _MOST_ROUNDS:
+        if step is None or not step.fits:
+            step = plan.side_by_side(np.array([cheapest]))
+        if step is None or not step.fits or done == _MOST_ROUNDS:
             clique = [cheapest, *other[one == cheapest]]
             counts = {name: int(np.isin(own, clique).sum()) for name, own in variables.numbers.items()}
             raise too_large(
@@ -284,7 +282,7 @@ def packed(rows: np.ndarray, items: np.ndarray, count: int, most: int = _MOST_CO
 
 def rank_within(groups: np.ndarray, keys: np.ndarray) -> np.ndarray:
     """How many smaller keys each one's group has."""
-    ranks = _ranks(groups, keys)
+    ranks = ranks_of(groups, keys)
     first = np.full(groups.max(initial=0) + 1, len(ranks))
     np.minimum.at(first, groups, ranks)
     return ranks - first[groups]
@@ -300,7 +298,7 @@ def _neighbours(arrivals: Arrivals, outside: np.ndarray, count: int) -> np.ndarr
     return packed(targets, items, count)
 
 
-def _ranks(*columns: np.ndarray) -> np.ndarray:
+def ranks_of(*columns: np.ndarray) -> np.ndarray:
     return distinct_rows(np.column_stack(columns))[1]
 
 

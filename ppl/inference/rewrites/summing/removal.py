@@ -11,15 +11,13 @@ from ppl.core.errors import ModelError
 from ppl.core.names import listing
 from ppl.handlers.site import map_steps
 from ppl.inference.rewrites.removal import Removal
-from ppl.inference.rewrites.summing.sums import Sum
+from ppl.inference.rewrites.summing.sums import AUDITED_ROWS, Sum
 from ppl.inference.rewrites.summing.variables import sites_read
 from ppl.program import Node, Program
 from ppl.program.compilation import run_batched
 from ppl.program.evaluation import stage
 from ppl.program.slicing import reads
 from ppl.program.unconstrained import Unconstrained
-
-_AUDITED_POINTS = 16
 
 
 def sum_out(program: Program, names: Collection[str]) -> list[Removal]:
@@ -31,7 +29,7 @@ def sum_out(program: Program, names: Collection[str]) -> list[Removal]:
     others = [node for node in unknowns if not node.is_finite]
     for node in others:
         _require_support_apart(program, node, finite)
-    total = Sum(program, names)
+    total = Sum(program, names, unknowns)
     removal = SummedOut(total)
     if all(node.law.has_density and not node.is_discrete for node in others):
         total.audit(_random_values(program, others))
@@ -49,10 +47,10 @@ class SummedOut(Removal):
         )
 
     def log_marginal(self, values: Mapping[str, Any]) -> Array:
-        return self.plan.total(self.plan.run(self.total.tables(values)))
+        return self.plan.total(self.total.tables(values))
 
     def recover(self, values: Mapping[str, Any], key: Array) -> dict[str, Array]:
-        return self.total.sites(self.plan.choose(self.plan.run(self.total.tables(values)), key))
+        return self.total.sites(self.plan.choose(self.total.tables(values), key))
 
 
 def describe_steps(total: Sum) -> str:
@@ -85,8 +83,8 @@ def _require_support_apart(program: Program, node: Node, finite: set[str]) -> No
     bounding = [value for value, own in zip(node.parameters, block.inputs, strict=True) if own in used]
     if culprits := [name for name in sites_read(program, inputs, bounding) if name in finite]:
         raise ModelError(
-            f"The support of {node.site.place} depends on {listing(culprits)}, which NUTS must sum out. Sample "
-            "it on a fixed range, such as Uniform(0, 1), and shift and scale that with `ppl.deterministic`."
+            f"The support of {node.site.place} depends on {listing(culprits)}, which NUTS must sum out. "
+            "Sample it on a fixed range, such as Uniform(0, 1), then shift and scale that."
         )
 
 
@@ -94,6 +92,6 @@ def _random_values(program: Program, nodes: Sequence[Node]) -> dict[str, np.ndar
     coordinates = Unconstrained(program, nodes)
     if not coordinates.dimension:
         return {}
-    positions = np.random.default_rng(0).uniform(-2, 2, (_AUDITED_POINTS, coordinates.dimension))
+    positions = np.random.default_rng(0).uniform(-2, 2, (AUDITED_ROWS, coordinates.dimension))
     constrain = coordinates.constrain
     return constrain.layout.unflatten(run_batched(constrain.block, [positions], len(positions)))[0]

@@ -7,7 +7,6 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import reduce
 from typing import Any, ClassVar
 
 import jax
@@ -16,9 +15,11 @@ import numpy as np
 from jax import Array
 
 from ppl.inference.rewrites.summing.tables import Layout
+from ppl.inference.rewrites.summing.variables import MOST_CASES, MOST_ENTRIES
+from ppl.inference.rewrites.summing.weights import draw, log_total
 from ppl.sequences import markov
 
-_UNROLLED = 16  # cases up to which slices are quicker than XLA's reduction over a leading axis
+_LONG = 2**13  # entries of a chain's tables, above which the rescaled kernels repay their compilation
 
 
 @dataclass(frozen=True)
@@ -38,6 +39,10 @@ class Step(ABC):
     @property
     def entries(self) -> int:
         return self.cases * len(self.layout.scopes)
+
+    @property
+    def fits(self) -> bool:
+        return self.cases <= MOST_CASES and self.entries <= MOST_ENTRIES
 
     @property
     def own(self) -> np.ndarray:
@@ -79,10 +84,8 @@ class SideBySide(Step):
     def choose(self, tables: Sequence[Any], codes: Array, key: Array | None) -> Array:
         joint = self.layout.total(self._parts(tables))
         scores = self._given(joint.reshape(-1, *joint.shape[-2:]).mT, codes).T
-        if key is None:
-            return scores.argmax(0)[:, None]
-        running = jnp.cumsum(jnp.exp(scores - _fold(jnp.maximum, scores)), 0)
-        return (running[:-1] <= jax.random.uniform(key, running.shape[1:]) * running[-1]).sum(0)[:, None]
+        chosen = scores.argmax(0) if key is None else draw(scores, jax.random.uniform(key, scores.shape[1:]))
+        return chosen[:, None]
 
 
 class AlongChains(Step):
@@ -91,7 +94,11 @@ class AlongChains(Step):
     manner = "by the forward algorithm"
 
     def eliminate(self, tables: Sequence[Any], maximise: bool) -> Array:
-        total = (lambda chain: markov.viterbi(chain)[1]) if maximise else markov.log_likelihood
+        def total(chain: markov.Chain) -> Array:
+            if maximise:
+                return markov.viterbi(chain)[1]
+            return markov.log_likelihood(chain) if self.entries > _LONG else log_total(_forward(chain)[0])
+
         chains = jax.tree.map(lambda part: part.reshape(-1, *part.shape[2:]), self._chains(tables))
         return _each(total, chains).reshape(*self._outer_shape, len(self.outer))
 
@@ -100,8 +107,7 @@ class AlongChains(Step):
         if key is None:
             paths = _each(lambda chain: markov.viterbi(chain)[0], chains)
         else:
-            keys = jax.random.split(key, len(self.outer))
-            paths = _each(lambda key, chain: markov.sample_paths(key, chain, 1)[0], keys, chains)
+            paths = _each(_path, chains, jax.random.uniform(key, chains.log_emission.shape[:2]))
         return jnp.stack(jnp.unravel_index(paths.ravel(), self.layout.shape[-self.width :]), -1)
 
     def _chains(self, tables: Sequence[Any]) -> markov.Chain:
@@ -127,27 +133,23 @@ def _each(function: Any, *batches: Any) -> Array:
     return jax.lax.map(lambda row: function(*row), batches)
 
 
-def _fold(operation: Any, terms: Array) -> Array:
-    if len(terms) <= _UNROLLED:
-        return reduce(operation, terms)
-    return terms.sum(0) if operation is jnp.add else terms.max(0)
+def _forward(chain: markov.Chain) -> tuple[Array, Array]:
+    """The log weight of reaching each state at the last step, and at each one before. Quick to compile."""
+
+    def advance(reached: Array, move: Array) -> tuple[Array, Array]:
+        return log_total(reached[:, None] + move), reached
+
+    moves = chain.log_transition + chain.log_emission[1:, None]
+    return jax.lax.scan(advance, chain.log_initial + chain.log_emission[0], moves)
 
 
-def _normalised(terms: Array) -> tuple[Array, Array]:
-    peak = _fold(jnp.maximum, terms)
-    peak = jnp.where(peak == -jnp.inf, 0, peak)
-    weights = jnp.exp(terms - peak)
-    total = _fold(jnp.add, weights)
-    return jnp.log(total) + peak, weights / jnp.where(total == 0, 1, total)
+def _path(chain: markov.Chain, uniforms: Array) -> Array:
+    def retreat(following: Array, inputs: tuple[Array, ...]) -> tuple[Array, Array]:
+        reached, move, uniform = inputs
+        state = draw(reached + move[:, following], uniform)
+        return state, state
 
-
-@jax.custom_jvp
-def log_total(terms: Array) -> Array:
-    """`logsumexp` over the first axis, with a derivative of zero where every term is -inf."""
-    return _normalised(terms)[0]
-
-
-@log_total.defjvp
-def _log_total_jvp(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
-    total, shares = _normalised(*primals)
-    return total, (shares * tangents[0]).sum(0)
+    last, earlier = _forward(chain)
+    end = draw(last, uniforms[-1])
+    _, path = jax.lax.scan(retreat, end, (earlier, chain.log_transition, uniforms[:-1]), reverse=True)
+    return jnp.append(path, end)

@@ -31,7 +31,8 @@ class Rows(NamedTuple):
 
     def of(self, tables: Sequence[Any]) -> Any:
         table = tables[self.source]
-        return table if len(self.positions) == table.shape[-1] else _take(table, self.positions)
+        is_whole = np.array_equal(self.positions, np.arange(table.shape[-1]))
+        return table if is_whole else _take(table, self.positions)
 
 
 @dataclass(frozen=True)
@@ -97,7 +98,7 @@ class Layout:
 
 
 def distinct_rows(matrix: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The different rows in order, and each row's position among them. Quicker than `unique` along an axis."""
+    """The different rows in order, and each row's position among them. `np.unique` is far slower."""
     kinds = np.zeros(len(matrix), int)
     first = kinds[:1]
     for column in matrix.T:

@@ -62,8 +62,6 @@ def _addends(summand: Summand, depth: int = 0) -> list[Summand] | None:
     if any(value.shape != array.shape for value in op.inputs):
         return None
     parts = [_addends(each, depth + 1) for each in inputs]
-    return (
-        [part for found, each in zip(parts, inputs, strict=True) for part in found or [each]]
-        if any(parts)
-        else None
-    )
+    if not any(parts):
+        return None
+    return [part for found, each in zip(parts, inputs, strict=True) for part in found or [each]]

@@ -30,13 +30,14 @@ class Variables:
     Both arrays have one more entry, for `NONE`.
     """
 
-    def __init__(self, program: Program, nodes: Sequence[Node]) -> None:
+    def __init__(self, program: Program, unknowns: Sequence[Node]) -> None:
         self.program = program
-        self.unknown = {node.name for node in program.unknowns(program.nodes)}
+        self.unknown = {node.name for node in unknowns}
         self.numbers: dict[str, np.ndarray] = {}
         self.lows, self.sizes = np.zeros(1, int), np.ones(1, int)
         # Fixed ranges go first, since a site in a scan may be read a step later by one before it.
-        for node in sorted(nodes, key=lambda node: node.law.fixed is None):
+        finite = (node for node in unknowns if node.is_finite)
+        for node in sorted(finite, key=lambda node: node.law.fixed is None):
             self._declare(node)
 
     def __len__(self) -> int:
@@ -68,8 +69,8 @@ class Variables:
         cases = Cases(self, node, node.bounds)
         if others := [name for name in cases.inputs if name in self.unknown and name not in self.numbers]:
             raise ModelError(
-                f"The range of {node.site.place} depends on {listing(others)}, and has no bound that is known "
-                "beforehand, so it cannot be summed out. Use a Categorical over a fixed range."
+                f"The range of {node.site.place} depends on {listing(others)}, and has no bound that is "
+                "known beforehand, so it cannot be summed out. Use a Categorical over a fixed range."
             )
         low, high = run_batched(cases.block, list(cases.points(cases.inputs).values()), cases.count)
         return low.min(0), high.max(0)

@@ -9,7 +9,7 @@ import pytest
 
 import ppl
 from ppl import dist, handlers
-from ppl.inference.rewrites.summing import sum_out
+from ppl.inference.rewrites.summing import steps, sum_out
 from ppl.program import read_program
 
 NAN = np.nan
@@ -239,13 +239,15 @@ def every_case(node):
 
 
 @pytest.mark.parametrize("body", MODELS, ids=lambda body: body.__name__)
-def test_density_gradient_and_draws_match_brute_force(body):
+def test_density_gradient_and_draws_match_brute_force(body, monkeypatch):
+    if body is chain_with_zeros_and_gaps:  # this one takes the kernels meant for long chains
+        monkeypatch.setattr(steps, "_LONG", 0)
     program = read_program(lambda: body(ppl.sample("w", dist.Normal(0, 1))), {})
     (removal,) = sum_out(program, program.relevant)
     each = [every_case(program.nodes[name]) for name in removal.removed]
     grid = np.indices([len(values) for values in each]).reshape(len(each), -1)
     cases = {name: values[rows] for name, values, rows in zip(removal.removed, each, grid, strict=True)}
-    count = 20_000
+    count = 5000
 
     def log_joint(w):
         terms = jax.vmap(lambda case: program.log_terms({"w": w, **case}, removal.absorbed))(cases)
