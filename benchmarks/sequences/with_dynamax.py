@@ -1,4 +1,4 @@
-"""The tasks in dynamax, each under one `jit` in float64, with the data already on the device.
+"""The tasks in dynamax, each under one `jit` in float64, from NumPy data to NumPy results as for the others.
 
 Its hidden Markov fits add weak priors, so they are timed but not compared.
 """
@@ -23,7 +23,7 @@ def prepare(problem: Hmm | Kalman, arrays: dict[str, np.ndarray], task: str) -> 
     given = jax.device_put(arrays)
     is_hmm = isinstance(problem, Hmm)
     model, (start, properties) = _hmm(problem, given) if is_hmm else _kalman(problem, given)
-    y = given["y"].reshape(problem.steps, -1)
+    y = arrays["y"].reshape(problem.steps, -1)
 
     def improve(params: Any, y: jax.Array) -> Any:
         statistics, _ = jax.vmap(lambda one: model.e_step(params, one))(y[None])
@@ -46,7 +46,7 @@ def prepare(problem: Hmm | Kalman, arrays: dict[str, np.ndarray], task: str) -> 
             return [model.marginal_log_prob(result, y), result.dynamics.weights]
         return result if task in ("filter", "smooth") else []
 
-    return lambda: jax.block_until_ready(run(start, y)), answer
+    return lambda: jax.tree.map(np.asarray, run(start, y)), answer
 
 
 def _hmm(problem: Hmm, given: dict[str, jax.Array]) -> tuple[Any, Any]:

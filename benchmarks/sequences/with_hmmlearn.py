@@ -3,11 +3,15 @@
 It has no filter, so it is timed on `score`, which makes the same pass and returns only the likelihood.
 """
 
+import logging
+
 import numpy as np
 from hmmlearn import hmm
 
 from benchmarks.sequences.problems import FIT_ITERATIONS, Hmm, Kalman
 from benchmarks.sequences.worker import Prepared
+
+logging.getLogger("hmmlearn").setLevel(logging.ERROR)  # it warns of overfitting at every fit
 
 
 def prepare(problem: Hmm | Kalman, arrays: dict[str, np.ndarray], task: str) -> Prepared:

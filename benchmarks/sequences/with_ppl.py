@@ -5,15 +5,14 @@ import numpy as np
 from benchmarks.sequences.problems import FIT_ITERATIONS, Hmm, Kalman
 from benchmarks.sequences.worker import Prepared
 from ppl import dist
-from ppl.distributions.sequential import HiddenMarkov, LinearGaussian
 
 
 def prepare(problem: Hmm | Kalman, arrays: dict[str, np.ndarray], task: str) -> Prepared:
     y = arrays["y"]
     if isinstance(problem, Hmm):
-        model = HiddenMarkov(arrays["initial"], arrays["transition"], _emission(problem, arrays))
+        model = dist.HiddenMarkov(arrays["initial"], arrays["transition"], _emission(problem, arrays))
     else:
-        model = LinearGaussian(**{name: value for name, value in arrays.items() if name != "y"})
+        model = dist.LinearGaussian(**{name: value for name, value in arrays.items() if name != "y"})
     if task == "fit":
         return (
             lambda: model.fit(y, max_iterations=FIT_ITERATIONS, tolerance=None),

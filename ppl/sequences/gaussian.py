@@ -10,7 +10,7 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jax import Array, lax
 
-from ppl.sequences.linalg import MOST_UNROLLED_ROWS, pick, solve_lower, symmetric
+from ppl.sequences.linalg import MOST_UNROLLED_ROWS, pick, product, solve_lower, symmetric
 
 
 class Gaussian(NamedTuple):
@@ -30,7 +30,9 @@ class Gaussian(NamedTuple):
 
 def predict(state: Gaussian, transition: Array, cov: Array, offset: Array | float = 0.0) -> Gaussian:
     """The distribution of `transition @ state + offset`, plus noise of covariance `cov`."""
-    return Gaussian(transition @ state.mean + offset, absorb(lower_root(cov), transition @ state.root)[0])
+    return Gaussian(
+        transition @ state.mean + offset, absorb(lower_root(cov), product(transition, state.root))[0]
+    )
 
 
 def update(
@@ -53,7 +55,7 @@ class Gain(NamedTuple):
     """The state's root afterwards."""
     from_innovation: Array
     from_state: Array
-    """With `from_innovation`, gives the `u` of before the update from the innovations and the `u` of after."""
+    """With `from_innovation`, gives the earlier `u` from the innovations and the later `u`."""
     is_redundant: Array
     """The outputs that have no noise of their own and are determined by what is already known."""
     log_scale: Array
@@ -71,7 +73,7 @@ def plan_update(root: Array, emission: Array, noise_root: Array, seen: Array) ->
     )
     variance = _row_squares(root)
     negligible = rounding(root) ** 2 * (emission**2 @ variance + _row_squares(noise_root))
-    lower, rest = absorb(noise_root, jnp.concatenate([emission @ root, jnp.eye(size)]), negligible)
+    lower, rest = absorb(noise_root, jnp.concatenate([product(emission, root), jnp.eye(size)]), negligible)
     forecast_root, from_innovation, from_state = lower[:outputs], lower[outputs:], rest[outputs:]
 
     pivots = jnp.diagonal(forecast_root)
@@ -81,9 +83,11 @@ def plan_update(root: Array, emission: Array, noise_root: Array, seen: Array) ->
     log_scale = -jnp.sum(jnp.log(jnp.where(counts, pivots * math.sqrt(2 * math.pi), 1)))
 
     # What is now known exactly must have no variance left, or a later step would take rounding for signal.
-    after = root @ from_state
+    after = product(root, from_state)
     after = jnp.where((_row_squares(after) <= rounding(root) ** 2 * variance)[:, None], 0, after)
-    return Gain(whiten, root @ from_innovation, after, from_innovation, from_state, is_redundant, log_scale)
+    return Gain(
+        whiten, product(root, from_innovation), after, from_innovation, from_state, is_redundant, log_scale
+    )
 
 
 def apply_update(gain: Gain, mean: Array, value: Array, forecast: Array) -> tuple[Array, Array, Array]:
@@ -105,22 +109,24 @@ def absorb(lower: Array, dense: Array, negligible: Array | None = None) -> tuple
     size = len(lower)
     rows = jnp.arange(len(dense))
 
-    def reflect(dense: Array, inputs: tuple[Array, Array, Array, Array]) -> tuple[Array, Array]:
-        k, column, pivot, floor = inputs
-        row = pick(dense, k)
-        overlap = dense @ row
+    # XLA is three times as fast on the transpose, and updates it in place if the next row is carried apart.
+    def reflect(carry: tuple[Array, Array], inputs: tuple[Array, ...]) -> tuple[tuple[Array, Array], Array]:
+        (transposed, row), (k, column, pivot, floor) = carry, inputs
+        overlap = row @ transposed
         squares = pivot**2 + pick(overlap, k)
         is_empty = (pivot == 0) & (squares <= floor)
         norm = jnp.sqrt(jnp.where(is_empty, 1, squares))
         rotated = jnp.where(is_empty | (rows < k), 0, (pivot * column + overlap) * (1 / norm))
-        share = jnp.where(rows == k, 1, (column + rotated) * (1 / (pivot + norm)))
-        return dense - share[:, None] * row, rotated
+        transposed -= row[:, None] * jnp.where(rows == k, 1, (column + rotated) * (1 / (pivot + norm)))
+        return (transposed, pick(transposed, k + 1, 1)), rotated
 
     columns = jnp.pad(lower.T, ((0, 0), (0, len(dense) - size)))
     floors = jnp.zeros(size) if negligible is None else negligible
     inputs = (jnp.arange(size), columns, jnp.diagonal(lower), floors)
-    dense, columns = lax.scan(reflect, dense, inputs, unroll=size <= MOST_UNROLLED_ROWS)
-    return columns.T, dense
+    (transposed, _), columns = lax.scan(
+        reflect, (dense.T, dense[0]), inputs, unroll=size <= MOST_UNROLLED_ROWS
+    )
+    return columns.T, transposed.T
 
 
 def lower_root(cov: Array) -> Array:
@@ -137,7 +143,7 @@ def lower_root(cov: Array) -> Array:
         left = jnp.diagonal(rest) / scale
         k = jnp.argmax(left)
         row, is_spent = pick(rest, k), pick(left, k) <= size * jnp.finfo(cov.dtype).eps
-        column = jnp.where(is_spent, 0, row * lax.rsqrt(jnp.where(is_spent, 1, pick(row, k))))
+        column = jnp.where(is_spent, 0, row / jnp.sqrt(jnp.where(is_spent, 1, pick(row, k))))
         return rest - column[:, None] * column, column
 
     rest, columns = lax.scan(eliminate, cov, length=size, unroll=size <= MOST_UNROLLED_ROWS)
@@ -147,7 +153,7 @@ def lower_root(cov: Array) -> Array:
 
 def square(root: Array) -> Array:
     """The covariance that `root` stands for."""
-    return symmetric(root @ root.mT)
+    return symmetric(product(root, root.T))
 
 
 def same_root(old: Array, new: Array) -> Array:

@@ -22,7 +22,7 @@ from ppl.sequences.gaussian import (
     same_root,
     square,
 )
-from ppl.sequences.linalg import symmetric
+from ppl.sequences.linalg import product, symmetric
 from ppl.sequences.loops import Length, Recursion, Runs, Schedule, pad_moves, per_step, settle, shortcut
 
 
@@ -91,8 +91,12 @@ def smooth_runs(model: StateSpace, y: Array, schedule: Schedule) -> Moments:
     size = len(model.initial_mean)
 
     def spread(following: Array, back: _StepBack) -> tuple[Array, _StepBack, Array]:
-        within = jnp.concatenate([back.from_next @ following, back.from_noise], axis=1)
-        return absorb(jnp.zeros((size, size)), back.from_state @ within)[0], back, square(back.root @ within)
+        within = jnp.concatenate([product(back.from_next, following), back.from_noise], axis=1)
+        return (
+            absorb(jnp.zeros((size, size)), product(back.from_state, within))[0],
+            back,
+            square(product(back.root, within)),
+        )
 
     dear = Recursion(spread, jnp.eye(size), forward.records, same_root)
     inputs = (forward.mean, forward.innovation, None)
@@ -109,7 +113,7 @@ def score(model: StateSpace, y: Array, schedule: Schedule) -> tuple[Array, State
 
     def keep(gain: Gain, _: Any) -> tuple[Array, Array, Array]:
         whiten = jnp.where(gain.is_redundant[:, None], 0, gain.whiten)
-        return whiten, gain.shift @ whiten, square(gain.root)
+        return whiten, product(gain.shift, whiten), square(gain.root)
 
     forward = _forward(model, y, schedule, keep)
     size = len(model.initial_mean)
@@ -117,16 +121,16 @@ def score(model: StateSpace, y: Array, schedule: Schedule) -> tuple[Array, State
 
     def curve(following: Array, inputs: Any) -> tuple[Array, Any, None]:
         (whiten, gain, cov), transition, emission = inputs
-        pulled = following @ transition
-        bend = transition.T @ pulled
-        precision, kept, bent_gain = whiten.T @ whiten, jnp.eye(size) - gain @ emission, gain.T @ bend
+        pulled = product(following, transition)
+        bend, precision = product(transition.T, pulled), square(whiten.T)
+        kept, bent_gain = jnp.eye(size) - product(gain, emission), product(gain.T, bend)
         expected = {
-            "transition": pulled @ cov,
+            "transition": product(pulled, cov),
             "transition_cov": following / 2,
-            "emission": gain.T - bent_gain @ cov,
-            "emission_cov": (precision + bent_gain @ gain) / 2,
+            "emission": gain.T - product(bent_gain, cov),
+            "emission_cov": (precision + product(bent_gain, gain)) / 2,
         }
-        curvature = symmetric(emission.T @ precision @ emission + kept.T @ bend @ kept)
+        curvature = square(product(whiten, emission).T) + symmetric(product(kept.T, product(bend, kept)))
         return curvature, (whiten, gain, cov, transition, emission, expected), None
 
     def step(carry: Any, given: Any, inputs: tuple[Array, Array]) -> tuple[Any, Any]:
@@ -193,7 +197,7 @@ def _forward(model: StateSpace, y: Array, schedule: Schedule, keep: Callable[[Ga
     def spread(root: Array, inputs: tuple[Array, ...]) -> tuple[Array, Any, Any]:
         transition, transition_root, emission, emission_root, seen = inputs
         gain = plan_update(root, emission, emission_root, seen)
-        moved = transition @ gain.root
+        moved = product(transition, gain.root)
         if keep == _StepBack.of:
             moved = jnp.concatenate([moved, jnp.eye(size)])
         lower, rest = absorb(transition_root, moved)
@@ -246,11 +250,14 @@ def _scheduled(run: Callable[..., Any]) -> Callable[..., Any]:
 
 @jax.custom_jvp
 def _log_likelihood(model: StateSpace, y: Array, length: Length) -> Array:
-    return _scheduled(lambda *given: _forward(*given, lambda *_: None).log_likelihood)(model, y, length)
+    def total(model: StateSpace, y: Array, schedule: Schedule) -> Array:
+        return _forward(model, y, schedule, lambda *_: None).log_likelihood
+
+    return _scheduled(total)(model, y, length)
 
 
 @_log_likelihood.defjvp
 def _log_likelihood_jvp(primals: tuple[Any, ...], tangents: tuple[Any, ...]) -> tuple[Array, Array]:
     value, *gradient = _scheduled(score)(*primals)
     terms = zip(jax.tree.leaves(gradient), jax.tree.leaves(tangents[:2]), strict=True)
-    return value, sum(jnp.sum(slope * change) for slope, change in terms)
+    return value, jnp.stack([jnp.sum(slope * change) for slope, change in terms]).sum()

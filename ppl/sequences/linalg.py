@@ -38,14 +38,23 @@ def solve_lower(lower: ArrayLike, right: ArrayLike) -> Array:
     right = jnp.broadcast_to(right, batch + right.shape[-2:])
     if size > _MOST_PLAIN_ROWS:
         return solve_triangular(jnp.broadcast_to(lower, (*batch, size, size)), right, lower=True)
-    rows = jnp.arange(size)[:, None]
 
-    def substitute(k: Array, rest: Array) -> Array:
-        column = pick(lower, k, -1)[..., None]
-        solved = pick(rest, k, -2)[..., None, :] / pick(column, k, -2)[..., None]
-        return jnp.where(rows > k, rest - column * solved, jnp.where(rows == k, solved, rest))
+    def substitute(solved: Array, inputs: tuple[Array, Array, Array]) -> tuple[Array, None]:
+        k, row, target = inputs
+        found = (target - (row[..., None, :] @ solved)[..., 0, :]) * (1 / pick(row, k, -1))[..., None]
+        return lax.dynamic_update_index_in_dim(
+            solved, found, k, len(batch), allow_negative_indices=False
+        ), None
 
-    return lax.fori_loop(0, size, substitute, right, unroll=size <= MOST_UNROLLED_ROWS)
+    inputs = (jnp.arange(size), jnp.moveaxis(lower, -2, 0), jnp.moveaxis(right, -2, 0))
+    return lax.scan(substitute, jnp.zeros_like(right), inputs, unroll=size <= MOST_UNROLLED_ROWS)[0]
+
+
+def product(left: Array, right: Array) -> Array:
+    """`left @ right` for two matrices: row by row, at the sizes where a library call would cost more."""
+    if MOST_UNROLLED_ROWS + 1 < max(*left.shape, *right.shape) <= 2 * _MOST_PLAIN_ROWS:
+        return lax.map(lambda row: row @ right, left)
+    return left @ right
 
 
 def pick(array: Array, index: Array | int, axis: int = 0) -> Array:

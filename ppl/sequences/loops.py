@@ -6,7 +6,7 @@ stops after that many steps, so that one compiled function serves every sequence
 
 from collections.abc import Callable
 from functools import partial, reduce
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import jax
 import jax.numpy as jnp
@@ -16,6 +16,8 @@ from jax.custom_batching import sequential_vmap
 from ppl.sequences.linalg import pick
 
 Length = Array | int | None
+
+_LARGE_BYTES = 2**16
 
 
 class Constant(NamedTuple):
@@ -70,17 +72,9 @@ def sweep(
     """`lax.scan` over `inputs`. With a `length`, later outputs are zero and there is no reverse mode."""
     if length is None:
         scanned = _map_inputs(inputs, lambda _: None, Runs.expand, lambda array: array)
-
-        def scan_step(state: Any, slices: Any) -> tuple[Any, Any]:
-            whole = jax.tree.map(
-                lambda given, part: given.value if isinstance(given, Constant) else part,
-                inputs,
-                slices,
-                is_leaf=_is_wrapped,
-            )
-            return step(state, whole)
-
-        return lax.scan(scan_step, state, scanned, length=size, reverse=reverse)
+        return lax.scan(
+            lambda state, slices: step(state, _with_constants(inputs, slices)), state, scanned, size, reverse
+        )
 
     def advance(done: Array, carry: tuple[Any, Any]) -> tuple[Any, Any]:
         t = length - 1 - done if reverse else done
@@ -187,9 +181,33 @@ def _map_inputs(
 
 def _read(inputs: Any, t: Array | int) -> Any:
     def look_up(runs: Runs) -> Any:
-        return jax.tree.map(partial(pick, index=_read(runs.rows, t)), runs.table)
+        return jax.tree.map(partial(pick, index=pick(cast(Array, runs.rows), t)), runs.table)
 
-    return _map_inputs(inputs, lambda value: value, look_up, partial(pick, index=t))
+    def read() -> Any:
+        return _map_inputs(inputs, lambda _: None, look_up, partial(pick, index=t))
+
+    def blanks() -> Any:
+        return jax.tree.map(jnp.zeros_like, read())
+
+    return _with_constants(inputs, _together(inputs, t, read, blanks))
+
+
+def _with_constants(inputs: Any, slices: Any) -> Any:
+    def choose(given: Any, part: Any) -> Any:
+        return given.value if isinstance(given, Constant) else part
+
+    return jax.tree.map(choose, inputs, slices, is_leaf=_is_wrapped)
+
+
+def _together(arrays: Any, t: Array | int, access: Callable[[], Any], never: Callable[[], Any]) -> Any:
+    """`access()`, in a branch of its own if the arrays are large.
+
+    From jaxlib 0.12, a loop is not compiled to one kernel if its body has operations on large arrays that
+    could run side by side, however little of them they touch. It then runs some twenty times slower.
+    """
+    if all(part.size * part.dtype.itemsize <= _LARGE_BYTES for part in jax.tree.leaves(arrays)):
+        return access()
+    return lax.cond(t >= 0, access, never)
 
 
 def _changes(inputs: Any, size: int) -> Array:
@@ -205,4 +223,4 @@ def _buffers(shapes: Any, size: int) -> Any:
 
 def _write(buffers: Any, t: Array, values: Any) -> Any:
     write = partial(lax.dynamic_update_index_in_dim, index=t, axis=0, allow_negative_indices=False)
-    return jax.tree.map(write, buffers, values)
+    return _together(buffers, t, lambda: jax.tree.map(write, buffers, values), lambda: buffers)

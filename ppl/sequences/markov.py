@@ -67,6 +67,7 @@ def viterbi(chain: Chain, length: Length = None) -> tuple[Array, Array]:
     """The heaviest path and its log weight."""
     chain = _prepared(chain)
     size = len(chain.log_emission)
+    length = size if length is None else length
     ends = _ends(chain, length)
 
     def step(carry: tuple[Array, Array], inputs: tuple[Array, Array, Array]) -> tuple[Any, Array]:
@@ -160,7 +161,7 @@ def _ends(chain: Chain, length: Length) -> Array:
     return last if chain.ends is None else last | chain.ends
 
 
-def _rescaled(domain: _Domain, log_weights: Array, axes: tuple[int, ...] = (0,)) -> tuple[Array, Array]:
+def _rescaled(domain: _Domain, log_weights: Array, axes: tuple[int, ...] = (-1,)) -> tuple[Array, Array]:
     """The weights divided by their largest, and its logarithm."""
     shift = lax.stop_gradient(_finite(log_weights.max(axes)))
     return domain.from_log(log_weights - jnp.expand_dims(shift, axes)), shift
@@ -168,6 +169,7 @@ def _rescaled(domain: _Domain, log_weights: Array, axes: tuple[int, ...] = (0,))
 
 def _forward(domain: _Domain, chain: Chain, length: Length) -> _Forward:
     size, states = chain.log_emission.shape
+    ends = _ends(chain, length)
     initial, initial_shift = _rescaled(domain, chain.log_initial)
     transition, transition_shift = _rescaled(domain, chain.log_transition, (-2, -1))
 
@@ -177,32 +179,29 @@ def _forward(domain: _Domain, chain: Chain, length: Length) -> _Forward:
     floor, share = 2 * (states + 1) * float(limits.tiny), float(limits.tiny) ** (1 / 3)
     mixes = jnp.min(transition) >= share
 
-    def step(carry: tuple[Array, ...], inputs: tuple[Array, ...]) -> tuple[Any, Any]:
-        (predicted, total, lost, all_lost), (log_emission, transition, transition_shift, is_end) = (
-            carry,
-            inputs,
-        )
+    def step(carry: tuple[Array, Array, Any], inputs: tuple[Array, ...]) -> tuple[Any, Any]:
+        (predicted, shifts, losses), (log_emission, transition, transition_shift, is_end) = carry, inputs
         emission, shift = _rescaled(domain, log_emission)
+        shifts += shift + jnp.where(is_end, initial_shift, transition_shift)
         joint = domain.times(predicted, emission)
         scale = domain.total(joint)
-        filtered = domain.over(joint, scale)
-        total += domain.to_log(scale) + shift + jnp.where(is_end, initial_shift, transition_shift)
-        predicted = jnp.where(is_end, initial, domain.dot(filtered, transition))
-        if domain is _PLAIN:
-            lost = (lost * emission + floor) * (1 / scale) + floor
-            all_lost += lost
-            lost = lax.cond(mixes | is_end, jnp.zeros_like, lambda lost: lost @ transition, lost)
-        return (predicted, total, lost, all_lost), (filtered, scale)
+        predicted = jnp.where(is_end, initial, domain.over(domain.dot(joint, transition), scale))
 
-    inputs = (
-        chain.log_emission,
-        per_step(transition, 2),
-        per_step(transition_shift, 0),
-        _ends(chain, length),
-    )
-    first = (initial, jnp.zeros(()), jnp.zeros(states), jnp.zeros(states))
-    (_, total, _, all_lost), (filtered, scales) = sweep(step, first, inputs, size, length)
-    return _Forward(filtered, scales, total, all_lost.sum() <= limits.eps * jnp.where(mixes, share, 1))
+        def follow(lost: Array, all_lost: Array) -> tuple[Array, Array]:
+            lost = (lost * emission + floor) / scale + floor
+            return jnp.where(is_end, 0, lost @ transition + floor / scale), all_lost + lost
+
+        if domain is _PLAIN:
+            losses = lax.cond(mixes, lambda *same: same, follow, *losses)
+        return (predicted, shifts, losses), (domain.over(joint, scale), scale)
+
+    first = (initial, jnp.zeros(()), (jnp.zeros(states),) * 2)
+    inputs = (chain.log_emission, per_step(transition, 2), per_step(transition_shift, 0), ends)
+    (_, shifts, (_, all_lost)), (filtered, scales) = sweep(step, first, inputs, size, length)
+    is_real = None if length is None else jnp.arange(size) < length
+    total = shifts + jnp.sum(domain.to_log(scales), where=is_real)
+    lost = jnp.where(mixes, size * floor / share / jnp.min(scales, initial=1, where=is_real), all_lost.sum())
+    return _Forward(filtered, scales, total, lost <= limits.eps)
 
 
 def _backward(domain: _Domain, forward: _Forward, chain: Chain, length: Length, pairs: Pairs) -> Marginals:
@@ -216,11 +215,8 @@ def _backward(domain: _Domain, forward: _Forward, chain: Chain, length: Length, 
         pair = domain.times(domain.times(filtered[:, None], message), transition)
         pair = jnp.where(is_end, 0, domain.to_plain(pair))
         message = domain.times(domain.over(_rescaled(domain, log_emission)[0], scale), future)
-        probs = domain.to_plain(domain.times(filtered, future))
-        return (message, total + pair if pairs == "total" else None), (
-            probs,
-            pair if pairs == "each" else None,
-        )
+        outputs = domain.to_plain(domain.times(filtered, future)), pair if pairs == "each" else None
+        return (message, total + pair if pairs == "total" else None), outputs
 
     moves = (per_step(transition, 2), per_step(transition.mT, 2))
     inputs = (chain.log_emission, *moves, forward.filtered, forward.scales, _ends(chain, length))
@@ -236,10 +232,13 @@ def _checked(finish: Callable[[_Domain, _Forward, Chain, Length], Any]) -> Calla
         return finish(_LOG, _forward(_LOG, chain, length), chain, length)
 
     def quick(chain: Chain, length: Length) -> Any:
+        length = len(chain.log_emission) if length is None else length
         forward = _forward(_PLAIN, chain, length)
         # A loop of at most one turn leaves a good result in place, where `cond` would copy it.
         first = (forward.is_accurate, finish(_PLAIN, forward, chain, length))
-        return lax.while_loop(lambda state: ~state[0], lambda _: (True, with_logs(chain, length)), first)[1]
+        return lax.while_loop(
+            lambda state: ~state[0], lambda _: (jnp.bool(True), with_logs(chain, length)), first
+        )[1]
 
     return shortcut(quick, with_logs)
 
@@ -270,5 +269,7 @@ def _log_likelihood_jvp(primals: tuple[Chain, Length], tangents: tuple[Chain, An
     probs, value, moves = _checked(partial(_backward, pairs=pairs))(chain, length)
     starts = probs[0] if chain.ends is None else probs[0] + chain.ends[:-1].astype(probs.dtype) @ probs[1:]
     # A weight of zero has no effect, though its logarithm's derivative may be infinite.
-    terms = zip((starts, moves, probs), chain, change, strict=False)
-    return value, sum(jnp.sum(slope * jnp.where(at == -jnp.inf, 0, by)) for slope, at, by in terms)
+    terms = zip((starts, moves, probs), chain[:3], change[:3], strict=True)
+    return value, jnp.stack(
+        [jnp.sum(slope * jnp.where(at == -jnp.inf, 0, by)) for slope, at, by in terms]
+    ).sum()

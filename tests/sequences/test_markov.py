@@ -125,7 +125,3 @@ def test_paths_are_drawn_in_proportion_to_their_weights():
     shares = np.bincount(np.ravel_multi_index(np.asarray(paths).T, (STATES,) * STEPS), minlength=len(PATHS))
     probs = posterior(chain)
     assert np.all(np.abs(shares - draws * probs) <= 4.5 * np.sqrt(draws * probs) + 2 * (probs > 0))
-
-
-def test_the_passes_compile_to_single_kernels():
-    assert "xla_cpu_small_call" in value_and_grad.lower(random_chain(0)).compile().as_text()

@@ -1,25 +1,22 @@
 """What the distributions of whole sequences have in common."""
 
 import copy
-import math
+import operator
 from abc import abstractmethod
 from collections.abc import Callable, Hashable, Sequence
-from functools import cache
 from typing import Any, ClassVar, Self
 
 import jax
-import jax.numpy as jnp
 import numpy as np
-from jax import Array
 
 from ppl.core.errors import DataError, ModelError
 from ppl.core.names import require_known, state_position
 from ppl.distributions.arrays import Numeric, Shape, as_array, as_shape, brief, is_concrete
 from ppl.distributions.base import Distribution
+from ppl.distributions.sequential.calling import call, compiled, pad, padded_size
 from ppl.distributions.sequential.em import FitReport
 
-_SMALLEST_SIZE = 128
-_FINE_SIZES_FROM = 2**13
+_MOST_PLANS = 64
 
 
 class Sequential(Distribution):
@@ -29,8 +26,9 @@ class Sequential(Distribution):
     a few sizes, so that many lengths share that function. Under a JAX transformation they return JAX arrays.
     """
 
-    __slots__ = ("_report",)  # not in `vars`, where it would make every fit a new kind of pytree
+    __slots__ = ("_plans", "_report")  # not in `vars`, where they would make each a new kind of pytree
     marginalises_missing: ClassVar[bool] = True
+    _plans: "_Plans"
     _report: FitReport
 
     def __init__(self, num_steps: int | None, **parameters: Numeric) -> None:
@@ -113,16 +111,38 @@ class Sequential(Distribution):
                 f"y has leading axes {shape[:time]}, but {self._name} has batch shape {self.batch_shape}."
             ) from None
 
-    def _run(self, kernel: Callable[..., Any], y: Numeric, *more: Any, **static: Hashable) -> Any:
-        """`kernel(self, y, length, *more, **static)`. A time axis in the result may be padded."""
-        steps = self._split(y.shape)[1]
-        function = compiled(kernel, *static)
-        if not is_concrete(self, y, more):
-            return function(self, y, None, *more, **static)
-        size = padded_size(steps)
-        with jax.core.eval_context():
-            y = pad(y, y.ndim - len(self.step_shape) - 1, size)
-            return jax.tree.map(np.asarray, function(self._padded(size), y, steps, *more, **static))
+    def _run(self, kernel: Callable[..., Any], y: Numeric, *more: Any, **static: Hashable) -> tuple[Any, int]:
+        """`kernel(self, y, length, *more, **static)`, whose time axes may be padded, and the true length."""
+        plans = self._current_plans()
+        if not plans.is_concrete or not is_concrete(y, more):
+            steps = self._split(y.shape)[1]
+            return call(kernel, self, y, None, *more, **static), steps
+        key = (kernel, y.shape, *static.items())
+        if (plan := plans.calls.get(key)) is None:
+            steps = self._split(y.shape)[1]
+            model = self._padded(padded_size(steps))
+            leaves, structure = jax.tree.flatten(model)
+            plan = (
+                compiled(kernel, structure, True, **static),
+                leaves,
+                y.ndim - len(self.step_shape) - 1,
+                steps,
+            )
+            if model is self and len(plans.calls) < _MOST_PLANS:  # a padded copy would miss a later edit
+                plans.calls[key] = plan
+        function, leaves, time, steps = plan
+        results, structure = jax.tree.flatten(
+            function(leaves, pad(y, time, padded_size(steps)), steps, *more)
+        )
+        return structure.unflatten(map(np.asarray, results)), steps
+
+    def _current_plans(self) -> "_Plans":
+        if not (hasattr(self, "_plans") and self._plans.describe(self)):
+            self._plans = _Plans(self)
+        return self._plans
+
+    def __getstate__(self) -> Any:
+        return vars(self), {"_report": self.report} if self.report else {}
 
     def _padded(self, size: int) -> Self:
         """This distribution for sequences padded to `size` steps."""
@@ -136,44 +156,38 @@ class Sequential(Distribution):
         """The sequences given to `fit`: one, a list of them, or an array with one more axis."""
         if self.batch_shape or not is_concrete(self):
             raise ModelError(f"`fit` takes one {self._name} of known values. Within a model use `ppl.fit`.")
-        step_ndim = len(self.step_shape)
-        is_list = isinstance(y, list | tuple) and len(y) > 0 and np.ndim(y[0]) > step_ndim
+        step = self.step_shape
+        is_list = isinstance(y, list | tuple) and len(y) > 0 and np.ndim(y[0]) > len(step)
         sequences = []
         for given in y if is_list else [y]:
             array = np.asarray(convert(given))
-            sequences += list(array.reshape(-1, self._split(array.shape)[1], *self.step_shape))
+            sequences += list(array.reshape(-1, self._split(array.shape)[1], *step))
         if all(np.isnan(sequence).all() for sequence in sequences):
             raise DataError("Every value of y is missing, so there is nothing to fit.")
         return sequences
 
 
-@cache
-def compiled(kernel: Callable[..., Any], *static: str) -> Callable[..., Any]:
-    return jax.jit(kernel, static_argnames=static)
+class _Plans:
+    """The calls prepared for one distribution, since preparing costs more than filtering a short sequence."""
 
+    def __init__(self, model: Sequential) -> None:
+        self.fields = [(vars(family), list(vars(family).values())) for family in model.nested()]
+        self.is_concrete = is_concrete(model)
+        self.calls: dict[Hashable, tuple[Callable[..., Any], list[Numeric], int, int]] = {}
 
-def padded_size(steps: int) -> int:
-    """A power of two, or for long sequences, where padding costs memory, a multiple of an eighth of one."""
-    size = max(_SMALLEST_SIZE, 1 << (steps - 1).bit_length())
-    return size if size <= _FINE_SIZES_FROM else steps + -steps % (size // 8)
-
-
-def pad(array: Numeric, axis: int, size: int) -> np.ndarray:
-    """`array`, continued with zeros along `axis`."""
-    array = np.asarray(array)
-    padded = np.zeros((*array.shape[:axis], size, *array.shape[axis + 1 :]), array.dtype)
-    crop(padded, axis, array.shape[axis])[...] = array
-    return padded
-
-
-def crop(array: Numeric, axis: int, steps: int) -> Numeric:
-    return array[(slice(None),) * (axis % array.ndim) + (slice(steps),)]
+    def describe(self, model: Sequential) -> bool:
+        """False once the distribution has been copied or any attribute has been set."""
+        return self.fields[0][0] is vars(model) and all(
+            len(now) == len(then) and all(map(operator.is_, now.values(), then)) for now, then in self.fields
+        )
 
 
 def observations(y: Any, states: Sequence[Hashable] | None = None, *, by_name: bool = False) -> Numeric:
     """`y` as numbers, with NaN for gaps. Text is matched with `states`, as are numbers if `by_name`."""
+    if type(y) is np.ndarray and y.dtype.kind in "biuf" and states is None:
+        return y
     if isinstance(y, np.ma.MaskedArray):
-        y = np.where(np.ma.getmaskarray(y), None, y.data)
+        y = np.where(np.ma.getmaskarray(y), np.array(None), y.data)
     if states is not None and is_concrete(y):
         cells = np.asarray(y)
         if cells.dtype.kind in "OUS" or (by_name and any(str(state).isdigit() for state in states)):
@@ -188,29 +202,3 @@ def observations(y: Any, states: Sequence[Hashable] | None = None, *, by_name: b
         return as_array(y, "y")
     except ModelError as error:
         raise DataError(f"{error} Mark a missing value with NaN.") from None
-
-
-def over_batch(function: Callable[..., Any], batch: Shape, *arguments: tuple[Array, int]) -> Any:
-    """Apply `function` to each member of a batch. An argument comes with the number of axes of one member."""
-    if not batch:
-        return function(*(array for array, _ in arguments))
-    flat, axes = [], []
-    for array, ndim in arguments:
-        own, member = array.shape[: array.ndim - ndim], array.shape[array.ndim - ndim :]
-        flat.append(jnp.broadcast_to(array, batch + member).reshape(-1, *member) if own else array)
-        axes.append(0 if own else None)
-    results = jax.vmap(function, axes, axis_size=math.prod(batch))(*flat)
-    return jax.tree.map(lambda result: result.reshape(batch + result.shape[1:]), results)
-
-
-def draw_over_batch(
-    draw: Callable[..., Array], key: Array, sample_shape: Shape, batch: Shape, *arguments: tuple[Array, int]
-) -> Array:
-    """`draw(key, count, *arguments)` for each member of a batch, with the sample's axes put first."""
-    keys = jax.random.split(key, batch)
-    count = math.prod(sample_shape)
-    draws = over_batch(
-        lambda key, *own: draw(key, count, *own), batch, (keys, keys.ndim - len(batch)), *arguments
-    )
-    draws = jnp.moveaxis(draws, len(batch), 0)
-    return draws.reshape(sample_shape + draws.shape[1:])

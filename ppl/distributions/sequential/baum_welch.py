@@ -3,7 +3,8 @@
 import copy
 import warnings
 from collections.abc import Collection
-from typing import TYPE_CHECKING
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
 
 import jax
 import jax.numpy as jnp
@@ -12,7 +13,7 @@ from jax import Array
 
 from ppl.core.errors import ConvergenceWarning, ModelError
 from ppl.distributions.sequential import em, emissions
-from ppl.distributions.sequential.base import compiled, pad, padded_size
+from ppl.distributions.sequential.calling import compiled, pad, padded_size
 from ppl.distributions.sequential.emission_search import EmissionSearch
 from ppl.sequences import markov
 
@@ -20,6 +21,24 @@ if TYPE_CHECKING:
     from ppl.distributions.sequential.hidden_markov import HiddenMarkov
 
 _DEFAULT_FLOOR = 1e-12  # of the data's variance
+
+
+@jax.tree_util.register_dataclass
+@dataclass
+class _Estimate:
+    """A model, kept flat between iterations since rebuilding it costs as much as a short iteration."""
+
+    leaves: list[Any]
+    structure: Any = field(metadata={"static": True})
+    floored: Any = None
+
+    @classmethod
+    def of(cls, model: "HiddenMarkov", floored: Any = None) -> "_Estimate":
+        return cls(*jax.tree.flatten(model), floored)
+
+    @property
+    def model(self) -> "HiddenMarkov":
+        return self.structure.unflatten(self.leaves)
 
 
 def baum_welch(
@@ -33,30 +52,35 @@ def baum_welch(
     """Fit all the sequences at once, joined end to end."""
     joined = np.concatenate(sequences)
     floor, steps = _variance_floor(joined, min_variance), len(joined)
-    ends = np.zeros(padded_size(steps), bool)
+    ends = pad(np.zeros(0, bool), 0, padded_size(steps))
     ends[np.cumsum([len(sequence) for sequence in sequences]) - 1] = True
-    y, *data = jax.device_put((pad(joined, 0, len(ends)), ends, steps, floor))
+    y, data = pad(joined, 0, len(ends)), (ends, steps, floor)
 
     model, search = copy.copy(start._padded(len(ends))), None
     if "emission" not in fixed and not emissions.has_closed_form(start.emission):
         search = EmissionSearch(start.emission, floor)
         model.emission = search.start
 
-    def step(state: tuple["HiddenMarkov", Array]) -> tuple[float, tuple["HiddenMarkov", Array]]:
-        value, model, weights, floored = compiled(_step, "fixed")(state[0], y, *data, frozenset(fixed))
+    def step(old: _Estimate) -> tuple[float, _Estimate]:
+        value, new, weights = compiled(_step, old.structure, True, fixed=frozenset(fixed))(
+            old.leaves, y, *data
+        )
+        value = np.asarray(value).item()
         if search and np.isfinite(value):
-            model.emission, floored = search.improve(state[0].emission, y, weights)
-        return float(value), (model, floored)
+            model = new.model
+            model.emission, floored = search.improve(old.model.emission, y, weights)
+            new = _Estimate.of(model, floored)
+        return value, new
 
     def explain() -> None:
         for sequence in sequences:
             start._checked_run(markov.filter, sequence)
 
-    (model, floored), report = em.iterate(step, explain, (model, None), steps, max_iterations, tolerance)
-    fitted = jax.tree.map(np.array, model)
+    best, report = em.iterate(step, explain, _Estimate.of(model), steps, max_iterations, tolerance)
+    fitted, floored = best.structure.unflatten(map(np.array, best.leaves)), best.floored
     fitted.num_steps = start.num_steps
     fitted._report = report._replace(
-        floored=() if floored is None else tuple(np.flatnonzero(floored).tolist())
+        floored=() if floored is None else tuple(np.flatnonzero(np.asarray(floored)).tolist())
     )
     if fitted._report.floored and min_variance is None:
         warnings.warn(
@@ -80,10 +104,15 @@ def _variance_floor(y: np.ndarray, min_variance: float | None) -> np.ndarray:
 
 def _step(
     model: "HiddenMarkov", y: Array, ends: Array, length: Array, floor: Array, fixed: frozenset[str]
-) -> tuple[Array, "HiddenMarkov", Array | None, Array | None]:
+) -> tuple[Array, _Estimate, Array | None]:
     """The log likelihood and a better model; with the states' weights, if the emission is left to fit."""
-    tables = [table for table, _ in model._tables(emissions.log_table(model.emission, y))]
-    weights, value, moves = markov.smooth(markov.Chain(*tables, ends), length, pairs="total")
+    initial, transition, emission = (
+        table for table, _ in model._tables(emissions.log_table(model.emission, y))
+    )
+    weights, value, moves = markov.smooth(
+        markov.Chain(initial, transition, emission, ends), length, pairs="total"
+    )
+    assert moves is not None
     starts = jnp.concatenate([jnp.ones(1), ends[:-1]]) @ weights
     model = copy.copy(model)
     for name, counts in ("initial", starts), ("transition", moves):
@@ -91,8 +120,8 @@ def _step(
             totals = counts.sum(-1, keepdims=True)
             setattr(model, name, jnp.where(totals > 0, counts / totals, getattr(model, name)))
     if "emission" in fixed:
-        return value, model, None, None
+        return value, _Estimate.of(model), None
     if not emissions.has_closed_form(model.emission):
-        return value, model, weights, None
+        return value, _Estimate.of(model), weights
     model.emission, floored = emissions.refit(model.emission, y, weights, floor)
-    return value, model, None, floored
+    return value, _Estimate.of(model, floored), None

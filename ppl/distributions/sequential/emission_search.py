@@ -36,7 +36,7 @@ class EmissionSearch:
                     lowest.append(np.full(free.size, np.log(floor.min()) / 2 if has_floor else -np.inf))
         self.lowest = np.concatenate(lowest)
 
-    def improve(self, emission: Distribution, y: Array, weights: Array) -> tuple[Distribution, np.ndarray]:
+    def improve(self, emission: Distribution, y: Numeric, weights: Array) -> tuple[Distribution, np.ndarray]:
         """A likelier emission for steps with these weights, and which states' scale is at its floor."""
         from scipy.optimize import Bounds, minimize
 
@@ -50,7 +50,9 @@ class EmissionSearch:
             value, slope = map(np.asarray, _loss_and_slope(point, emission, places, y, weights))
             # L-BFGS-B backs away from a large value, but stops dead at one that is not finite.
             return (
-                (float(value), slope) if np.isfinite([value, *slope]).all() else (worst, np.zeros_like(point))
+                (float(value), slope)
+                if np.isfinite(np.append(slope, value)).all()
+                else (worst, np.zeros_like(point))
             )
 
         worst = float(_loss_and_slope(start, emission, places, y, weights)[0]) + 1
@@ -74,7 +76,7 @@ def _rebuilt(emission: Distribution, change: Callable[[int, Distribution], dict[
 
 def _spread(emission: Distribution) -> Distribution:
     """Give each member of a batch parameters of its own."""
-    outer = {}
+    outer: dict[int, tuple[int, ...]] = {}
     for index, family in enumerate(emission.nested()):
         if isinstance(family, Reshaped):
             shape = outer.get(index, family.batch_shape) + family.event_shape

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
@@ -75,7 +76,8 @@ def _normal(emission: Distribution, y: Array, weights: Array, floor: Array) -> t
     def spread(state: tuple[Array, Array, Array]) -> Array:
         return _average((y - state[0]) ** 2, *state[1:])
 
-    variance = lax.map(spread, (mean, weights.T, emission.variance))
+    states = (mean, weights.T, emission.variance)
+    variance = jax.vmap(spread)(states) if y.size == len(y) else lax.map(spread, states)  # to save memory
     floored = (variance <= floor).reshape(len(mean), -1).any(1)
     return {"loc": mean, "scale": jnp.sqrt(jnp.maximum(variance, floor))}, floored
 

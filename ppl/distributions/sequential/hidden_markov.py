@@ -15,8 +15,9 @@ from ppl.distributions import constraints
 from ppl.distributions.arrays import Numeric, Shape, as_shape, brief, is_concrete, last_axes, namespace
 from ppl.distributions.base import Distribution
 from ppl.distributions.sequential import em
-from ppl.distributions.sequential.base import compiled, crop, observations, over_batch
+from ppl.distributions.sequential.base import observations
 from ppl.distributions.sequential.baum_welch import baum_welch
+from ppl.distributions.sequential.calling import call, crop, over_batch
 from ppl.distributions.sequential.emissions import log_table, unwrapped
 from ppl.distributions.sequential.markov_chain import FiniteChain
 from ppl.sequences import markov
@@ -68,10 +69,10 @@ class HiddenMarkov(FiniteChain):
         return constraints.independent(support, 1)
 
     def log_prob(self, value: Numeric) -> Array:
-        return self._run(_log_prob, self._values(value, by_name=False))[()]
+        return self._run(_log_prob, self._values(value, by_name=False))[0][()]
 
     def sample(self, key: Array, sample_shape: Shape = ()) -> Array:
-        return compiled(_sample, "sample_shape")(self, key, as_shape(sample_shape))
+        return call(_sample, self, key, sample_shape=as_shape(sample_shape))
 
     def filter(self, y: Any) -> StateProbs:
         """The distribution of each step's state, given the values up to that step."""
@@ -88,9 +89,9 @@ class HiddenMarkov(FiniteChain):
     def sample_states(self, key: Array, y: Any, sample_shape: Shape = ()) -> Numeric:
         """Paths of states drawn from their posterior, of shape (*sample_shape, time)."""
         y = self._values(y)
-        paths, total = self._run(_sample_states, y, key, sample_shape=as_shape(sample_shape))
+        (paths, total), steps = self._run(_sample_states, y, key, sample_shape=as_shape(sample_shape))
         self._require_possible(y, total)
-        return crop(paths, -1, self._split(y.shape)[1])
+        return crop(paths, -1, steps)
 
     def fit(
         self,
@@ -122,29 +123,28 @@ class HiddenMarkov(FiniteChain):
 
     def _values(self, y: Any, by_name: bool = True) -> Numeric:
         y = observations(y, self.states, by_name=by_name)
-        axes = last_axes(len(unwrapped(self.emission).event_shape))
+        family = unwrapped(self.emission)
+        axes = last_axes(len(family.event_shape))
         if axes and y.ndim > len(axes) and is_concrete(y) and (gaps := np.isnan(y)).any():
             partly = np.argwhere(gaps.any(axes) & ~gaps.all(axes))
             if len(partly):
                 raise DataError(
-                    f"y{partly[0].tolist()} is partly missing, which {type(unwrapped(self.emission)).__name__} "
+                    f"y{partly[0].tolist()} is partly missing, which {type(family).__name__} "
                     "emissions do not allow. Make the whole step NaN, or use independent emissions."
                 )
         return y
 
     def _checked_run(self, kernel: Callable[..., Any], y: Numeric) -> tuple[Numeric, Numeric]:
-        batch, steps = self._split(y.shape)
-        per_step, total = self._run(_apply, y, method=kernel)
+        (per_step, total), steps = self._run(_apply, y, method=kernel)
         self._require_possible(y, total)
-        return crop(per_step, len(batch), steps), total[()]
+        return crop(per_step, total.ndim, steps), total[()]
 
     def _require_possible(self, y: Numeric, total: Numeric) -> None:
-        if not is_concrete(total) or np.isfinite(total).all():
+        if not isinstance(total, np.ndarray) or np.isfinite(total).all():
             return
-        probs, _ = self._run(_apply, y, method=markov.filter)
-        batch, steps = self._split(y.shape)
+        (probs, _), steps = self._run(_apply, y, method=markov.filter)
         place = np.argwhere(~(crop(probs, -2, steps).sum(-1) > 0))[0]
-        value = np.broadcast_to(y, (*batch, steps, *self.step_shape))[tuple(place)]
+        value = np.broadcast_to(y, (*total.shape, steps, *self.step_shape))[tuple(place)]
         where = f"y{place.tolist()} is {brief(value)}"
         if not self.support.check(np.asarray(value)[None]) and not np.isnan(value).any():
             raise DataError(f"{where}, but the emission gives {self.emission.support}.")

@@ -8,28 +8,19 @@ from types import ModuleType
 from typing import Any, ClassVar, Self
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
 from ppl.core.errors import DataError, ImpossibleEvidence, ModelError
 from ppl.core.names import require_known
 from ppl.distributions import constraints
-from ppl.distributions.arrays import Numeric, Shape, as_array, as_float, as_shape, is_concrete
-from ppl.distributions.sequential import em
-from ppl.distributions.sequential.base import (
-    Sequential,
-    compiled,
-    crop,
-    draw_over_batch,
-    observations,
-    over_batch,
-    pad,
-    padded_size,
-)
-from ppl.sequences import gaussian, kalman, kalman_em
+from ppl.distributions.arrays import Numeric, Shape, as_array, as_shape, is_concrete
+from ppl.distributions.sequential import em, state_space
+from ppl.distributions.sequential.base import Sequential, observations
+from ppl.distributions.sequential.calling import call, crop, pad, padded_size
+from ppl.sequences import kalman, kalman_em
 from ppl.sequences.kalman import STEP_NDIM, StateSpace
-from ppl.sequences.loops import Length, Runs, Schedule
+from ppl.sequences.loops import Runs
 
 _FIRST_CAPACITY = 128
 _CAPACITY_GROWTH = 8
@@ -42,7 +33,7 @@ class _Semidefinite(constraints.Constraint):
         variances = xp.diagonal(value, axis1=-2, axis2=-1)
         sds = xp.sqrt(xp.where(variances > 0, variances, abs(variances).max(-1, keepdims=True) + 1e-30))
         scaled = value / sds[..., None] / sds[..., None, :]  # so that the units of each row do not matter
-        is_symmetric = (abs(scaled - scaled.mT) <= constraints.TOLERANCE).all((-2, -1))
+        is_symmetric = (abs(scaled - scaled.mT) <= constraints.tolerance(value)).all((-2, -1))
         smallest = xp.linalg.eigvalsh(xp.where(is_symmetric[..., None, None], scaled, 0))[..., 0]
         return is_symmetric & (smallest >= -1e-9)
 
@@ -114,8 +105,11 @@ class LinearGaussian(Sequential):
 
     @property
     def batch_shape(self) -> Shape:
-        shapes = {name: value.shape[: -_member_ndim(name, value)] for name, value, _ in self.arguments()}
-        return self._broadcast(**shapes, copies=self.copies) if any(shapes.values()) else self.copies
+        shapes = {
+            name: value.shape[: -state_space.member_ndim(name, value)]
+            for name, value in self._stacked().items()
+        }
+        return self._broadcast(**shapes, copies=self.copies) if shapes else self.copies
 
     @property
     def support(self) -> constraints.Constraint:
@@ -126,11 +120,11 @@ class LinearGaussian(Sequential):
 
     def log_prob(self, value: Numeric) -> Array:
         y = observations(value)
-        return self._for_axes(y.shape)._run(_log_prob, y)[()]
+        return self._for_axes(y.shape)._run(state_space.log_prob, y)[0][()]
 
     def sample(self, key: Array, sample_shape: Shape = ()) -> Array:
         self._split(self.event_shape)
-        return compiled(_sample, "sample_shape")(self, key, as_shape(sample_shape))
+        return call(state_space.sample, self, key, sample_shape=as_shape(sample_shape))
 
     def filter(self, y: Any) -> StateMoments:
         """The distribution of each step's state, given the values up to that step."""
@@ -145,8 +139,8 @@ class LinearGaussian(Sequential):
         y = observations(y)
         model = self._for_axes(y.shape)
         _require_possible(y, self.log_prob(y))
-        paths = model._run(_sample_states, y, key, sample_shape=as_shape(sample_shape))
-        return crop(paths, -2, model._split(y.shape)[1])
+        paths, steps = model._run(state_space.sample_states, y, key, sample_shape=as_shape(sample_shape))
+        return crop(paths, -2, steps)
 
     def fit(
         self,
@@ -166,7 +160,7 @@ class LinearGaussian(Sequential):
         free = self._free([fixed] if isinstance(fixed, str) else fixed, len(sequences))
 
         def step(model: Self) -> tuple[float, Self]:
-            each = [model._run_within(_statistics, sequence) for sequence in sequences]
+            each = [model._run_within(state_space.statistics, sequence) for sequence in sequences]
             total = jax.tree.map(lambda *parts: sum(parts), *each)
             if not np.isfinite(total.log_likelihood):
                 return float(total.log_likelihood), model
@@ -213,10 +207,15 @@ class LinearGaussian(Sequential):
         other.has_output_axis = has_axis
         return other
 
+    def _stacked(self) -> dict[str, Numeric]:
+        """The arguments that have leading axes."""
+        own = vars(self)
+        return {name: own[name] for name, ndim in STEP_NDIM.items() if getattr(own[name], "ndim", 0) > ndim}
+
     def _varying(self) -> dict[str, int]:
         """The time axis of each argument that has more than one entry along it."""
-        axes = {name: value.ndim - STEP_NDIM[name] - 1 for name, value, _ in self.arguments()}
-        timed = {name: axis for name, axis in axes.items() if axis >= 0 and not name.startswith("initial")}
+        axes = {name: value.ndim - STEP_NDIM[name] - 1 for name, value in self._stacked().items()}
+        timed = {name: axis for name, axis in axes.items() if not name.startswith("initial")}
         return {name: axis for name, axis in timed.items() if getattr(self, name).shape[axis] != 1}
 
     def _split(self, shape: Shape) -> tuple[Shape, int]:
@@ -239,24 +238,26 @@ class LinearGaussian(Sequential):
 
     def _moments(self, dense: Callable[..., Any], compact: Callable[..., Any], y: Numeric) -> StateMoments:
         model = self._for_axes(y.shape)
-        batch, steps = model._split(y.shape)
-        if batch or not is_concrete(model, y):
-            mean, cov, total = model._run(_dense_moments, y, method=dense)
+        if y.ndim > 1 + model.has_output_axis or model.batch_shape or not is_concrete(vars(model), y):
+            (mean, cov, total), steps = model._run(state_space.dense_moments, y, method=dense)
             runs = Runs(crop(cov, -3, steps), None)
         else:
-            mean, runs, total = model._run_within(_compact_moments, y, method=compact)
+            (mean, runs, total), steps = (
+                model._run_within(state_space.compact_moments, y, method=compact),
+                len(y),
+            )
             runs = Runs(runs.table, runs.rows[:steps])
         _require_possible(y, total)
         return StateMoments(crop(mean, -2, steps), total[()], runs)
 
     def _run_within(self, kernel: Callable[..., Any], y: Numeric, **static: Any) -> Any:
         """Run a kernel that keeps a table of distinct covariances, with little more room than it needs."""
-        size, capacity = padded_size(len(y)), _FIRST_CAPACITY
+        size, capacity = padded_size(len(y) if y.ndim else 1), _FIRST_CAPACITY
         varies = any(not name.endswith("offset") for name in self._varying())
         expected = size if varies else _FIRST_CAPACITY // 4 * np.count_nonzero(np.isnan(y))
         while True:
             if capacity >= min(expected, size):
-                result, used = self._run(kernel, y, capacity=min(capacity, size), **static)
+                (result, used), _ = self._run(kernel, y, capacity=min(capacity, size), **static)
                 if used <= capacity:
                     return result
                 expected = used
@@ -289,10 +290,6 @@ def _shaped(given: StateSpace) -> dict[str, Numeric]:
     return parts
 
 
-def _member_ndim(name: str, value: Numeric) -> int:
-    return min(value.ndim, STEP_NDIM[name] + (not name.startswith("initial")))
-
-
 def _require_possible(y: Numeric, total: Numeric) -> None:
     if not is_concrete(total) or np.isfinite(total).all():
         return
@@ -305,67 +302,3 @@ def _require_possible(y: Numeric, total: Numeric) -> None:
             "LinearGaussian's moments overflowed. Rescale y, or check that transition is stable."
         )
     raise ImpossibleEvidence("y contradicts an output that has no noise. Give emission_cov some variance.")
-
-
-def _arguments(model: LinearGaussian, y: Array) -> tuple[Shape, list[tuple[Array, int]]]:
-    """The batch shape, then the parts of a `StateSpace` and `y` as `over_batch` takes them."""
-    y = as_float(y if model.has_output_axis else y[..., None])
-    arguments = []
-    for name in StateSpace._fields:
-        value = getattr(model, name)
-        if value is None:
-            value = jnp.zeros(getattr(model, name.removesuffix("_offset")).shape[-2])
-        ndim = _member_ndim(name, value)
-        if ndim > STEP_NDIM[name] and value.shape[-ndim] == 1:
-            value, ndim = value.squeeze(-ndim), ndim - 1
-        arguments.append((as_float(value), ndim))
-    return np.broadcast_shapes(model.batch_shape, y.shape[:-2]), [*arguments, (y, 2)]
-
-
-def _each(function: Callable[[StateSpace, Array], Any], model: LinearGaussian, y: Array) -> Any:
-    batch, arguments = _arguments(model, y)
-    return over_batch(lambda *own: function(StateSpace(*own[:-1]), own[-1]), batch, *arguments)
-
-
-def _log_prob(model: LinearGaussian, y: Array, length: Length) -> Array:
-    def total(parts: StateSpace, y: Array) -> Array:
-        return jnp.where(jnp.isinf(y).any(), -jnp.inf, kalman.log_likelihood(parts, y, length))
-
-    return _each(total, model, y)
-
-
-def _dense_moments(model: LinearGaussian, y: Array, length: Length, method: Callable[..., Any]) -> Any:
-    return _each(lambda parts, y: method(parts, y, length), model, y)
-
-
-def _compact_moments(
-    model: LinearGaussian, y: Array, length: Length, capacity: int, method: Callable[..., Any]
-) -> tuple[kalman.Moments, Array]:
-    moments = _each(lambda parts, y: method(parts, y, Schedule(len(y), length, capacity)), model, y)
-    return moments, moments.cov.rows.max() + 1
-
-
-def _statistics(model: LinearGaussian, y: Array, length: Length, capacity: int) -> Any:
-    return _each(
-        lambda parts, y: kalman_em.statistics(parts, y, Schedule(len(y), length, capacity)), model, y
-    )
-
-
-def _sample_states(model: LinearGaussian, y: Array, length: Length, key: Array, sample_shape: Shape) -> Array:
-    def draw(key: Array, count: int, *own: Array) -> Array:
-        return kalman.sample_paths(key, StateSpace(*own[:-1]), own[-1], count, length)
-
-    batch, arguments = _arguments(model, y)
-    return draw_over_batch(draw, key, sample_shape, batch, *arguments)
-
-
-def _sample(model: LinearGaussian, key: Array, sample_shape: Shape) -> Array:
-    def draw(key: Array, count: int, *own: Array) -> Array:
-        parts, (state_key, noise_key) = StateSpace(*own[:-1]), jax.random.split(key)
-        states = kalman.sample_paths(state_key, parts, own[-1], count)[..., None]
-        noise = jax.random.normal(noise_key, (count, *own[-1].shape, 1))
-        root = jnp.vectorize(gaussian.lower_root, signature="(n,n)->(n,n)")(parts.emission_cov)
-        return (parts.emission @ states + root @ noise)[..., 0] + parts.emission_offset
-
-    batch, arguments = _arguments(model, jnp.full(model.event_shape, jnp.nan))
-    return draw_over_batch(draw, key, sample_shape, batch, *arguments).reshape(sample_shape + model.shape)

@@ -11,7 +11,8 @@ from ppl.core.errors import ModelError
 from ppl.distributions import constraints
 from ppl.distributions.arrays import Numeric, Shape, as_array, as_float, as_shape, is_concrete, namespace
 from ppl.distributions.discrete.finite import state_names
-from ppl.distributions.sequential.base import Sequential, compiled, draw_over_batch, observations, over_batch
+from ppl.distributions.sequential.base import Sequential, observations
+from ppl.distributions.sequential.calling import call, draw_over_batch, over_batch
 from ppl.distributions.special import log_indicator, safe_log
 from ppl.sequences import markov
 from ppl.sequences.loops import Length
@@ -121,10 +122,10 @@ class MarkovChain(FiniteChain):
         """A state that is NaN is summed out."""
         path = observations(value, self.states)
         has_gaps = path.dtype.kind == "f" and (not is_concrete(path) or np.isnan(path).any())
-        return self._run(_with_gaps if has_gaps else _without_gaps, path)[()]
+        return self._run(_with_gaps if has_gaps else _without_gaps, path)[0][()]
 
     def sample(self, key: Array, sample_shape: Shape = ()) -> Array:
-        return compiled(FiniteChain._prior_paths, "sample_shape")(self, key, as_shape(sample_shape))
+        return call(FiniteChain._prior_paths, self, key, sample_shape=as_shape(sample_shape))
 
 
 def _with_gaps(chain: MarkovChain, path: Array, length: Length) -> Array:

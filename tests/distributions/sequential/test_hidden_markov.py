@@ -1,4 +1,5 @@
 import itertools
+import pickle
 
 import jax
 import jax.numpy as jnp
@@ -109,6 +110,24 @@ def test_sequences_of_many_lengths_share_a_few_compilations(caplog):
         totals = [gaussian().log_prob(np.zeros(steps)) for steps in range(1, 500, 7)]
     assert np.all(np.diff(totals) < 0)
     assert sum("Compiling" in record.message for record in caplog.records) <= 3
+
+
+def test_answers_follow_edits_to_the_parameters_and_survive_pickling():
+    model, y = gaussian(np.array([0.0, 3])), np.array([0.5, 2])
+    model.log_prob(y)
+    model.emission.loc[0] = 1
+    assert_allclose(model.log_prob(y), gaussian([1.0, 3]).log_prob(y))
+    model.emission.loc = np.array([2.0, 2])
+    assert_allclose(pickle.loads(pickle.dumps(model)).log_prob(y), stats.norm.logpdf(y, 2).sum())
+    assert_allclose(model.log_prob(y), stats.norm.logpdf(y, 2).sum())
+
+
+def test_long_sequences_agree_with_independent_steps():
+    y = np.random.default_rng(0).normal(size=20_000)
+    table = stats.norm.logpdf(y[:, None], [0, 3]) + np.log(0.5)
+    smoothed = HiddenMarkov(*EVEN, dist.Normal([0.0, 3], [1.0, 1])).smooth(y)
+    assert_allclose(smoothed.log_likelihood, special.logsumexp(table, 1).sum())
+    assert_allclose(smoothed.probs, special.softmax(table, 1))
 
 
 def test_named_symbols_are_matched_as_text():

@@ -1,0 +1,98 @@
+"""Calling kernels on a distribution: compiled once, over a batch, and on sequences padded to a few sizes."""
+
+import math
+from collections.abc import Callable, Hashable
+from functools import lru_cache
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from ppl.distributions.arrays import Numeric, Shape, is_concrete
+
+# Library fusions are calls, which would split a loop into operations that are dispatched one by one.
+_ONE_KERNEL = {"xla_cpu_experimental_ynn_fusion_type": ""}
+
+_ALIGNMENT = 64
+_SMALLEST_SIZE = 128
+_FINE_SIZES_FROM = 2**13
+
+
+@lru_cache(256)
+def compiled(
+    kernel: Callable[..., Any], structure: Any, concrete: bool, **static: Hashable
+) -> Callable[..., Any]:
+    """`kernel(model, ...)`, jitted, with the leaves of a model of this structure in the model's place.
+
+    For `concrete` arguments it runs at once, even while something else is being traced.
+    """
+
+    def unflattened(leaves: list[Array], *more: Any) -> Any:
+        return kernel(structure.unflatten(leaves), *more, **static)
+
+    if not concrete:
+        return jax.jit(unflattened)
+    function = jax.jit(unflattened, compiler_options=_ONE_KERNEL)
+
+    def now(*arguments: Any) -> Any:
+        with jax.core.eval_context():
+            return function(*arguments)
+
+    return now
+
+
+def call(kernel: Callable[..., Any], model: Any, *more: Any, **static: Hashable) -> Any:
+    """`kernel(model, *more, **static)`, compiled."""
+    leaves, structure = jax.tree.flatten(model)
+    return compiled(kernel, structure, is_concrete(leaves, more), **static)(leaves, *more)
+
+
+def padded_size(steps: int) -> int:
+    """A power of two, or for long sequences, where padding costs memory, a multiple of an eighth of one."""
+    size = max(_SMALLEST_SIZE, 1 << (steps - 1).bit_length())
+    return size if size <= _FINE_SIZES_FROM else steps + -steps % (size // 8)
+
+
+def pad(array: Numeric, axis: int, size: int) -> np.ndarray:
+    """`array`, continued with zeros along `axis`."""
+    array = np.asarray(array)
+    shape = (*array.shape[:axis], size, *array.shape[axis + 1 :])
+    if size <= _FINE_SIZES_FROM:
+        padded = np.zeros(shape, array.dtype)
+    else:  # JAX copies an argument unless it is aligned
+        raw = np.zeros(math.prod(shape) * array.itemsize + _ALIGNMENT, np.uint8)
+        padded = np.ndarray(shape, array.dtype, raw.data, -raw.ctypes.data % _ALIGNMENT)
+    crop(padded, axis, array.shape[axis])[...] = array
+    return padded
+
+
+def crop(array: Numeric, axis: int, steps: int) -> Numeric:
+    return array[(slice(None),) * (axis % array.ndim) + (slice(steps),)]
+
+
+def over_batch(function: Callable[..., Any], batch: Shape, *arguments: tuple[Array, int]) -> Any:
+    """Apply `function` to each member of a batch. An argument comes with the number of axes of one member."""
+    if not batch:
+        return function(*(array for array, _ in arguments))
+    flat, axes = [], []
+    for array, ndim in arguments:
+        own, member = array.shape[: array.ndim - ndim], array.shape[array.ndim - ndim :]
+        flat.append(jnp.broadcast_to(array, batch + member).reshape(-1, *member) if own else array)
+        axes.append(0 if own else None)
+    results = jax.vmap(function, axes, axis_size=math.prod(batch))(*flat)
+    return jax.tree.map(lambda result: result.reshape(batch + result.shape[1:]), results)
+
+
+def draw_over_batch(
+    draw: Callable[..., Array], key: Array, sample_shape: Shape, batch: Shape, *arguments: tuple[Array, int]
+) -> Array:
+    """`draw(key, count, *arguments)` for each member of a batch, with the sample's axes put first."""
+    keys = jax.random.split(key, batch)
+    count = math.prod(sample_shape)
+    draws = over_batch(
+        lambda key, *own: draw(key, count, *own), batch, (keys, keys.ndim - len(batch)), *arguments
+    )
+    draws = jnp.moveaxis(draws, len(batch), 0)
+    return draws.reshape(sample_shape + draws.shape[1:])

@@ -1,0 +1,88 @@
+"""Joins a `LinearGaussian` to the Kalman kernels. These functions run while it is being traced."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from ppl.distributions.arrays import Numeric, Shape, as_float
+from ppl.distributions.sequential.calling import draw_over_batch, over_batch
+from ppl.sequences import gaussian, kalman, kalman_em
+from ppl.sequences.kalman import STEP_NDIM, StateSpace
+from ppl.sequences.loops import Length, Schedule
+
+if TYPE_CHECKING:
+    from ppl.distributions.sequential.linear_gaussian import LinearGaussian
+
+
+def member_ndim(name: str, value: Numeric) -> int:
+    return min(value.ndim, STEP_NDIM[name] + (not name.startswith("initial")))
+
+
+def _arguments(model: LinearGaussian, y: Array) -> tuple[Shape, list[tuple[Array, int]]]:
+    """The batch shape, then the parts of a `StateSpace` and `y` as `over_batch` takes them."""
+    y = as_float(y if model.has_output_axis else y[..., None])
+    arguments = []
+    for name in StateSpace._fields:
+        value = getattr(model, name)
+        if value is None:
+            value = jnp.zeros(getattr(model, name.removesuffix("_offset")).shape[-2])
+        ndim = member_ndim(name, value)
+        if ndim > STEP_NDIM[name] and value.shape[-ndim] == 1:
+            value, ndim = value.squeeze(-ndim), ndim - 1
+        arguments.append((as_float(value), ndim))
+    return np.broadcast_shapes(model.batch_shape, y.shape[:-2]), [*arguments, (y, 2)]
+
+
+def _each(function: Callable[[StateSpace, Array], Any], model: LinearGaussian, y: Array) -> Any:
+    batch, arguments = _arguments(model, y)
+    return over_batch(lambda *own: function(StateSpace(*own[:-1]), own[-1]), batch, *arguments)
+
+
+def log_prob(model: LinearGaussian, y: Array, length: Length) -> Array:
+    def total(parts: StateSpace, y: Array) -> Array:
+        return jnp.where(jnp.isinf(y).any(), -jnp.inf, kalman.log_likelihood(parts, y, length))
+
+    return _each(total, model, y)
+
+
+def dense_moments(model: LinearGaussian, y: Array, length: Length, method: Callable[..., Any]) -> Any:
+    return _each(lambda parts, y: method(parts, y, length), model, y)
+
+
+def compact_moments(
+    model: LinearGaussian, y: Array, length: Length, capacity: int, method: Callable[..., Any]
+) -> tuple[kalman.Moments, Array]:
+    moments = _each(lambda parts, y: method(parts, y, Schedule(len(y), length, capacity)), model, y)
+    return moments, moments.cov.rows.max() + 1
+
+
+def statistics(model: LinearGaussian, y: Array, length: Length, capacity: int) -> Any:
+    return _each(
+        lambda parts, y: kalman_em.statistics(parts, y, Schedule(len(y), length, capacity)), model, y
+    )
+
+
+def sample_states(model: LinearGaussian, y: Array, length: Length, key: Array, sample_shape: Shape) -> Array:
+    def draw(key: Array, count: int, *own: Array) -> Array:
+        return kalman.sample_paths(key, StateSpace(*own[:-1]), own[-1], count, length)
+
+    batch, arguments = _arguments(model, y)
+    return draw_over_batch(draw, key, sample_shape, batch, *arguments)
+
+
+def sample(model: LinearGaussian, key: Array, sample_shape: Shape) -> Array:
+    def draw(key: Array, count: int, *own: Array) -> Array:
+        parts, (state_key, noise_key) = StateSpace(*own[:-1]), jax.random.split(key)
+        states = kalman.sample_paths(state_key, parts, own[-1], count)[..., None]
+        noise = jax.random.normal(noise_key, (count, *own[-1].shape, 1))
+        root = jnp.vectorize(gaussian.lower_root, signature="(n,n)->(n,n)")(parts.emission_cov)
+        return (parts.emission @ states + root @ noise)[..., 0] + parts.emission_offset
+
+    batch, arguments = _arguments(model, jnp.full(model.event_shape, jnp.nan))
+    return draw_over_batch(draw, key, sample_shape, batch, *arguments).reshape(sample_shape + model.shape)
