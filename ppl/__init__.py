@@ -17,11 +17,12 @@ _EXPORTS = {
     "ppl.core.records": "Bounds Likelihood Mode at",
     "ppl.graphs": "Graph",
     "ppl.handlers": "deterministic factor index observe param plate sample scan",
-    "ppl.networks": "Network Table read",
+    "ppl.networks": "Decision Network Table Utility read",
     "ppl.results": "Posterior",
-    "ppl.inference": "Engine Enumerate Exact NUTS condition do graph infer simulate",
+    "ppl.inference": "Engine Enumerate Exact Kalman NUTS condition do graph infer simulate",
     "ppl.inference.exact.rows": "infer_rows",
     "ppl.queries": "query sensitivity",
+    "ppl.learning": "fit",
 }
 _MODULES = {
     "constraints": "ppl.distributions.constraints",

@@ -1,0 +1,84 @@
+"""The joint values of a program's discrete sites, given each of which the rest is linear-Gaussian."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from ppl.core.names import listing
+from ppl.inference.rewrites.gaussian.rows import Plate, ranks
+from ppl.inference.rewrites.gaussian.sites import Unsuited
+from ppl.inference.rewrites.gaussian.static import MOST_ENTRIES, rows_along, unknown
+from ppl.inference.variables import fixed_range
+from ppl.program import Node
+from ppl.program.elements import NONE
+
+MOST_CASES = 1024
+
+
+class Cases:
+    """A grid with a digit for each shared element, and then for each element of one row of `plate`.
+
+    Rows that do not interact can all take the same case at once, so a mixture of any length has K cases.
+    """
+
+    def __init__(self, nodes: Sequence[Node], plate: Plate | None = None) -> None:
+        self.nodes, self.plate = nodes, plate
+        self.rows = {node.name: rows_along(plate, node) for node in nodes}
+        self.digits = {node.name: np.zeros(node.shape, int) for node in nodes}
+        self.sizes: list[int] = []
+        self.repeats = np.zeros(
+            plate.size + 1 if plate else 1
+        )  # ln of how often a row meets each of its cases
+        self._add_digits(shared=True)
+        self.shared = len(self.sizes)
+        self._add_digits(shared=False)
+        self.count = math.prod(self.sizes)
+        self.shape = math.prod(self.sizes[: self.shared]), math.prod(self.sizes[self.shared :])
+        if self.count * sum(node.value.size for node in nodes) > MOST_ENTRIES:
+            raise self._too_many()
+
+    def _add_digits(self, shared: bool) -> None:
+        for node in self.nodes:
+            rows = self.rows[node.name]
+            chosen = unknown(node) & ((rows == NONE) == shared)
+            slots = ranks(rows[chosen])
+            width, size = int(slots.max(initial=-1)) + 1, len(fixed_range(node) or ())
+            self.digits[node.name][chosen] = len(self.sizes) + slots
+            self.sizes += [size] * width
+            if not size or np.log(self.sizes).sum() > math.log(MOST_CASES + 0.5):
+                raise self._too_many()
+            if width and not shared:
+                self.repeats += (width - np.bincount(rows[chosen], minlength=len(self.repeats))) * math.log(
+                    size
+                )
+
+    def _too_many(self) -> Unsuited:
+        names = listing(node.name for node in self.nodes)
+        return Unsuited(f"the discrete sites {names} have too many joint values to take one by one")
+
+    def values(self) -> dict[str, np.ndarray]:
+        """Each site's value in each case."""
+        grid = np.stack([*np.unravel_index(np.arange(self.count), [*self.sizes, 1])], axis=-1)
+        return {
+            node.name: np.where(
+                unknown(node),
+                grid[:, self.digits[node.name]] + (fixed_range(node) or [0])[0],
+                node.known_value,
+            ).astype(node.value.dtype)
+            for node in self.nodes
+        }
+
+    def weigh(self, log_joints: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """From the (case, row) log joints: ln P(shared case, evidence), and each row's P(case | shared case)."""
+        table = log_joints.reshape(*self.shape, -1)
+        totals = np.logaddexp.reduce(table, axis=1, keepdims=True)
+        conditional = np.exp(table - np.where(np.isneginf(totals), 0, totals))
+        return (totals[:, 0] - self.repeats).sum(-1), conditional
+
+    def best(self, log_joints: np.ndarray) -> tuple[np.ndarray, float]:
+        """The most probable case of each row, and the log joint there."""
+        table = log_joints.reshape(*self.shape, -1)
+        totals = table.max(1).sum(-1)
+        shared = totals.argmax()
+        return shared * self.shape[1] + table[shared].argmax(0), float(totals[shared])
