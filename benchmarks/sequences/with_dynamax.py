@@ -43,7 +43,7 @@ def prepare(problem: Hmm | Kalman, arrays: dict[str, np.ndarray], task: str) -> 
 
     def answer(result: Any) -> list[Any]:
         if task == "fit" and not is_hmm:
-            return [model.marginal_log_prob(result, y), result.dynamics.weights]
+            return [jax.jit(model.marginal_log_prob)(result, y), result.dynamics.weights]
         return result if task in ("filter", "smooth") else []
 
     return lambda: jax.tree.map(np.asarray, run(start, y)), answer

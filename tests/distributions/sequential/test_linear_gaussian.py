@@ -93,11 +93,11 @@ def test_em_climbs_to_a_stationary_point_over_unequal_sequences_with_gaps():
     for row, steps in zip(padded, (100, 1, 60, 80), strict=True):
         state = 3 * rng.normal()
         for t in range(steps):
-            row[t], state = state * np.array([1, -2]) + 3 + rng.normal(size=2), 0.8 * state + rng.normal()
+            row[t], state = state * np.array([1, -2]) + 3 + 3 * rng.normal(size=2), 0.8 * state + rng.normal()
     padded[0, ::5, 0] = padded[0, 11] = np.nan
     sequences = [row[:steps] for row, steps in zip(padded, (100, 1, 60, 80), strict=True)]
     fixed = ["transition_cov", "initial_mean", "initial_cov"]
-    start = LinearGaussian(0, 1, 0.5, 1, [[1], [-1]], np.eye(2), emission_offset=[2, 2])
+    start = LinearGaussian(0.0, 1.0, 0.5, 1.0, [[1], [-1]], np.eye(2), emission_offset=[2, 2])
     fitted = start.fit(sequences, fixed=fixed, tolerance=1e-11)
     assert np.diff(fitted.report.log_likelihoods).min() > -1e-9
     assert fitted.transition_cov == 1
