@@ -134,7 +134,7 @@ class Sequential(Distribution):
         results, structure = jax.tree.flatten(
             function(leaves, pad(y, time, padded_size(steps)), steps, *more)
         )
-        return structure.unflatten(map(np.asarray, results)), steps
+        return jax.tree.unflatten(structure, map(np.asarray, results)), steps
 
     def _current_plans(self) -> "_Plans":
         if not (hasattr(self, "_plans") and self._plans.describe(self)):
