@@ -205,10 +205,8 @@ def _by_elements(problem: Problem, max_bytes: int | None) -> ExactPosterior:
 def _require_finite(program: Program) -> None:
     for node in program.unknowns(program.relevant):
         if not node.is_finite:
-            kind, engine = (
-                ("discrete but unbounded", "Enumerate") if node.is_discrete else ("continuous", "NUTS")
-            )
+            kind = "discrete but unbounded" if node.is_discrete else "continuous"
             raise ModelError(
                 f"Exact inference needs finite sites, but {node.site.place} is {node.law.family}, which is "
-                f"{kind}. Use `ppl.{engine}()`, or give no engine."
+                f"{kind}. Use `ppl.{'Enumerate' if node.is_discrete else 'NUTS'}()`, or give no engine."
             )

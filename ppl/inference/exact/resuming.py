@@ -106,7 +106,7 @@ class Stepper:
         return Belief(state, np.log(probs[possible]), posterior.log_evidence, filtered)
 
     def advance(self, belief: Belief, steps: Steps, at: int) -> Belief | None:
-        """The belief after one of the new steps. None if it needs a full solution, or that solution's errors."""
+        """The belief after one of the new steps. None if that needs a full solution, or its errors."""
         rows = [column[at] for index in self.columns if (column := steps.columns[index]) is not None]
         seen = {name: each[at] for name, each in steps.observations.items()}
         if len(rows) < len(self.columns) or not (found := self._own_cases(seen, len(belief.log_probs))):
@@ -136,7 +136,7 @@ class Stepper:
         return Belief(*_merged(state, log_probs), belief.log_evidence + float(gain), filtered)
 
     def _own_cases(self, seen: Mapping[str, Any], before: int) -> tuple[list[Any], list[Any]] | None:
-        """The cases' numbers and then each site's value in them, and which of each site's terms are dropped."""
+        """The cases' numbers, then each site's value in them; and which of its terms are dropped."""
         values, gaps, ranges = [], [], []
         for node in self.random:
             value = np.array(np.broadcast_to(seen.get(node.name, np.nan), node.shape[1:]), float)
@@ -243,7 +243,7 @@ def resumed(
 
 
 def _at_one_step(loop: Loop, node: Node) -> list[Value] | None:
-    """What gives a site's term at one step: its parameters, or a factor's value. None if that is not enough."""
+    """A site's parameters or a factor's value at one step, unless its term takes more than those."""
     if node.is_weighted or len(node.site.time_shape) > 1:
         return None
     if not node.is_random:

@@ -34,7 +34,7 @@ _BYTES_PER_ENTRY = 32  # of a table, its working copies and its derivative
 
 
 class Formula(NamedTuple):
-    """A batch of tables: the value of each element of an array, in each case of the variables that it reads."""
+    """A batch of tables: each element of an array, in each case of the variables that it reads."""
 
     scopes: np.ndarray
     table: np.ndarray
@@ -152,7 +152,7 @@ class SummedPosterior(TabulatedPosterior):
 
 
 def summed_posterior(program: Program, seed: int, max_bytes: int | None) -> SummedPosterior:
-    """Of the sites that the evidence bears on, which must be finite, and of the others where that is cheap."""
+    """Of the sites that the evidence bears on, which must be finite, and of others where that is cheap."""
     total = _widest_sum(program)
     require_memory(_BYTES_PER_ENTRY * total.plan.entries, max_bytes)
     variables, derived = total.variables, _derived(total)

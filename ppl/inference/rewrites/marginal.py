@@ -11,17 +11,20 @@ from ppl.inference.rewrites.summing import sum_out
 from ppl.program import Program
 
 # Each is given the sites whose terms are left, and returns the removals that it can prove among them.
-REWRITES: Sequence[Callable[[Program, frozenset[str]], Sequence[Removal]]] = (sum_out, integrate_chains)
+Rewrite = Callable[[Program, frozenset[str]], Sequence[Removal]]
+REWRITES: Sequence[Rewrite] = (sum_out, integrate_chains)
 
 
 class Marginal:
     """The terms of the sites `names`, as a function of the latent sites in `unknowns`."""
 
-    def __init__(self, program: Program, names: Collection[str]) -> None:
+    def __init__(
+        self, program: Program, names: Collection[str], rewrites: Sequence[Rewrite] = REWRITES
+    ) -> None:
         self.program = program
         self.removals: list[Removal] = []
         left = frozenset(names)
-        for rewrite in REWRITES:
+        for rewrite in rewrites:
             for removal in rewrite(program, left):
                 self.removals.append(removal)
                 left -= removal.absorbed
@@ -36,6 +39,9 @@ class Marginal:
     def recover(self, values: Mapping[str, Any], key: jax.Array) -> dict[str, Any]:
         """A draw of the removed sites."""
         drawn: dict[str, Any] = {}
-        for index, removal in enumerate(self.removals):
-            drawn |= removal.recover(values, jax.random.fold_in(key, index))
+        keys = (
+            jax.random.split(key, len(self.removals)) if len(self.removals) > 1 else [key]
+        )  # slow to compile
+        for removal, own in zip(self.removals, keys, strict=False):
+            drawn |= removal.recover(values, own)
         return drawn

@@ -89,9 +89,19 @@ def _require_support_apart(program: Program, node: Node, finite: set[str]) -> No
 
 
 def _random_values(program: Program, nodes: Sequence[Node]) -> dict[str, np.ndarray]:
+    """Rows of values inside the sites' supports. Fixed supports need nothing compiled."""
+    generator = np.random.default_rng(0)
+    if all(node.law.fixed is not None and node.missing is None for node in nodes):
+        return {
+            node.name: node.law.fixed.bijection().forward(
+                generator.uniform(-2, 2, (AUDITED_ROWS, *node.site.time_shape, *node.law.free_shape))
+            )
+            for node in nodes
+            if node.law.fixed is not None
+        }
     coordinates = Unconstrained(program, nodes)
-    if not coordinates.dimension:
-        return {}
-    positions = np.random.default_rng(0).uniform(-2, 2, (AUDITED_ROWS, coordinates.dimension))
-    constrain = coordinates.constrain
+    positions, constrain = (
+        generator.uniform(-2, 2, (AUDITED_ROWS, coordinates.dimension)),
+        coordinates.constrain,
+    )
     return constrain.layout.unflatten(run_batched(constrain.block, [positions], len(positions)))[0]
