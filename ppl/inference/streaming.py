@@ -179,34 +179,43 @@ class _Trace:
         loop, step = self.loop, self.step
         outside = [*filter(loop.is_outer, step.inputs), *loop.initial.values()]
         for name, node in self.nodes.items():
-            own = [*node.parameters, *self.observations.get(name, ())]
+            own = [*node.parameters, *self.observations.get(name, ())[name in loop.sites :]]
             outside += [node.value] if node.site.kind == "factor" else []
             outside += [value for value in own if value not in loop.at_step]
         sites = [node.value for node in self.nodes.values() if node.is_random and not node.site.time_shape]
         structures = Structure(step), Structure(slice_between(sites, outside))
         constants = [value.constant.tobytes() for each in structures for value in each.constants]
-        return tuple(self.nodes), *(each.key for each in structures), *constants
+        return (
+            tuple(self.nodes),
+            tuple(self.observations),
+            len(loop.columns),
+            *(each.key for each in structures),
+            *constants,
+        )
 
     def steps_since(self, before: _Trace) -> Steps | None:
         loop, start = self.loop, before.loop.length
         if loop.length <= start or self.form != before.form:
             return None
         seen = {name: each[0] for name, each in self.observations.items() if name in loop.sites}
-        if not all(value in loop.at_step for value in seen.values()):
-            return None
-        observing = loop.cut((), [loop.at_step[value] for value in seen.values()])
+        computed = {name: loop.at_step[value] for name, value in seen.items() if value in loop.at_step}
+        observing = loop.cut((), list(computed.values()))
         forwarded = [loop.at_step.get(value) for node in self.nodes.values() for value in node.parameters]
-        used, rows = {*self.step.inputs, *observing.inputs, *forwarded}, {}
-        for (row, whole), earlier in zip(loop.columns.items(), before.loop.columns.values(), strict=True):
-            if row in used:
-                rows[row] = _tail(whole, earlier, start)
-        if any(each is None for each in rows.values()) or not rows.keys() >= set(observing.inputs):
+        used = {*self.step.inputs, *observing.inputs, *forwarded}
+        pairs = zip(loop.columns.items(), before.loop.columns.values(), strict=True)
+        rows = {row: _tail(whole, earlier, start) for (row, whole), earlier in pairs if row in used}
+        observations = {
+            name: _tail(value, before.observations[name][0], start)
+            for name, value in seen.items()
+            if name not in computed
+        }
+        is_new = all(each is not None for each in (*rows.values(), *observations.values()))
+        if not is_new or not rows.keys() >= set(observing.inputs):
             return None
         count, inputs = loop.length - start, [rows[value] for value in observing.inputs]
-        observations = run_batched(observing, inputs, count) if seen else []
-        return Steps(
-            count, [rows.get(row) for row in loop.columns], dict(zip(seen, observations, strict=True))
-        )
+        if computed:
+            observations.update(zip(computed, run_batched(observing, inputs, count), strict=True))
+        return Steps(count, [rows.get(row) for row in loop.columns], observations)
 
 
 def _tail(value: Value, earlier: Value, start: int) -> Any:

@@ -26,6 +26,11 @@ class Loop:
         # What each output of the scan, or array that it runs over, is at one step.
         self.at_step = {whole: row for row, whole in self.columns.items()}
         self.at_step.update(zip(op.outputs, self.body.outputs, strict=True))
+        for node in (nodes[name] for name in self.random.values()):
+            for whole, axis in zip(node.parameters, node.site.varying[-1], strict=True):
+                if axis is not None and whole not in self.at_step:  # JAX hands such a column straight on
+                    self.at_step[whole] = row = Value(whole.shape[1:], whole.dtype)
+                    self.columns[row] = whole
 
     @classmethod
     def around(cls, name: str, nodes: Mapping[str, Node]) -> "Loop | None":

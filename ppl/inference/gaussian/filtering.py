@@ -13,7 +13,7 @@ from jax import Array
 from ppl.core.errors import ModelError
 from ppl.core.records import Mode
 from ppl.inference import streaming
-from ppl.inference.gaussian.posterior import GaussianPosterior, call
+from ppl.inference.gaussian.posterior import GaussianPosterior, call, require_proper
 from ppl.inference.gaussian.recursion import Approximate, Progress, extended, run_filter
 from ppl.inference.rewrites.gaussian import passes
 from ppl.inference.rewrites.gaussian.algebra import covariance
@@ -25,7 +25,6 @@ from ppl.program import Node
 from ppl.program.compilation import compile_around, run_once
 from ppl.program.evaluation import stage
 from ppl.program.indexing import find_indices
-from ppl.program.ir import Block
 from ppl.results import Diagnostics, Posterior
 from ppl.results.posterior import Assignments
 from ppl.sequences.gaussian import Gaussian
@@ -82,7 +81,12 @@ class ChainPosterior(GaussianPosterior):
     def update(self, data: Any = None, *, given: Assignments | None = None) -> Posterior:
         if not self._filter.can_resume:
             return super().update(data, given=given)
-        return self._resumed.update(data, given=given)
+        stream, steps = self._stream.extended(data, given)
+        return self._resumed.after(stream, steps) if steps else solve(stream.problem)
+
+    @cached_property
+    def _stream(self) -> Stream:
+        return Stream(self.problem, next(iter(self.chain.loop.sites)))
 
     @cached_property
     def _filter(self) -> "_Filter":
@@ -104,7 +108,7 @@ class ChainPosterior(GaussianPosterior):
             explanation=(*self.explanation, "The filter was resumed for the steps that `update` added."),
             diagnostics=self.diagnostics,
             params=self.params,
-            stream=Stream(self.problem, next(iter(self.chain.loop.sites))),
+            stream=self._stream,
             filter=self._filter,
             progress=Progress(belief, counters, np.asarray(self._total), surprise),
             histories=jax.tree.map(History, moments),
@@ -119,21 +123,24 @@ class FilterPosterior(Resumed):
 
     @property
     def log_evidence(self) -> float:
-        return (
-            self.whole.log_evidence
-            if self.filter.chain.layout.flat.size
-            else float(self.progress.log_evidence)
-        )
+        require_proper(self.filter.chain)
+        return float(self.progress.log_evidence)
 
     def filtered(self, name: str) -> Filtered:
         if name not in self.histories:
             return self.whole.filtered(name)
-        return jax.tree.map(lambda history: history.array, self.histories[name])
+        # Read-only, since later posteriors share the memory.
+        return jax.tree.map(
+            lambda history: np.broadcast_to(history.array, history.array.shape), self.histories[name]
+        )
 
     def update(self, data: Any = None, *, given: Assignments | None = None) -> Posterior:
         stream, steps = self.stream.extended(data, given)
-        result = steps and self.filter.resume(self.progress, steps)
-        if steps is None or not result:  # a full run knows what to say of whatever is wrong
+        return self.after(stream, steps) if steps else solve(stream.problem)
+
+    def after(self, stream: Stream, steps: streaming.Steps) -> Posterior:
+        result = self.filter.resume(self.progress, steps)
+        if result is None:  # a full run knows what to say of whatever is wrong
             return solve(stream.problem)
         progress, moments = result
         is_approximate = isinstance(self.diagnostics, FilterDiagnostics)
@@ -160,18 +167,11 @@ class _Filter:
             if layout.is_inner(node) and (node.missing is None or node in chain.latent)
         ]
         self._compiled: dict[int, tuple[Callable[..., Any], Any]] = {}
-        step = loop.cut(
-            (),
-            [
-                value
-                for node in (*chain.terms, *self.nodes)
-                if layout.is_inner(node)
-                for value in layout.formula(node)
-            ]
-            + [loop.successors[each] for each in (*layout.carries, *layout.counters)],
-        )
+        inner = filter(layout.is_inner, (*chain.terms, *self.nodes))
+        carried = [loop.successors[value] for value in (*layout.carries, *layout.counters)]
+        step = loop.cut((), [*carried, *(value for node in inner for value in layout.formula(node))])
         self._indices = [index for index in find_indices(step) if index.value.constant is None]
-        nodes = [layout.program.nodes[name] for name in loop.sites]
+        nodes = [node for node in layout.program.nodes.values() if node.site.time_shape]
         visible = {*loop.computed, *step.inputs}
         self.can_resume = all(node in chain.terms for node in nodes if node.is_evidence) and all(
             index.value in visible and not chain.linearity.degree(index.value) for index in self._indices
@@ -207,8 +207,7 @@ class _Filter:
         leaves, layout = jax.tree.flatten((progress, new.columns, new.observations))
         if new.count not in self._compiled:
             staged = stage(lambda *parts: self._resume(new.count, *layout.unflatten(parts)), *leaves)
-            block: Block = staged.block
-            self._compiled[new.count] = compile_around(block, call, *leaves), staged.layout
+            self._compiled[new.count] = compile_around(staged.block, call, *leaves), staged.layout
         run, results = self._compiled[new.count]
         arrays = list(map(np.asarray, run(*leaves)))
         progress, (moments, is_outside) = results.unflatten(arrays)

@@ -18,7 +18,7 @@ from ppl.inference.gaussian.mixtures import Mixture
 from ppl.inference.gaussian.plan import Plan
 from ppl.inference.problem import Problem
 from ppl.inference.rewrites.gaussian.sites import is_flat
-from ppl.inference.rewrites.gaussian.system import Solution
+from ppl.inference.rewrites.gaussian.system import Solution, System
 from ppl.program.compilation import BATCH_ELEMENTS, compile_around
 from ppl.program.evaluation import stage
 from ppl.results import Posterior
@@ -46,10 +46,7 @@ class GaussianPosterior(Posterior):
 
     @property
     def log_evidence(self) -> float:
-        if flat := [node.name for node in self.plan.system.latent if is_flat(node)]:
-            raise ModelError(
-                f"The prior of {listing(flat)} is improper, so the evidence is not defined. Give it a proper one."
-            )
+        require_proper(self.plan.system)
         return self._total
 
     def _mixture(self, name: str) -> Mixture | None:
@@ -226,6 +223,13 @@ class GaussianPosterior(Posterior):
             )
 
         return draw
+
+
+def require_proper(system: System) -> None:
+    if flat := [node.name for node in system.latent if is_flat(node)]:
+        raise ModelError(
+            f"The prior of {listing(flat)} is improper, so there is no evidence. Give a proper one."
+        )
 
 
 def call(function: Callable[..., Any], *arguments: Any) -> Any:

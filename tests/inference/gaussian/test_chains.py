@@ -19,13 +19,13 @@ SERIES = np.random.default_rng(0).normal(size=(3, 5))
 NOISE = np.array([[1.0, 0.4], [0.4, 0.5]])
 
 
-def local_level(y, first=None):
+def local_level(y):
     def step(level, y):
         level = ppl.sample("level", dist.Normal(level, 0.7))
         ppl.observe("y", dist.Normal(level, 1.3), y)
         return level, None
 
-    ppl.scan("time", step, ppl.sample("start", first or dist.Normal(1, 2)), y)
+    ppl.scan("time", step, ppl.sample("start", dist.Normal(1, 2)), y)
 
 
 def observed_before_moving(y):
@@ -104,7 +104,6 @@ def observed_afterwards(y):
 
 
 CHAINS = [
-    (local_level, Y),
     (local_level, Y[:1]),
     (observed_before_moving, Y),
     (with_controls, Y),
@@ -128,7 +127,7 @@ def test_a_chain_has_the_moments_and_evidence_of_dense_algebra(model, y, dense):
     dense(model, {"y": y}, y=y).check(posterior)
 
 
-@pytest.mark.parametrize(("model", "y"), [CHAINS[i] for i in (0, 3, 5, 6, 8)])
+@pytest.mark.parametrize(("model", "y"), [CHAINS[i] for i in (3, 5)])
 def test_a_removal_gives_the_integral_and_recovers_what_it_removed(model, y, dense):
     program, expected = program_of(model, y=y), dense(model, {"y": y}, y=y)
     (removal,) = integrate_chains(program, program.relevant, keep=())

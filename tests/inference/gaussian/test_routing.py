@@ -8,6 +8,8 @@ from scipy import stats
 import ppl
 from models import hybrid_network, local_level
 from ppl import dist
+from ppl.inference.mcmc.kernel import Kernel
+from ppl.inference.mcmc.target import Target
 from ppl.inference.problem import Problem
 from ppl.inference.router import choose
 from ppl.results.convergence import mcse_mean
@@ -28,6 +30,12 @@ def test_nuts_samples_the_scales_of_a_local_level_and_recovers_the_levels():
     for name, values in expected.items():
         errors = posterior.mean(name) - np.average(values, 0, weights)
         assert (np.abs(errors) < 4.5 * mcse_mean(posterior.draws(name))).all()
+
+
+def test_the_filter_leaves_the_samplers_loop_one_kernel():
+    program = Problem(local_level.local_level, local_level.simulate(steps=40)[0], {}, {}).program
+    text = Kernel(Target(program).block, 10).compiled.func.as_text()
+    assert "xla_cpu_small_call" in text and " while(" not in text[text.index("\nENTRY") :]
 
 
 def test_the_hybrid_network_is_the_sum_over_its_discrete_cases():
@@ -82,7 +90,7 @@ def tangled():
         (product, "the mean of 'y'.* is not affine"),
         (unknown_spread, "the spread of 'y'"),
         (logistic, "'y'.* is Bernoulli"),
-        (positive, "'a'.* positive"),
+        (positive, "'a'.* is Flat"),
         (mixture, "share a continuous one"),
         (tangled, "too large a matrix"),
     ],

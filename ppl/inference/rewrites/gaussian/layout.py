@@ -169,11 +169,7 @@ class Layout:
 
     def _check_kinds(self, latent: Sequence[Node]) -> None:
         for node in (*latent, *self.shown):
-            varying = zip(node.parameters, node.site.varying[0], strict=True) if node.site.varying else ()
-            is_own = self.is_inner(node) and all(
-                axis is None or v in self.loop.at_step for v, axis in varying
-            )
-            if len(node.site.time_shape) != is_own or not node.value.size:
+            if len(node.site.time_shape) != self.is_inner(node) or not node.value.size:
                 raise Unsuited(f"{node.site.place} is empty, or in another scan")
         for node in latent:
             if is_flat(node) if self.is_inner(node) else node.missing is not None:
