@@ -16,3 +16,22 @@ def shared_data():
     if not folder.is_dir():
         pytest.skip("the reference data (../shared/data) is not beside this checkout")
     return folder
+
+
+@pytest.fixture
+def compilations():
+    """A list that grows by one for each computation that XLA compiles."""
+    import jax
+
+    compiled = []
+
+    def note(event, *_, **__):
+        if event == "/jax/core/compile/backend_compile_duration":
+            compiled.append(event)
+
+    jax.monitoring.register_event_duration_secs_listener(note)
+    jax.jit(lambda x: x + 1)(0)
+    assert compiled, "JAX no longer reports its compilations under this name"
+    compiled.clear()
+    yield compiled
+    jax.monitoring.unregister_event_duration_listener(note)

@@ -10,9 +10,9 @@ from ppl.core.errors import ModelError
 from ppl.core.records import Likelihood
 from ppl.distributions import Bernoulli
 from ppl.handlers.named import ByName
-from ppl.handlers.site import Site, is_traced
+from ppl.handlers.site import Site
 from ppl.handlers.stack import Forward
-from ppl.handlers.values import encode, local_part, observed
+from ppl.handlers.values import encode, finite_range, local_part, observed
 
 
 class condition(ByName):
@@ -23,7 +23,7 @@ class condition(ByName):
             return forward(site)
         if site.kind not in ("sample", "deterministic"):
             raise ModelError(f"{site.place} is a {site.kind}, which cannot be observed. Name a random site.")
-        if site.intervened and site.kind == "deterministic" and not site.follows_nature:
+        if site.is_set:
             raise ModelError(
                 f"The site {site.place} is fixed by `do`, so it cannot also be observed. Drop one of the two."
             )
@@ -53,10 +53,8 @@ def _finite_states(site: Site) -> tuple[int, Any]:
         return 0, site.states
     if site.distribution is None and site.dtype == bool:
         return 0, range(2)
-    if site.distribution is not None and site.law.support.is_finite and not site.law.event_shape:
-        low, high = site.law.support.bounds
-        if not (is_traced(low) or is_traced(high)):
-            return int(np.min(low)), range(int(np.min(low)), int(np.max(high)) + 1)
+    if site.distribution is not None and not site.event_dim and (span := finite_range(site.law.support)):
+        return span.start, span
     raise ModelError(
         f"A `Likelihood` weighs a fixed, finite set of states, which {site.place} does not have. "
         "Add an observed child of it, or a `ppl.factor`, to the model."

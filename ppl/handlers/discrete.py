@@ -18,7 +18,8 @@ def guard(value: Any) -> Any:
         return value
     if is_traced(value):
         # JAX takes no stand-in for a tracer, so the tracer itself learns to refuse.
-        value.__class__ = _guarded(type(value))
+        kind: Any = type(value)
+        value.__class__ = _guarded(kind)
         return value
     array = np.asarray(value)
     return array.view(_guarded(np.ndarray)) if array.ndim else _guarded(int)(array)

@@ -15,7 +15,7 @@ from ppl.handlers.discrete import guard
 from ppl.handlers.named import ByName
 from ppl.handlers.site import Site, broadcast, broadcasts_to, is_traced
 from ppl.handlers.stack import Forward, Model
-from ppl.handlers.values import as_array, encode, narrowed, spread
+from ppl.handlers.values import as_array, encode, finite_range, narrowed, spread
 
 
 class do(ByName):
@@ -67,10 +67,8 @@ def _constant(site: Site, value: Any) -> Any:
         raise DataError(f"`do` cannot set {site.place} to {value}. To set only a part, use `ppl.at`.")
     value = narrowed(site, value)
     if site.distribution is not None and site.law.support.is_discrete:
-        low, high = site.law.support.bounds or (-np.inf, np.inf)
-        is_fixed = site.law.support.is_finite and not (is_traced(low) or is_traced(high))
-        outside = is_fixed and (value.min() < np.min(low) or value.max() > np.max(high))
-        if outside or value.dtype.kind == "f":
+        span = finite_range(site.law.support)
+        if value.dtype.kind == "f" or (span and not (span.start <= value.min() and value.max() < span.stop)):
             raise DataError(f"`do` sets {site.place} to {value}, but its values are {site.law.support}.")
     return value
 

@@ -7,6 +7,8 @@ from pathlib import Path
 from types import FrameType
 from typing import Any
 
+import jax
+import jax.numpy as jnp
 import numpy as np
 
 from ppl.core.errors import ModelError
@@ -15,7 +17,7 @@ from ppl.handlers.discrete import guard
 from ppl.handlers.repetition import Repetition, plate_shape, within_plates
 from ppl.handlers.site import Kind, Site, broadcast
 from ppl.handlers.stack import active, send
-from ppl.handlers.values import as_array, encode, observed
+from ppl.handlers.values import as_array, encode, is_plain_list, observed
 
 PACKAGE = f"{Path(__file__).parents[1]}{os.sep}"
 
@@ -62,8 +64,9 @@ def deterministic(name: str, value: Any) -> Any:
 
 def param(name: str, init: Any, constraint: constraints.Constraint = constraints.real) -> Any:
     """A quantity to optimise, which may be a pytree. Sampling and exact engines hold it at `init`."""
+    init = jax.tree.map(as_array, init, is_leaf=is_plain_list)
     site = replace(new_site(name, "param"), frames=(), steps=(), init=init, constraint=constraint)
-    return send(site).value
+    return jax.tree.map(jnp.asarray, send(site).value)
 
 
 def new_site(name: str, kind: Kind) -> Site:

@@ -28,7 +28,7 @@ def within_plates(site: Site, distribution: Distribution) -> Distribution:
 
 def plate_shape(site: Site, batch_shape: Shape) -> Shape:
     """`batch_shape`, broadcast to the site's plates."""
-    plates = {frame.dim: frame for frame in site.frames if frame.dim is not None}
+    plates = site.plates
     shape = [1] * (-min(plates, default=0) - len(batch_shape)) + list(batch_shape)
     unclaimed = [size for dim, size in enumerate(shape, -len(shape)) if dim not in plates]
     for dim, plate in plates.items():

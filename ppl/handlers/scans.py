@@ -14,7 +14,7 @@ from ppl.handlers.discrete import guard
 from ppl.handlers.repetition import Repetition, require_free_name
 from ppl.handlers.site import Frame, Site, broadcast, is_traced
 from ppl.handlers.stack import Handler, active, require_own_trace
-from ppl.handlers.values import TextAtStep, as_array, is_gap, map_cells
+from ppl.handlers.values import TextAtStep, as_array, is_gap, is_plain_list, map_cells
 
 Step = Callable[[Any, Any], tuple[Any, Any]]
 Receiver = Callable[[Site], None]
@@ -48,13 +48,13 @@ def scan(name: str, step: Step, init: Any, xs: Any = None, length: int | None = 
     """
     require_free_name(name)
     require_own_trace(f"The scan {name!r}")
-    columns, layout = jax.tree.flatten(xs, is_leaf=_is_column)
+    columns, layout = jax.tree.flatten(xs, is_leaf=is_plain_list)
     columns = [_numeric_if_possible(as_array(column)) for column in columns]
     frame = Frame(name, _length(name, columns, length))
 
     def run(carry: Any, position: Any, row: Sequence[Any]) -> tuple[Any, Any, ScanStep]:
         with ScanStep(frame, position) as current:
-            result = step(jax.tree.map(guard, carry), layout.unflatten(map(guard, row)))
+            result = step(jax.tree.map(guard, carry), jax.tree.unflatten(layout, map(guard, row)))
         if not (isinstance(result, tuple | list) and len(result) == 2):
             raise ModelError(f"The step of the scan {name!r} must return a pair (carry, output).")
         return *result, current
@@ -116,18 +116,13 @@ def _stacked(site: Site, arrays: tuple[Any, ...]) -> Site:
     ]
     return replace(
         site,
-        distribution=layout.unflatten(leaves),
+        distribution=jax.tree.unflatten(layout, leaves),
         value=value,
         observation=observation,
         scale=scale,
         mask=mask,
         steps=site.steps[:-1],
     )
-
-
-def _is_column(node: Any) -> bool:
-    """A list of plain numbers or text is data, as JSON gives it. A list of arrays is a pytree."""
-    return isinstance(node, list) and not any(np.ndim(item) and hasattr(item, "dtype") for item in node)
 
 
 def _numeric_if_possible(column: Any) -> Any:

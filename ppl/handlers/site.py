@@ -65,6 +65,11 @@ class Site:
         return self.observation is not None
 
     @property
+    def is_set(self) -> bool:
+        """Whether `do` has made it a constant."""
+        return self.intervened and self.kind == "deterministic" and not self.follows_nature
+
+    @property
     def law(self) -> Distribution:
         """The distribution of a site that is known to have one."""
         assert self.distribution is not None
@@ -95,6 +100,11 @@ class Site:
         return tuple(frame.size for frame in self.frames if frame.dim is None)
 
     @property
+    def plates(self) -> dict[int, Frame]:
+        """The plates, by their batch axis."""
+        return {frame.dim: frame for frame in self.frames if frame.dim is not None}
+
+    @property
     def place(self) -> str:
         """The name and the line, for messages."""
         return f"{self.name!r} ({self.location})" if self.location else repr(self.name)
@@ -102,11 +112,10 @@ class Site:
     def frames_by_axis(self, shape: Shape) -> dict[int, Frame]:
         """The plate or scan along each axis of the whole site, whose shape is `shape`."""
         scans = dict(enumerate(frame for frame in self.frames if frame.dim is None))
-        plates = {frame.dim: frame for frame in self.frames if frame.dim is not None}
         # A deterministic site does not say which of its axes are events, so the sizes must tell.
         event_dims = range(len(shape)) if self.distribution is None else [self.event_dim]
         for event_dim in event_dims:
-            axes = {len(shape) - event_dim + dim: plate for dim, plate in plates.items()}
+            axes = {len(shape) - event_dim + dim: plate for dim, plate in self.plates.items()}
             if all(axis >= len(scans) and shape[axis] == plate.extent for axis, plate in axes.items()):
                 return scans | axes
         return scans
@@ -166,7 +175,7 @@ def map_steps(
     leaves, layout = jax.tree.flatten(distribution)
 
     def mapped(leaves: list[Any], value: Any) -> Any:
-        return function(layout.unflatten(leaves), value)
+        return function(jax.tree.unflatten(layout, leaves), value)
 
     for axes in varying:
         mapped = jax.vmap(mapped, (list(axes), 0))

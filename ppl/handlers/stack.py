@@ -94,7 +94,7 @@ def require_own_trace(what: str) -> None:
     if handlers and handlers[-1].trace_state != get_opaque_trace_state():
         raise ModelError(
             f"{what} is inside a JAX transformation (such as jit, vmap, lax.scan or lax.cond), where ppl "
-            "cannot follow it. Use `ppl.scan` for loops, `ppl.plate` for repetition and `jnp.where` to choose."
+            "cannot follow it. Loop with `ppl.scan`, repeat with `ppl.plate` and choose with `jnp.where`."
         )
 
 

@@ -35,6 +35,6 @@ class trace(Handler):
 
 def repeated_name(site: Site, first_location: str) -> ModelError:
     return ModelError(
-        f"The name {site.name!r} is used twice ({first_location} and {site.location}). Give each site its own "
-        "name, or repeat it with `ppl.plate` or `ppl.scan`."
+        f"The name {site.name!r} is used twice ({first_location} and {site.location}). Give each site its "
+        "own name, or repeat it with `ppl.plate` or `ppl.scan`."
     )

@@ -11,6 +11,8 @@ import numpy as np
 from ppl.core.errors import DataError
 from ppl.core.names import listing, state_position
 from ppl.distributions import Delta
+from ppl.distributions.arrays import is_concrete
+from ppl.distributions.constraints import Constraint
 from ppl.handlers.site import Site, broadcast, broadcasts_to, is_traced
 
 
@@ -31,10 +33,17 @@ def as_array(value: Any) -> Any:
         return value
     if isinstance(value, list | tuple) and any(map(is_traced, jax.tree.leaves(value))):
         return jnp.asarray(value)
-    if isinstance(value, np.ma.MaskedArray):
-        return np.where(np.ma.getmaskarray(value), None, value.data)
+    if type(value).__name__ == "MaskedArray":
+        return np.array(value.tolist(), dtype=object)
     array = np.asarray(value)
     return np.asarray(value, dtype=object) if array.dtype.kind in "US" else array
+
+
+def is_plain_list(node: Any) -> bool:
+    """Whether this is an array written as lists of numbers or text. A list of arrays is a pytree."""
+    return isinstance(node, list) and all(
+        np.isscalar(item) or item is None or is_plain_list(item) for item in node
+    )
 
 
 def is_gap(cell: Any) -> bool:
@@ -85,6 +94,14 @@ def _traced_positions(states: tuple[Any, ...], value: Any) -> Any:
     return jnp.where(jnp.isnan(value), jnp.nan, jnp.where(matches.any(-1), matches.argmax(-1), -1))
 
 
+def finite_range(support: Constraint | None) -> range | None:
+    """The values that any element of a finite support can take, unless they depend on something traced."""
+    if support is None or not support.is_finite or support.bounds is None or not is_concrete(support):
+        return None
+    low, high = support.bounds
+    return range(int(np.min(low)), int(np.max(high)) + 1) if np.size(low) and np.size(high) else range(1)
+
+
 def narrowed(site: Site, value: Any) -> Any:
     """`value` in the site's dtype, if nothing is lost. What is not an integer is left for the checks."""
     if is_traced(value):
@@ -119,8 +136,9 @@ def observed(site: Site, seen: Any) -> Site:
 
 def _outgrows(site: Site, batch_shape: tuple[int, ...]) -> bool:
     """Whether the shape is longer than a plate of one, to which anything would broadcast."""
-    plates = [frame for frame in site.frames if frame.dim is not None]
-    return any(batch_shape[plate.dim] != plate.extent for plate in plates if -len(batch_shape) <= plate.dim)
+    return any(
+        batch_shape[dim] != plate.extent for dim, plate in site.plates.items() if -len(batch_shape) <= dim
+    )
 
 
 def local_part(site: Site, whole: Any) -> Any:
@@ -131,9 +149,9 @@ def local_part(site: Site, whole: Any) -> Any:
             f"Give it the shape {site.time_shape + site.shape}, with NaN for what was not seen."
         )
     part = site.this_step(whole)
-    for frame in site.frames:
-        if frame.subsample is not None and frame.dim is not None:
-            axis = frame.dim - site.event_dim
+    for dim, frame in site.plates.items():
+        if frame.subsample is not None:
+            axis = dim - site.event_dim
             if -axis <= np.ndim(part) and part.shape[axis] == frame.size != frame.extent:
                 arrays = jnp if is_traced(part) or is_traced(frame.subsample) else np
                 part = arrays.take(part, frame.subsample, axis=axis)

@@ -51,7 +51,7 @@ def _from_table(model: Callable[..., Any], table: Any) -> dict[str, Any]:
     for name in columns:
         if name not in wanted and folded[name.casefold()] not in columns:
             raise DataError(
-                f"The table has the column {name!r}, but the model's argument is {folded[name.casefold()]!r}. "
+                f"The table has the column {name!r}, but the argument is {folded[name.casefold()]!r}. "
                 "Rename one of them."
             )
     return {name: column for name, column in columns.items() if name in wanted}

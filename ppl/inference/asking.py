@@ -33,8 +33,8 @@ def infer(
     """The posterior of `model`, whose arguments `data` fills by name.
 
     `do` intervenes, and `given` is what was seen after that. With no `engine`, one is chosen from the model's
-    structure. The same `seed` gives the same result. `progress` shows a bar; by default, on a terminal or in a
-    notebook.
+    structure. The same `seed` gives the same result. `progress` shows a bar; by default, on a terminal or in
+    a notebook.
     """
     if not (engine is None or isinstance(engine, Engine)):
         raise ModelError(f"`engine` must be an engine such as `ppl.NUTS()` or `ppl.Exact()`, not {engine!r}.")
@@ -52,8 +52,8 @@ def simulate(
 
 
 def graph(model: Any, data: Any = None, *, parameters: bool = False) -> Graph:
-    """The model's graph. With plates it is one row's, and leaves out the parameters unless they are asked for."""
-    problem = pose(model, data, None, None, None)
+    """The model's graph. With plates it is one row's, without the parameters unless they are asked for."""
+    problem = pose(model, data)
     if isinstance(problem.model, Network):
         return problem.model.graph
     from ppl.inference.graphing import program_graph
@@ -62,7 +62,12 @@ def graph(model: Any, data: Any = None, *, parameters: bool = False) -> Graph:
 
 
 def pose(
-    model: Any, data: Any, given: Assignments, do: Assignments, seed: int | None, *rest: Any
+    model: Any,
+    data: Any = None,
+    given: Assignments = None,
+    do: Assignments = None,
+    seed: int | None = None,
+    *rest: Any,
 ) -> Problem:
     """The question, checked, as engines take it."""
     require_model(model)
@@ -76,5 +81,7 @@ def pose(
         arguments = read_data(model, data)
         require_complete(model, arguments)
     elif not (data is None or (isinstance(data, Mapping) and not data)):
-        raise DataError("A network takes no data. Give its evidence as `given=`, or a table to `ppl.infer_rows`.")
+        raise DataError(
+            "A network takes no data. Give its evidence as `given=`, or a table to `ppl.infer_rows`."
+        )
     return Problem(under_open_blocks(model), arguments, dict(given or ()), dict(do or ()), seed, *rest)

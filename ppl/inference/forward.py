@@ -38,7 +38,13 @@ class Completion(Mapping[str, np.ndarray]):
         keys: np.ndarray,
         kept: Arrays | None = None,
     ) -> None:
-        self.program, self.known, self.layout, self.keys, self.kept = program, known, layout, keys, kept or {}
+        self.program, self.known, self.layout, self.seeds, self.kept = (
+            program,
+            known,
+            layout,
+            keys,
+            kept or {},
+        )
         self.names = [name for name, node in program.nodes.items() if node.site.kind != "factor"]
         self.rows = {name: rows for name, rows in known.items() if name not in self.kept}
         for name, node in program.nodes.items():
@@ -61,7 +67,7 @@ class Completion(Mapping[str, np.ndarray]):
 
     def checked(self) -> "Completion":
         """Draw the random sites now, and raise if any was drawn with an invalid parameter or index."""
-        nodes, count = self.program.nodes, len(self.keys)
+        nodes, count = self.program.nodes, len(self.seeds)
         fresh = [
             node for name, node in nodes.items() if name not in self.program.relevant and name in self.names
         ]
@@ -78,17 +84,17 @@ class Completion(Mapping[str, np.ndarray]):
     def log_weights(self) -> np.ndarray:
         """The log likelihood of what is observed, in each draw."""
         block, _ = self._from_model(weigh=True)
-        return run_batched(block, [self.keys, *self.known.values()], len(self.keys))[0]
+        return run_batched(block, [self.seeds, *self.known.values()], len(self.seeds))[0]
 
     def _compute(self, names: Sequence[str]) -> None:
-        self.rows.update(self._run(names, len(self.keys)))
+        self.rows.update(self._run(names, len(self.seeds)))
 
     def _run(self, names: Sequence[str], count: int) -> dict[str, np.ndarray]:
         if not names:
             return {}
         whole, outputs = self._formulas
         block = slice_between(whole.inputs, [outputs[name] for name in names])
-        results = run_batched(block, [self.keys, *self.known.values()], count)
+        results = run_batched(block, [self.seeds, *self.known.values()], count)
         return {name: _as_number(rows) for name, rows in zip(names, results, strict=True)}
 
     @cached_property
@@ -124,7 +130,7 @@ class Completion(Mapping[str, np.ndarray]):
 
     def _staged(self, run: Any, lift: bool) -> tuple[Block, dict[str, Value]]:
         examples = [rows[0].astype(self.program.nodes[name].value.dtype) for name, rows in self.known.items()]
-        staged = stage(run, self.keys[0], *examples, lift=lift)
+        staged = stage(run, self.seeds[0], *examples, lift=lift)
         return staged.block, staged.layout.unflatten(staged.block.outputs)
 
 

@@ -15,7 +15,7 @@ from ppl.handlers.stack import Forward, isolated
 from ppl.handlers.tracing import repeated_name
 from ppl.inference.forward import random_keys
 from ppl.inference.problem import Problem
-from ppl.inference.variables import axes
+from ppl.inference.variables import axes, listed_values
 from ppl.program.faults import distribution_fault
 from ppl.program.reading import do_above_factor
 from ppl.results import Variable
@@ -25,7 +25,7 @@ _MOST_SITES_IN_A_RUN = 100_000
 
 
 class Runner(Reexecution):
-    """Runs a model, checking its sites as they come. A subclass decides the values and weighs the evidence."""
+    """Runs a model, checking its sites as they come. A subclass decides values and weighs evidence."""
 
     def __init__(self, model: Callable[[], Any]) -> None:
         self.model = model
@@ -46,7 +46,7 @@ class Runner(Reexecution):
                 self.model()
         except RecursionError:
             raise TooLarge(
-                "The model recurses deeper than Python allows. Check that its recursion ends, or write a loop."
+                "The model recurses deeper than Python allows. Check that it ends, or write a loop."
             ) from None
         return self.run_values
 
@@ -96,30 +96,21 @@ class Runner(Reexecution):
             shape = tuple(map(max, zip(*shapes, strict=True)))
             column = np.full((len(runs), *shape), np.nan)
             for index, value in placed:
-                column[(*index, *map(slice, value.shape))] = value
+                corner: Any = (*index, *map(slice, value.shape))
+                column[corner] = value
             is_integer = all(value.dtype.kind in "biu" for _, value in placed)
             is_optional = bool(np.isnan(column).any())
             columns[name] = column.astype(int) if is_integer and not is_optional else column
-            is_set = site.intervened and site.kind == "deterministic" and not site.follows_nature
             variables[name] = Variable(
                 name,
                 axes(shape, site.frames_by_axis(shape)),
-                _listed_values(site),
+                listed_values(site, site.law.support if site.kind == "sample" else None),
                 site.states,
-                observed=is_set or (site.observed and not np.isnan(site.observation).any()),
+                observed=site.is_set or (site.observed and not np.isnan(site.observation).any()),
                 is_integer=is_integer,
                 is_optional=is_optional,
             )
         return variables, columns
-
-
-def _listed_values(site: Site) -> tuple[int, ...] | None:
-    if site.states is not None:
-        return tuple(range(len(site.states)))
-    if site.distribution is None or not site.law.support.is_finite or site.law.support.bounds is None:
-        return None
-    low, high = site.law.support.bounds
-    return tuple(range(int(np.min(low)), int(np.max(high)) + 1))
 
 
 class _Simulator(Runner):

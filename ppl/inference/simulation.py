@@ -1,5 +1,6 @@
 """Draws from the prior."""
 
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -43,6 +44,7 @@ def simulate_prior(asked: Problem, draws: int) -> Posterior:
     explanation: tuple[str, ...] = (f"{draws} independent draws from the prior, with nothing observed.",)
     if problem.do:
         explanation += (f"Set by do: {listing(problem.do)}.",)
+    arrays: Mapping[str, Any]
     try:
         program = problem.program
     except RandomControlFlow:

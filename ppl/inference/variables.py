@@ -2,9 +2,9 @@
 
 from collections.abc import Mapping
 
-import numpy as np
-
-from ppl.handlers.site import Frame
+from ppl.distributions.constraints import Constraint
+from ppl.handlers.site import Frame, Site
+from ppl.handlers.values import finite_range
 from ppl.program import Node, Program
 from ppl.results import Axis, Variable
 
@@ -12,20 +12,21 @@ _MOST_LISTED = 1024  # values of a finite site that its marginal lists even when
 
 
 def describe(node: Node) -> Variable:
-    states, values = node.site.states, None
-    if states is not None:
-        values = tuple(range(len(states)))
-    elif node.is_finite and (span := fixed_range(node)) is not None and len(span) <= _MOST_LISTED:
-        values = tuple(span)
-    is_set = node.site.intervened and not (node.is_random or node.site.follows_nature)
     return Variable(
         node.name,
         axes(node.shape, node.axes),
-        values,
-        states,
-        observed=is_set or (node.is_random and not node.is_latent),
+        listed_values(node.site, node.law.fixed if node.is_random else None),
+        node.site.states,
+        observed=node.site.is_set or (node.is_random and not node.is_latent),
         is_integer=node.value.dtype.kind in "biu",
     )
+
+
+def listed_values(site: Site, support: Constraint | None) -> tuple[int, ...] | None:
+    if site.states is not None:
+        return tuple(range(len(site.states)))
+    span = finite_range(support)
+    return tuple(span) if span is not None and len(span) <= _MOST_LISTED else None
 
 
 def describe_all(program: Program) -> dict[str, Variable]:
@@ -34,10 +35,7 @@ def describe_all(program: Program) -> dict[str, Variable]:
 
 def fixed_range(node: Node) -> range | None:
     """The values of a finite site, unless they depend on something traced."""
-    if node.law.fixed is None or node.law.fixed.bounds is None:
-        return None
-    low, high = node.law.fixed.bounds
-    return range(int(np.min(low)), int(np.max(high)) + 1) if np.size(low) and np.size(high) else range(1)
+    return finite_range(node.law.fixed)
 
 
 def axes(shape: tuple[int, ...], frames: Mapping[int, Frame]) -> tuple[Axis, ...]:

@@ -79,9 +79,7 @@ def _with_indices(
     program: Program, nodes: Sequence[Node], inputs: list[str], outputs: list[Value]
 ) -> tuple[Block, list[Index]]:
     """A block for `outputs`, followed by the indices that the nodes compute."""
-    own = [
-        node.log_prob if node.site.kind == "factor" else node.value for node in nodes if not node.is_random
-    ]
+    own = [node.log_prob or node.value for node in nodes if not node.is_random]
     block = program.block(inputs, [*outputs, *own])
     indices = [index for index in find_indices(block) if index.value.constant is None]
     if not indices:

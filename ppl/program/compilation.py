@@ -125,6 +125,11 @@ def _identity(function: Function, *inputs: Any) -> Any:
     return function(*inputs)
 
 
+def compile_block(block: Block) -> Function:
+    """The block as a compiled function of its inputs."""
+    return compile_around(block, _identity, *(np.zeros(value.shape, value.dtype) for value in block.inputs))
+
+
 def _mapped(function: Function, build: Function, static: Any, size: int, *inputs: Any) -> Any:
     return jax.vmap(partial(build, function, *static), axis_size=size)(*inputs)
 
@@ -157,7 +162,7 @@ def run_batched(
         results = results or [np.empty((count, *part.shape[1:]), part.dtype) for part in parts]
         for result, part in zip(results, parts, strict=True):
             result[start : start + size] = np.asarray(part)[: count - start]
-    return layout.unflatten(results)
+    return jax.tree.unflatten(layout, results)
 
 
 def run_once(block: Block, inputs: Sequence[Any] = ()) -> list[np.ndarray]:

@@ -53,7 +53,7 @@ class Staged:
 
 
 def stage(function: Callable[..., Any], *examples: Any, lift: bool = False) -> Staged:
-    """Trace `function` on arrays like `examples`. Use `lift` if it runs a model, whose scalars may be data."""
+    """Trace `function` on arrays like `examples`. `lift` is for a model, whose scalars may be data."""
     jaxpr, shapes = jax.make_jaxpr(function, return_shape=True)(*examples)
     block = convert(jaxpr, lift=lift)
     return Staged(slice_between(block.inputs, block.outputs), jax.tree.structure(shapes))

@@ -58,8 +58,8 @@ def distribution_fault(site: Site, distribution: Distribution, parents: Sequence
             if is_concrete(value) and not np.all(valid := rule.check(value)):
                 entry, place = _first(np.asarray(value), ~valid)
                 return ModelError(
-                    f"The site {site.place} gives {type(part).__name__} the {name} {brief(entry)}{place}, but "
-                    f"it must lie in {rule}. {_remedy(parents)}"
+                    f"The site {site.place} gives {type(part).__name__} the {name} {brief(entry)}{place}, "
+                    f"but it must lie in {rule}. {_remedy(parents)}"
                 )
         if is_concrete(part) and not any(0 in axes for axes in site.varying):
             for description, holds in part.relations():
@@ -79,8 +79,9 @@ def nan_in_data(program: Program, node: Node) -> Error | None:
             if not is_observed:
                 _, place = _first(np.asarray(array), np.isnan(array))
                 return DataError(
-                    f"The argument {name!r} is NaN{place}, and the site {node.site.place} depends on it. Drop "
-                    f"or fill such rows, or model the covariate: `{name} = ppl.observe({name!r}, ..., {name})`."
+                    f"The argument {name!r} is NaN{place}, and the site {node.site.place} depends on it. "
+                    "Drop or fill such rows, or model the covariate with "
+                    f"`{name} = ppl.observe({name!r}, ..., {name})`."
                 )
     return None
 

@@ -59,7 +59,7 @@ class Flow:
             branches = [self._run(branch, ()) for branch in op.bodies]
             return [inputs[0].union(*each) for each in zip(*branches, strict=True)]
         joined = frozenset().union(*inputs)
-        for body in op.bodies * 2:  # a while loop, whose test and body feed each other
+        for body in [*op.bodies] * 2:  # a while loop, whose test and body feed each other
             joined = joined.union(*self._run(body, [joined] * len(body.inputs)))
         return [joined] * len(op.outputs)
 

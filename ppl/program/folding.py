@@ -1,4 +1,4 @@
-"""Doing simple arithmetic on constants in NumPy. Compiling an operation takes longer than a million of them."""
+"""Doing simple arithmetic on constants in NumPy, which is far quicker than compiling it."""
 
 from collections.abc import Callable
 from typing import Any

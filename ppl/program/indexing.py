@@ -30,8 +30,8 @@ def _indices_of(op: Op) -> Iterator[Index]:
     if op.params.get("mode") == GatherScatterMode.CLIP:
         return
     if op.name == "dynamic_slice":
-        uses = zip(op.inputs[1:], op.inputs[0].shape, op.params["slice_sizes"], strict=False)
-        uses = (use for use in uses if _unwrapped(use[0]) is not use[0] or use[0].constant is not None)
+        starts = zip(op.inputs[1:], op.inputs[0].shape, op.params["slice_sizes"], strict=False)
+        uses = (use for use in starts if _unwrapped(use[0]) is not use[0] or use[0].constant is not None)
     elif op.name == "gather":
         axes = op.params["dimension_numbers"].start_index_map
         uses = _per_axis(op, [(op.inputs[0].shape[axis], op.params["slice_sizes"][axis]) for axis in axes])
@@ -66,9 +66,14 @@ def _unwrapped(start: Value) -> Value:
     start = _reshaped_from(start)
     if start.op is not None and start.op.name == "select_n" and len(start.op.inputs) == 3:
         _, plain, wrapped = map(_reshaped_from, start.op.inputs)
-        if wrapped.op and wrapped.op.name == "add" and _reshaped_from(wrapped.op.inputs[0]) is plain:
+        if wrapped.op and wrapped.op.name == "add" and _is_same(_reshaped_from(wrapped.op.inputs[0]), plain):
             return plain
     return start
+
+
+def _is_same(one: Value, other: Value) -> bool:
+    """Each use of a scalar is a constant of its own."""
+    return one is other or (one.constant is not None and np.array_equal(one.constant, other.constant))
 
 
 def _is_written_in_code(value: Value) -> bool:

@@ -113,7 +113,7 @@ class _Converter:
             if not isinstance(atom, Literal):
                 return known[atom]
             # An integer operand is index arithmetic, unless it is handed on to a function.
-            may_be_data = is_argument or np.issubdtype(atom.aval.dtype, np.floating)
+            may_be_data = is_argument or np.issubdtype(_value(atom).dtype, np.floating)
             return _constant(atom, atom.val, baked=self.in_library or not (self.lift and may_be_data))
 
         for eqn in jaxpr.eqns:

@@ -93,7 +93,7 @@ class Node:
     def gaps(self) -> np.ndarray:
         """Which terms belong to events with missing entries."""
         assert self.missing is not None
-        return self.missing.any(tuple(range(-self.law.event_dim, 0)))
+        return np.asarray(self.missing.any(tuple(range(-self.law.event_dim, 0))))
 
     @cached_property
     def known_value(self) -> np.ndarray:

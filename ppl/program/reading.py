@@ -101,7 +101,7 @@ def _explained(error: Exception, model: Model, placeholders: Placeholders) -> Mo
         if _users_line(again) == line:
             return ModelError(
                 f"The model needs a continuous random value as a Python number or condition ({line}). "
-                "Choose with `jnp.where(condition, a, b)`, and use `jax.numpy` in place of `math` and `float`."
+                "Choose with `jnp.where(condition, a, b)`, and use `jax.numpy` for `math` and `float`."
             )
     except _PastTheLine:
         pass

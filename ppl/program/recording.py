@@ -98,7 +98,7 @@ def record(model: Callable[[], Any], placeholders: Placeholders) -> Recording:
     block = convert(jaxpr, lift=True)
     block.inputs[0].constant, block.inputs[0].baked = np.zeros((), bool), True
     nodes, observations = {}, {}
-    for name, found in zip(axes, jax.tree.structure(shapes).unflatten(block.outputs), strict=True):
+    for name, found in zip(axes, jax.tree.unflatten(jax.tree.structure(shapes), block.outputs), strict=True):
         site = sites[name]
         nodes[name] = Node(
             replace(site, distribution=None, value=None, observation=None, scale=None, mask=None, init=None),

@@ -41,7 +41,7 @@ class Unconstrained:
                 self.program.model()
             for name in free:
                 values[name], jacobians[name] = sites[name].value, sites[name + _JACOBIAN].value
-        total = 0.0
+        total: Any = 0.0
         for node in self.nodes:
             jacobian = jacobians[node.name]
             total += jnp.sum(jacobian if node.missing is None else jnp.where(node.gaps, jacobian, 0))

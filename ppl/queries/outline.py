@@ -6,8 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from ppl.graphs import Graph
-from ppl.inference.arguments import read_data, require_complete
-from ppl.inference.editing import require_model, under_open_blocks
+from ppl.inference.asking import pose
 from ppl.inference.problem import Problem
 from ppl.networks import Decision, Network
 from ppl.results import Variable
@@ -25,15 +24,8 @@ class Outline:
 
 def outline(model: Any, data: Any = None) -> Outline:
     """`width` is the induced width of a greedy order over the sites, a plate counting as one site."""
-    problem = as_problem(model, data)
+    problem = pose(model, data)
     return _of_network(problem.model) if isinstance(problem.model, Network) else _of_program(problem)
-
-
-def as_problem(model: Any, data: Any) -> Problem:
-    require_model(model)
-    arguments = read_data(model, data)
-    require_complete(model, arguments)
-    return Problem(under_open_blocks(model), arguments, {}, {})
 
 
 def network_variables(network: Network) -> Mapping[str, Variable]:

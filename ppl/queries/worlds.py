@@ -8,12 +8,13 @@ from typing import Any
 
 from ppl.core.errors import DataError, ModelError
 from ppl.inference import infer
+from ppl.inference.asking import pose
 from ppl.inference.problem import Problem
 from ppl.networks import Network
 from ppl.queries.binding import Scope
 from ppl.queries.clauses import conjunction, interventions, split_conditions
 from ppl.queries.expectations import World
-from ppl.queries.outline import as_problem, network_variables
+from ppl.queries.outline import network_variables
 from ppl.results import Posterior, Variable
 from ppl.results.posterior import Assignments
 from ppl.syntax.query import Setting, Term
@@ -66,7 +67,7 @@ class ModelSource(Source):
                 raise DataError("A network takes no data. Put what was seen after the '|', or in `given=`.")
             variables, self.has_data = network_variables(model), False
         else:
-            problem = as_problem(model, data)
+            problem = pose(model, data)
             self.data = problem.data
             variables, self.has_data = _read(problem, lambda: self._compute({}, {}))
         self.scope = Scope(variables)

@@ -65,7 +65,7 @@ class CasePosterior(Posterior):
     def quantile(self, name: str, q: ArrayLike) -> np.ndarray:
         if not np.all((np.asarray(q) >= 0) & (np.asarray(q) <= 1)):
             raise ModelError(
-                f"A quantile's level lies between 0 and 1, but {q} was asked for. Use 0.95 for 95%."
+                f"A quantile's level lies between 0 and 1, but {q!r} was asked for. Use 0.95 for 95%."
             )
         values, weights = self._numbers(name)
         between = weights is None and not self.variable(name).is_discrete
@@ -138,7 +138,7 @@ class SampledPosterior(CasePosterior):
 
 @dataclass(eq=False, repr=False, kw_only=True)
 class WeightedPosterior(CasePosterior):
-    """Every case of the model: `columns` holds each site's value in each, and `log_weights` ln P(case, evidence)."""
+    """`columns` holds each site's value in every case of the model; `log_weights`, ln P(case, evidence)."""
 
     columns: Mapping[str, np.ndarray]
     log_weights: np.ndarray

@@ -118,8 +118,8 @@ def _ess(x: np.ndarray) -> np.ndarray:
     if not ended.all():
         size = 2 ** (2 * length - 1).bit_length()
         spectrum = np.fft.rfft(centred[~ended], size)
-        sums = np.fft.irfft((spectrum.real**2 + spectrum.imag**2).sum(1), size)[:, :length]
-        result[~ended] = _from_covariances(sums / x[0].size, between[~ended], x.shape[1:])[0]
+        circular = np.fft.irfft((spectrum.real**2 + spectrum.imag**2).sum(1), size)[:, :length]
+        result[~ended] = _from_covariances(circular / x[0].size, between[~ended], x.shape[1:])[0]
     return result
 
 

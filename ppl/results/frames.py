@@ -35,7 +35,7 @@ def tabulate_draws(posterior: Posterior, names: Sequence[str]) -> pd.DataFrame:
     frames = []
     for name in names:
         draws = posterior.draws(name)
-        index = pd.MultiIndex.from_product(map(range, draws.shape[:2]), names=["chain", "draw"])
+        index = pd.MultiIndex.from_product([range(size) for size in draws.shape[:2]], names=["chain", "draw"])
         elements = list(posterior.variable(name).element_names())
         frames.append(pd.DataFrame(draws.reshape(len(index), len(elements)), index, elements))
     return pd.concat(frames, axis=1) if frames else pd.DataFrame()

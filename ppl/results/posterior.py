@@ -96,8 +96,7 @@ class Posterior(ABC):
         columns = []
         for name, position in elements:
             values = self.values(name)
-            index = np.unravel_index(position, values.shape[2:])
-            columns.append(values[:, :, *index].ravel())
+            columns.append(values.reshape(values.shape[0] * values.shape[1], -1)[:, position])
         count = len(columns[0]) if columns else 1
         return Outcomes(columns, np.full(count, 1 / count), exact=False)
 

@@ -30,7 +30,7 @@ class _Abandoned(BaseException):
 
 
 class _Enumerator(Runner):
-    """A run replays a prefix of decisions, then takes the likeliest option at each choice and queues the rest.
+    """A run replays a prefix of decisions, then takes each choice's likeliest option and queues the rest.
 
     A decision is a chosen value with its log probability, or the log weight of evidence, so that replaying
     computes neither again.
@@ -42,7 +42,7 @@ class _Enumerator(Runner):
         self.order = itertools.count()
         self.waiting: list[tuple[float, int, tuple[Any, ...]]] = [(0.0, -1, ())]
         self.is_bounded = True  # whether every weight so far was a probability
-        self.refuted: dict[str, None] = {}
+        self.weighed: dict[str, None] = {}  # the names of the evidence
 
     def next_run(self) -> tuple[Run, float, float] | None:
         """The values, log prior and log weight of the likeliest waiting run, if it gets to its end."""
@@ -58,9 +58,9 @@ class _Enumerator(Runner):
         self.visits += 1
         if self.visits > self.budget:
             raise TooLarge(
-                f"Enumeration reached its budget of {self.budget} visits to sites, with {len(self.waiting)} runs "
-                "still to try. Raise `ppl.Enumerate(budget=)`, or replace `if` by `jnp.where` and bound counts "
-                "with `dist.Truncated`, so that variable elimination can run the model."
+                f"Enumeration reached its budget of {self.budget} visits to sites, with "
+                f"{len(self.waiting)} runs still to try. Raise `ppl.Enumerate(budget=)`, or replace `if` by "
+                "`jnp.where` and bound counts with `dist.Truncated`, so that elimination can run the model."
             )
         is_new = self.position >= len(self.decisions)
         if is_new and site.kind == "sample":
@@ -79,13 +79,13 @@ class _Enumerator(Runner):
 
     def _weigh(self, site: Site) -> float:
         self.is_bounded &= site.kind == "sample" and site.law.support.is_discrete
+        self.weighed[site.name] = None
         log_weight = float(np.sum(site.log_prob()))
         if math.isnan(log_weight) or log_weight == math.inf:
             raise ModelError(
                 f"The site {site.place} has the log weight {log_weight}. Check how it is computed."
             )
         if log_weight == -math.inf:
-            self.refuted[site.name] = None
             raise _Abandoned
         return log_weight
 
@@ -135,16 +135,16 @@ class _Enumerator(Runner):
         self.log_prior = base + options[0][1]
 
 
-def _options(
-    site: Site, index: tuple[int, ...], seen: Any, unseen: Any, window: int
-) -> list[tuple[Any, float]]:
+def _options(site: Site, index: Any, seen: Any, unseen: Any, window: int) -> list[tuple[Any, float]]:
     """The values of one event with their log probabilities. None stands for all those of later windows."""
     low, high = (np.broadcast_to(end, site.shape)[index] for end in site.law.support.bounds or ())
     if site.event_dim:
         spans = np.where(unseen, high - low + 1, 1)
         if np.prod(spans, dtype=float) > _MOST_EVENTS:
             raise TooLarge(f"The site {site.place} has too many values to list. Put its elements in a plate.")
-        offsets = np.indices(spans.ravel().astype(int)).reshape(spans.size, -1).T.reshape(-1, *spans.shape)
+        offsets = (
+            np.indices(spans.ravel().astype(int).tolist()).reshape(spans.size, -1).T.reshape(-1, *spans.shape)
+        )
         values, more = np.where(unseen, low + offsets, seen), False
     else:
         start = int(low) + window * _WINDOW
@@ -187,7 +187,7 @@ def enumerate_runs(problem: Problem, budget: int, tolerance: float) -> WeightedP
     if not runs:
         raise ImpossibleEvidence(
             f"The evidence is impossible: every run of the model gives probability zero to what was seen of "
-            f"{listing(enumerator.refuted)}. Correct or drop that evidence."
+            f"{listing(enumerator.weighed)}. Correct or drop that evidence."
         )
     enumerator.require_names_matched()
     variables, columns = enumerator.columns(runs)

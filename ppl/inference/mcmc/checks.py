@@ -56,7 +56,7 @@ def judge(columns: Mapping[str, np.ndarray], record: Record, runner: Runner) -> 
     worst = dict(zip(columns, map(_worst, np.split(statistics, ends, axis=1)), strict=True))
     problems = list(_mixing_problems(worst))
     if record.diverged.mean() > MOST_DIVERGENT:
-        suspects = _suspects(columns, record.diverged.reshape(-1, record.stride).any(1))
+        suspects = _suspects(columns, record.diverged.reshape(-1, record.stride).sum(1) > 0)
         problems.append(
             f"{record.diverged.sum()} of {record.diverged.size} transitions diverged, at unusual values of "
             f"{listing(suspects)}. Raise `target_accept`, non-centre with `ppl.handlers.reparam`, or replace "
@@ -85,19 +85,19 @@ def _worst(statistics: np.ndarray) -> Mixing:
 
 
 def _mixing_problems(worst: Mapping[str, Mixing]) -> Iterator[str]:
-    if undefined := [name for name, each in worst.items() if np.isnan(each).any()]:
+    if undefined := [name for name, each in worst.items() if np.isnan(np.array(each)).any()]:
         yield (
             f"R-hat and ESS are undefined for {listing(undefined)}, whose draws are too few, constant or not "
             "finite. Take more draws, and check that the posterior is proper."
         )
     if apart := {name: float(each.r_hat) for name, each in worst.items() if each.r_hat > MOST_R_HAT}:
         yield (
-            f"The chains disagree on {listing(apart)} (R-hat up to {max(apart.values()):.3f}). Take more draws, "
-            "tighten the priors of what the data cannot identify, or order parameters that can swap roles."
+            f"The chains disagree on {listing(apart)} (R-hat up to {max(apart.values()):.3f}). Take more "
+            "draws, tighten the priors of what the data cannot identify, or order parameters that swap roles."
         )
     effective = {name: float(np.min(each[1:])) for name, each in worst.items()}
     if slow := {name: size for name, size in effective.items() if size < FEWEST_EFFECTIVE}:
-        yield f"The effective sample size of {listing(slow)} is as low as {min(slow.values()):.0f}. Take more draws."
+        yield f"The ESS of {listing(slow)} is as low as {min(slow.values()):.0f}. Take more draws."
 
 
 def _suspects(columns: Mapping[str, np.ndarray], diverged: np.ndarray) -> list[str]:

@@ -26,7 +26,7 @@ ONE_KERNEL = {"xla_cpu_experimental_ynn_fusion_type": "", "xla_disable_hlo_passe
 
 
 class Averaging(NamedTuple):
-    """The state of dual averaging (Hoffman and Gelman 2014). With a `target` of 0, the step stays as it is."""
+    """The state of dual averaging (Hoffman and Gelman 2014). With a `target` of 0, the step stays fixed."""
 
     target: Any
     count: Any
@@ -105,7 +105,7 @@ class Kernel:
         )
 
     def evaluate(self, position: np.ndarray) -> Point | None:
-        """The point, if its density and gradient are finite. A step of no length saves compiling them again."""
+        """The point, if its density and gradient are finite. A step of no length needs no other code."""
         start = Point(position, _ANYTHING_IS_BETTER, np.zeros_like(position))
         still = Averaging.start(1.0)._replace(log_step=-np.inf)
         draws, _ = self.run(
@@ -149,7 +149,7 @@ def _chunk(
 
     def evaluate(z: Array) -> Point:
         if isinstance(shape, tuple):
-            scale, stretch = shape[0], partial(_stretched, *shape[1:], counts[2])
+            scale, stretch = shape[0], partial(_stretched, shape[1], shape[2], counts[2])
             log_density, gradient = density(origin + scale * stretch(z))
             return Point(z, log_density, stretch(scale * gradient))
         log_density, gradient = density(origin + z @ shape)

@@ -1,7 +1,7 @@
 """The linear map under which the target looks most like a standard normal.
 
-It is fitted to draws and their gradients by Fisher divergence (as in nutpie). For a Gaussian target that fit is
-exact from a few more draws than dimensions, even before the chain has converged.
+It is fitted to draws and their gradients by Fisher divergence (as in nutpie). For a Gaussian target that fit
+is exact from a few more draws than dimensions, even before the chain has converged.
 """
 
 from typing import Any, NamedTuple
@@ -90,7 +90,9 @@ def _principal_directions(x: np.ndarray, g: np.ndarray) -> tuple[np.ndarray, np.
 def _worth_their_cost(variances: np.ndarray, size: int, count: int, gradient_cost: float) -> Any:
     """A trajectory's length follows the widest direction left, and its step the narrowest ones."""
     order = np.argsort(-np.abs(np.log(variances)))
-    noise = min(np.sqrt(size / count), _MOST_NOISE)  # the spread of log variances that sampling alone would give
+    noise = min(
+        np.sqrt(size / count), _MOST_NOISE
+    )  # the spread of log variances that sampling alone would give
     logs = np.log(variances[order])
     logs = np.sign(logs) * np.maximum(np.abs(logs) - noise, 0)
     left = np.exp(np.append(logs, 0.0))

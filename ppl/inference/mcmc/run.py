@@ -20,7 +20,7 @@ _NEGLIGIBLE_CORRELATION = 0.1
 
 
 class Run:
-    """Each chain keeps `settings.draws`, one in every `stride` transitions, so a longer run needs no more memory."""
+    """Each chain keeps one draw in every `stride` transitions, so a longer run needs no more memory."""
 
     def __init__(self, driver: Driver, target: Target, chains: Sequence[Chain], settings: NUTS) -> None:
         self.driver, self.target, self.chains, self.settings = driver, target, chains, settings
@@ -65,7 +65,7 @@ class Run:
         return notes
 
     def _fill(self) -> bool:
-        """Draw up to the full length, unless so many transitions diverge that smaller steps should be tried."""
+        """Draw up to the full length, unless so many transitions diverge that smaller steps are due."""
         total, done = self.settings.draws * self.stride, len(self.draws[0].energy) if self.draws else 0
         self.driver.runner.begin("sampling", len(self.chains) * (total - done))
         stages = _STAGES if self.stricter else 1
@@ -82,7 +82,7 @@ class Run:
         return True
 
     def _lengthening(self, diagnostics: ChainDiagnostics) -> int:
-        """How many times as long the run should be: until it has mixed, and beyond that only while it is cheap."""
+        """How many times as long the run should be: until it has mixed, and further if that is cheap."""
         least = min(diagnostics.ess_bulk, diagnostics.ess_tail)
         if math.isnan(least):
             return 1

@@ -33,12 +33,13 @@ def sample_posterior(problem: Problem, settings: NUTS) -> Posterior:
     target.audit(values)
     arrays = Completion(program, values, layout, random_keys(problem.generator("forward"), count)).checked()
     explanation = [
-        f"NUTS sampled {listing(target.coordinates.slices)} ({target.coordinates.dimension} dimensions) with seed "
-        f"{problem.entropy}: {layout[0]} chains of {layout[1]} draws, under a {chains[0].metric.kind} metric.",
+        f"NUTS sampled {listing(target.coordinates.slices)} (dimension {target.coordinates.dimension}) with "
+        f"seed {problem.entropy}: {layout[0]} chains of {layout[1]} draws, under a {chains[0].metric.kind} "
+        "metric.",
         *(removal.explanation for removal in target.marginal.removals),
         *run.repairs(),
-        f"R-hat is at most {diagnostics.r_hat:.3f}, bulk ESS at least {diagnostics.ess_bulk:.0f} and tail ESS at "
-        f"least {diagnostics.ess_tail:.0f}, and {diagnostics.divergent_share:.2%} of transitions diverged.",
+        f"R-hat is at most {diagnostics.r_hat:.3f}, bulk ESS at least {diagnostics.ess_bulk:.0f} and tail "
+        f"ESS at least {diagnostics.ess_tail:.0f}; {diagnostics.divergent_share:.2%} of moves diverged.",
     ]
     if dropped:
         explanation.append(

@@ -83,7 +83,7 @@ class Target:
         }
 
     def moving_elements(self, values: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
-        """A column for each element that a sampler can move: not one that was seen, or that a constraint fixes."""
+        """A column for each element that can move: not one that was seen, or that a constraint fixes."""
         columns = {}
         for node in self.unknowns:
             rows = values[node.name]
@@ -97,18 +97,13 @@ class Target:
 def _require_continuous(unknowns: list[Node]) -> None:
     for node in unknowns:
         place, family = node.site.place, node.law.family
-        if node.is_finite:
-            raise ModelError(
-                f"NUTS needs gradients, but the latent site {place} is {family}, which is discrete. Sum it out with "
-                "`dist.Mixture` or `dist.HiddenMarkov`, or observe it."
-            )
         if node.is_discrete:
             raise ModelError(
-                f"NUTS needs gradients, but the latent site {place} is {family}, whose support is discrete and "
-                "unbounded. Bound it with `dist.Truncated`, or use a continuous distribution."
+                f"NUTS needs gradients, but the latent site {place} is {family}, whose support is discrete "
+                "and unbounded. Bound it with `dist.Truncated`, or use a continuous distribution."
             )
         if not node.law.has_density:
             raise ModelError(
-                f"NUTS cannot visit the point masses of the latent site {place}, which is {family}. Sample the "
-                "underlying value, and derive this one with `ppl.deterministic`."
+                f"NUTS cannot visit the point masses of the latent site {place}, which is {family}. Sample "
+                "the underlying value, and derive this one with `ppl.deterministic`."
             )

@@ -1,0 +1,129 @@
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+import ppl
+from ppl import dist
+
+COUNT = 4000
+
+
+def within(sd, effective=COUNT / 2):
+    return 4 * np.max(sd) / np.sqrt(effective)
+
+
+def line(x, y=None):
+    b = ppl.sample("b", dist.Normal(0, 1))
+    with ppl.plate("row", len(x)):
+        ppl.observe("y", dist.Normal(ppl.deterministic("m", b * x), 1), y)
+
+
+@pytest.fixture(scope="module", params=[None, ppl.NUTS()], ids=["default", "nuts"])
+def fitted(request):
+    return ppl.infer(line, {"x": [1.0, 2, 3], "y": [2.0, 3, 7]}, engine=request.param, seed=7)
+
+
+def test_prediction_at_another_size(fitted):
+    assert fitted.mean("b") == pytest.approx(29 / 15, abs=within(15**-0.5, 1000))
+    predicted = fitted.predict({"x": [10.0, -5]})
+    assert predicted.mean("y") == pytest.approx([58 / 3, -29 / 3], abs=within(3, 1000))
+    assert predicted.sd("y") ** 2 == pytest.approx([23 / 3, 8 / 3], rel=0.15)
+    assert "Kept from the posterior: 'b'" in predicted.explain()
+
+
+def test_prediction_at_the_same_size_recomputes(fitted):
+    predicted = fitted.predict({"x": [0.0, 0, 0]})
+    assert not predicted.draws("m").any()
+    assert predicted.sd("y") == pytest.approx(np.ones(3), abs=0.05)
+
+
+def test_each_predictive_draw_has_its_own_noise(fitted):
+    assert fitted.predict(do={"b": 0}).draws("y")[..., 0].var() == pytest.approx(1, abs=0.1)
+
+
+def test_draws_are_paired_across_interventions(fitted):
+    one, zero = (fitted.predict(do={"x": value}).draws("y") for value in (1, 0))
+    np.testing.assert_allclose((one - zero)[..., 0], fitted.draws("b"), atol=1e-12)
+
+
+def test_a_prediction_can_be_given_new_evidence(fitted):
+    predicted = fitted.predict({"x": [2.0, 1]}, given={"y": [4.0, np.nan]})
+    assert predicted.mean("b") == pytest.approx(37 / 19, abs=within(19**-0.5, 800))
+    assert predicted.mean("y") == pytest.approx([4, 37 / 19], abs=within(1.1, 800))
+
+
+def test_labels_are_matched_and_new_ones_drawn():
+    def model(city, y=None):
+        mu = ppl.sample("mu", dist.Normal(0, 10))
+        with ppl.plate("city", city):
+            a = ppl.sample("a", dist.Normal(mu, 2))
+        with ppl.plate("row", len(city)):
+            noise = ppl.sample("noise", dist.Normal(0, 0.5))
+            ppl.observe("y", dist.Normal(a[ppl.index("city", city)] + noise, 0.5), y)
+
+    posterior = ppl.infer(model, {"city": ["York", "Leeds", "York"], "y": [1.0, 5, 2]}, seed=0)
+    predicted = posterior.predict({"city": ["Leeds", "Hull", "York"]})
+    np.testing.assert_array_equal(predicted.draws("a")[..., [2, 0]], posterior.draws("a"))
+    fresh = predicted.draws("a")[..., 1] - posterior.draws("mu")
+    assert (fresh.mean(), fresh.std()) == pytest.approx((0, 2), abs=within(2))
+    assert predicted.sd("noise") == pytest.approx([0.5] * 3, abs=within(0.5))
+    assert "a[Hull]" in predicted.summary().index
+
+
+def level(steps, y=None):
+    def step(last, seen):
+        x = ppl.sample("x", dist.Normal(last, 1))
+        ppl.observe("y", dist.Normal(x, 0.5), seen)
+        return x, None
+
+    ppl.scan("time", step, 0.0, y, length=steps)
+
+
+def test_a_longer_scan_keeps_its_steps_and_forecasts():
+    posterior = ppl.infer(level, {"steps": 3, "y": [1.0, 2, 4]}, seed=0)
+    x = posterior.predict({"steps": 5}).draws("x")
+    np.testing.assert_array_equal(x[..., :3], posterior.draws("x"))
+    assert (x[..., 4] - x[..., 2]).std() == pytest.approx(np.sqrt(2), abs=within(1))
+    pushed = posterior.predict({"steps": 5}, do={"x": ppl.at(3, 10.0)}).draws("x")
+    np.testing.assert_array_equal(pushed[..., :3], posterior.draws("x"))
+    np.testing.assert_allclose(pushed[..., 4] - 10, x[..., 4] - x[..., 3], atol=1e-12)
+    with pytest.raises(ppl.DataError, match=r"'x'.*\(3,\).*\(2,\)"):
+        posterior.predict({"steps": 2})
+
+
+def test_an_autoregression_forecasts_from_its_history():
+    def model(steps, y=None):
+        drift = ppl.sample("drift", dist.Laplace(0, 1e-3))
+        ppl.scan(
+            "time",
+            lambda last, seen: (ppl.observe("y", dist.Normal(last + drift, 1), seen), None),
+            0.0,
+            y,
+            steps,
+        )
+
+    forecast = ppl.infer(model, {"steps": 2, "y": [3.0, 7]}, seed=0).predict({"steps": 3})
+    assert forecast.mean("y") == pytest.approx([3, 7, 7], abs=within(1))
+
+
+def test_an_exact_posterior_predicts_under_an_intervention():
+    def model(y=None):
+        biased = ppl.sample("biased", dist.Bernoulli(0.5))
+        push = ppl.sample("push", dist.Bernoulli(0.0))
+        ppl.observe("y", dist.Bernoulli(jnp.where(biased, 0.8, 0.4) + 0.1 * push), y)
+
+    predicted = ppl.infer(model, {"y": 1}, seed=0).predict(do={"push": 1})
+    assert predicted.mean("y") == pytest.approx(2 / 3 * 0.9 + 1 / 3 * 0.5, abs=within(0.5, COUNT))
+
+
+def test_simulation_redraws_what_was_observed():
+    prior = ppl.simulate(line, {"x": [1.0, 2], "y": [100.0, 100]}, draws=COUNT, seed=0)
+    assert prior.draws("y").shape == (1, COUNT, 2)
+    assert prior.sd("y") == pytest.approx(np.sqrt([2, 5]), abs=within(2))
+
+
+def test_simulation_refuses_what_it_would_get_wrong():
+    with pytest.raises(ppl.ModelError, match=r"'x'.*improper"):
+        ppl.simulate(lambda: ppl.sample("x", dist.Flat()))
+    with pytest.raises(ppl.ModelError, match=r"'tilt'.*ppl\.infer"):
+        ppl.simulate(lambda: ppl.factor("tilt", ppl.sample("x", dist.Normal(0, 1))))
