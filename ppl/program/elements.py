@@ -104,7 +104,7 @@ class _Analysis:
         if name in MOVES and self.variable.isdisjoint(op.inputs[moved:]):
             return self._moved(op, inputs[:moved], steps)
         if name == "gather":
-            return [self._gathered(op, *inputs, depth)]
+            return [self._gathered(op, inputs[0], inputs[1], depth)]
         flat = [self._reduced(self._get(value, steps), depth, range(value.ndim)) for value in reads(op)]
         return [self._join(flat, depth, out) for out in op.outputs]
 

@@ -137,7 +137,8 @@ class Stepper:
 
     def _own_cases(self, seen: Mapping[str, Any], before: int) -> tuple[list[Any], list[Any]] | None:
         """The cases' numbers, then each site's value in them; and which of its terms are dropped."""
-        values, gaps, ranges = [], [], []
+        values: list[np.ndarray] = []
+        gaps, ranges = [], []
         for node in self.random:
             value = np.array(np.broadcast_to(seen.get(node.name, np.nan), node.shape[1:]), float)
             missing, events = np.isnan(value), tuple(range(-node.law.event_dim, 0))

@@ -19,7 +19,8 @@ from ppl.inference.exact.limits import require_memory
 from ppl.inference.exact.sites import DiscreteSite, TabulatedPosterior, elementwise
 from ppl.inference.forward import random_keys
 from ppl.inference.rewrites.summing.filtering import Filtering
-from ppl.inference.rewrites.summing.planning import packed, plan_elimination
+from ppl.inference.rewrites.summing.grouping import packed
+from ppl.inference.rewrites.summing.planning import plan_elimination
 from ppl.inference.rewrites.summing.sums import Sum
 from ppl.inference.rewrites.summing.tables import Layout, Rows
 from ppl.inference.rewrites.summing.variables import MOST_ENTRIES, Cases

@@ -13,7 +13,7 @@ from ppl.core.names import listing
 from ppl.inference.exact.limits import in_units
 from ppl.inference.exact.posterior import DiscreteSite, exact_posterior
 from ppl.inference.exact.summed import not_a_weight
-from ppl.inference.rewrites.summing.tables import distinct_rows
+from ppl.inference.rewrites.summing.grouping import distinct_rows
 from ppl.inference.variables import describe, fixed_range
 from ppl.program import Node, Program
 from ppl.program.audit import first_fault, survey

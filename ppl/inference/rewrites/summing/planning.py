@@ -8,7 +8,7 @@ import math
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -16,8 +16,17 @@ import numpy as np
 from jax import Array
 
 from ppl.core.errors import TooLarge
+from ppl.inference.rewrites.summing.grouping import (
+    apart,
+    components,
+    distinct_rows,
+    edges,
+    packed,
+    rank_within,
+    ranks_of,
+)
 from ppl.inference.rewrites.summing.steps import AlongChains, SideBySide, Step
-from ppl.inference.rewrites.summing.tables import Layout, Rows, distinct_rows
+from ppl.inference.rewrites.summing.tables import Layout, Rows
 from ppl.inference.rewrites.summing.variables import MOST_ENTRIES, Variables, too_large
 from ppl.program.elements import NONE
 
@@ -160,42 +169,45 @@ def plan_elimination(variables: Variables, scopes: Sequence[np.ndarray]) -> Plan
     return min(plans, key=lambda plan: plan.entries)
 
 
+class _Move(NamedTuple):
+    sites: tuple[str, ...]
+    along_chains: bool = False
+
+
 def _by_sites(plan: Plan, variables: Variables) -> Plan:
     """Take the cheapest site, or the cheapest set of sites along one axis, for as long as any fits."""
     waiting = {name: own[own != NONE] for name, own in variables.numbers.items() if own.size}
-    owners = np.array([name for name, own in waiting.items() for _ in own[:1]])
-    starts = [own[0] for own in waiting.values()]
-    offers: dict[tuple[str, ...], Step | None] = {}
+    owners, starts = list(waiting), [own[0] for own in waiting.values()]
+    offers: dict[_Move, Step | None] = {}
     while waiting:
         for name, own in waiting.items():
-            if (name,) not in offers:
-                offers[name,] = plan.side_by_side(own)
+            if _Move((name,)) not in offers:
+                offers[_Move((name,))] = plan.side_by_side(own)
         for names in _in_step(variables, waiting):
-            if ("", *names) not in offers and any(offers[name,] is None for name in names):
-                times = [_times(variables, name) for name in names]
-                offers["", *names] = plan.along_chains(
-                    np.concatenate([waiting[name] for name in names]), np.concatenate(times)
-                )
-        fitting = {names: step for names, step in offers.items() if step is not None and step.fits}
+            if _Move(names, True) not in offers and any(offers[_Move((name,))] is None for name in names):
+                together = np.concatenate([waiting[name] for name in names])
+                times = np.concatenate([_times(variables, name) for name in names])
+                offers[_Move(names, True)] = plan.along_chains(together, times)
+        fitting = [(move, step) for move, step in offers.items() if step is not None and step.fits]
         if not fitting:
             break
-        names, step = min(fitting.items(), key=lambda offer: offer[1].entries)
+        move, step = min(fitting, key=lambda offer: offer[1].entries)
         plan.take(step)
-        near = owners[np.unique(np.searchsorted(starts, step.outer[step.outer != NONE], "right") - 1)]
-        changed = {*names, *near.tolist()} - {""}
-        offers = {others: offer for others, offer in offers.items() if changed.isdisjoint(others)}
-        waiting = {name: own for name, own in waiting.items() if name not in names}
+        near = np.unique(np.searchsorted(starts, step.outer[step.outer != NONE], "right") - 1)
+        changed = {*move.sites, *(owners[position] for position in near)}
+        offers = {other: offer for other, offer in offers.items() if changed.isdisjoint(other.sites)}
+        waiting = {name: own for name, own in waiting.items() if name not in move.sites}
     return plan
 
 
-def _in_step(variables: Variables, names: Mapping[str, Any]) -> list[list[str]]:
+def _in_step(variables: Variables, names: Mapping[str, Any]) -> list[tuple[str, ...]]:
     """The sites that may share a chain: their scans, or else their last axes, have the same length."""
     groups = defaultdict(list)
     for name in names:
         node = variables.program.nodes[name]
         if node.shape:
             groups[node.site.time_shape or node.shape[-1]].append(name)
-    return list(groups.values())
+    return list(map(tuple, groups.values()))
 
 
 def _times(variables: Variables, name: str) -> np.ndarray:
@@ -208,19 +220,19 @@ def _in_rounds(plan: Plan, variables: Variables) -> Plan:
     """Finish the plan. Each round takes variables with the smallest tables, no two of them neighbours."""
     count = len(plan.sizes)
     waiting = plan.marked(np.arange(count))
-    for step in plan.steps:
-        waiting[step.own] = False
+    for taken in plan.steps:
+        waiting[taken.own] = False
     lottery = np.random.default_rng(0).permutation(count)
     for done in range(_MOST_ROUNDS + 1):
         if not waiting.any():
             break
-        one, other = _edges([rows.scopes for rows in plan.left], count)
+        one, other = edges([rows.scopes for rows in plan.left], count)
         width = np.bincount(one, np.log2(plan.sizes[other]), count)
         cheapest = int(np.where(waiting, width, np.inf).argmin())
         size = plan.sizes[cheapest]
         # Allowing two neighbours halves a chain in each round, where peeling its ends would take many.
         open_ = waiting & (plan.sizes == size) & (width <= max(width[cheapest], 2 * np.log2(size)) + 1e-9)
-        step = plan.side_by_side(_apart(open_, one, other, lottery))
+        step = plan.side_by_side(apart(open_, one, other, lottery))
         if step is None or not step.fits:
             step = plan.side_by_side(np.array([cheapest]))
         if step is None or not step.fits or done == _MOST_ROUNDS:
@@ -237,57 +249,6 @@ def _in_rounds(plan: Plan, variables: Variables) -> Plan:
     return plan
 
 
-def _apart(open_: np.ndarray, one: np.ndarray, other: np.ndarray, lottery: np.ndarray) -> np.ndarray:
-    """As many of the open variables as can be had with no edge among them (Luby, 1986)."""
-    open_, chosen = open_.copy(), np.zeros_like(open_)
-    while open_.any():
-        winners = open_.copy()
-        winners[one[open_[other] & (lottery[other] < lottery[one])]] = False
-        chosen |= winners
-        open_ &= ~winners
-        open_[other[winners[one]]] = False
-    return np.flatnonzero(chosen)
-
-
-def _edges(scopes: Sequence[np.ndarray], count: int) -> tuple[np.ndarray, np.ndarray]:
-    """The pairs of variables that share a row, each way round."""
-    keys = [np.empty(0, int)]
-    for rows in scopes:
-        one, other = rows[:, :, None], rows[:, None, :]
-        keys.append((one * count + other)[(one != other) & (one != NONE) & (other != NONE)])
-    return np.divmod(_ascending(np.concatenate(keys)), count)
-
-
-def components(count: int, scopes: Sequence[np.ndarray]) -> np.ndarray:
-    """For each of `count` variables, the least one that a path through the scopes reaches."""
-    (one, other), roots = _edges(scopes, count), np.arange(count)
-    while (roots[one] != roots[other]).any():
-        np.minimum.at(roots, roots[one], roots[other])
-        while (roots != (jumped := roots[roots])).any():
-            roots = jumped
-    return roots
-
-
-def packed(rows: np.ndarray, items: np.ndarray, count: int, most: int = _MOST_COLUMNS) -> np.ndarray | None:
-    """A matrix with the different items of each row in order, padded with `NONE`. None if it is too wide."""
-    base = int(items.max(initial=0)) + 1
-    rows, items = np.divmod(_ascending(rows * base + items), base)
-    counts = np.bincount(rows, minlength=count)
-    if counts.max(initial=0) > most:
-        return None
-    matrix = np.full((count, counts.max(initial=0)), NONE)
-    matrix[rows, np.arange(len(rows)) - (counts.cumsum() - counts)[rows]] = items
-    return matrix
-
-
-def rank_within(groups: np.ndarray, keys: np.ndarray) -> np.ndarray:
-    """How many smaller keys each one's group has."""
-    ranks = ranks_of(groups, keys)
-    first = np.full(groups.max(initial=0) + 1, len(ranks))
-    np.minimum.at(first, groups, ranks)
-    return ranks - first[groups]
-
-
 def _neighbours(arrivals: Arrivals, outside: np.ndarray, count: int) -> np.ndarray | None:
     """For each target, the variables outside that its rows mention."""
     pairs = [np.empty((2, 0), int)]
@@ -295,20 +256,10 @@ def _neighbours(arrivals: Arrivals, outside: np.ndarray, count: int) -> np.ndarr
         row, column = np.nonzero(outside[rows.scopes] & (rows.scopes != NONE))
         pairs.append(np.stack([targets[row], rows.scopes[row, column]]))
     targets, items = np.hstack(pairs)
-    return packed(targets, items, count)
-
-
-def ranks_of(*columns: np.ndarray) -> np.ndarray:
-    return distinct_rows(np.column_stack(columns))[1]
+    return packed(targets, items, count, _MOST_COLUMNS)
 
 
 def _span(turns: np.ndarray) -> int:
     """The most by which the turns in one row differ."""
     latest = turns.max(1, keepdims=True)
     return int(np.where(turns == NONE, 0, latest - turns).max())
-
-
-def _ascending(keys: np.ndarray) -> np.ndarray:
-    """The different keys. Sorting is many times quicker than the hashing of `np.unique`."""
-    keys = np.sort(keys)
-    return keys[np.diff(keys, prepend=-1) != 0]

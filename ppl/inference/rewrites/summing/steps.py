@@ -114,9 +114,9 @@ class AlongChains(Step):
         """With leading axes for the outer case and the chain."""
         outer, state = self._outer_shape, self.layout.shape[-self.width :]
         size, before = math.prod(state), slice(len(outer), len(outer) + self.width)
-        moves, stays = [], []
-        for part in self._parts(tables):
-            (moves if math.prod(part.shape[before]) > 1 else stays).append(part)
+        parts = self._parts(tables)
+        moves = [part for part in parts if math.prod(part.shape[before]) > 1]
+        stays = [part for part in parts if math.prod(part.shape[before]) == 1]
 
         def arranged(table: Array, sizes: tuple[int, ...]) -> Array:
             table = table.reshape(math.prod(outer), *sizes, len(self.outer), -1)

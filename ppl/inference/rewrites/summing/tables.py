@@ -14,6 +14,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from ppl.inference.rewrites.summing.grouping import distinct_rows
 from ppl.program.elements import NONE
 
 _MOST_PATTERNS = 3  # ways for the rows' axes to lie, beyond which one gather is cheaper than a choice
@@ -95,16 +96,6 @@ class Layout:
             here = places == column
             index += jnp.minimum(self._codes(column), here @ (np.array(sizes) - 1)) * (here @ strides)
         return _take(table.ravel(), index)
-
-
-def distinct_rows(matrix: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The different rows in order, and each row's position among them. `np.unique` is far slower."""
-    kinds = np.zeros(len(matrix), int)
-    first = kinds[:1]
-    for column in matrix.T:
-        keys = kinds * (int(column.max(initial=0)) + 2) + column + 1
-        _, first, kinds = np.unique(keys, return_index=True, return_inverse=True)
-    return matrix[first], kinds
 
 
 def _patterns(places: np.ndarray) -> tuple[list[np.ndarray], np.ndarray]:

@@ -87,6 +87,7 @@ def gradient(model, size, seed=0):
 def test_the_gradient_has_one_form_for_all_data_and_sizes(model):
     block = gradient(model, 40)
     assert Structure(block).key == Structure(gradient(model, 40, seed=1)).key
+    assert not {"sort", "cholesky", "pure_callback"} & {op.name for op in block.all_ops()}
     assert len(list(block.all_ops())) == len(list(gradient(model, 400).all_ops()))
 
 
