@@ -1,6 +1,7 @@
 """What makes states, tables and arcs valid. Networks built in code and read from files share these rules."""
 
 from collections.abc import Hashable, Iterable, Mapping, Sequence
+from itertools import accumulate, pairwise
 from typing import Any
 
 import numpy as np
@@ -22,6 +23,8 @@ class NodeError(ModelError):
 
 
 def as_states(states: Iterable[Hashable]) -> States:
+    if type(states) is tuple:
+        return states
     if isinstance(states, str) or not isinstance(states, Iterable):
         raise ModelError(f"The states are given as {states!r}. List them, as in ['no', 'yes'] or range(3).")
     return tuple(states.tolist() if isinstance(states, np.ndarray) else states)
@@ -78,17 +81,40 @@ def sums_to_one(probs: np.ndarray) -> bool:
     return bool(np.abs(probs.sum(-1) - 1).max() <= probs.shape[-1] * _EPSILON)
 
 
-def normalised(name: str, probs: np.ndarray, parents: Sequence[tuple[str, States]]) -> np.ndarray:
-    """`probs` with its rounding removed. Rows that already sum to one keep every bit."""
-    rows = probs.reshape(-1, probs.shape[-1])
+def _without_rounding(rows: np.ndarray) -> np.ndarray | None:
+    """Rows that sum to one, of which those that already did keep every bit. None if any is faulty."""
     if rows.min() >= 0 and rows.max() <= 2:
         sums = rows.sum(1, keepdims=True)
         miss = np.abs(sums - 1)
         worst, exact = miss.max(), rows.shape[1] * _EPSILON
         if worst <= exact:
-            return probs
+            return rows
         if worst <= 0.001 or not faulty_rows(rows).any():
-            return frozen(np.where(miss <= exact, rows, rows / sums).reshape(probs.shape))
+            return rows / np.where(miss <= exact, 1, sums)
+    return None
+
+
+def normalised_together(tables: Sequence[np.ndarray]) -> Sequence[np.ndarray] | None:
+    """Like `normalised` for each of some tables of one width, in a few calls. None if any is faulty."""
+    width = tables[0].shape[-1]
+    rows = np.concatenate(tables, axis=None).reshape(-1, width)
+    mended = _without_rounding(rows)
+    if mended is None or mended is rows:
+        return None if mended is None else tables
+    starts = [0, *accumulate([table.size for table in tables])]
+    changes = np.logical_or.reduceat((mended != rows).ravel(), starts[:-1]).tolist()
+    entries = mended.ravel()
+    return [
+        entries[start:end].reshape(table.shape) if has_changed else table
+        for table, has_changed, (start, end) in zip(tables, changes, pairwise(starts), strict=True)
+    ]
+
+
+def normalised(name: str, probs: np.ndarray, parents: Sequence[tuple[str, States]]) -> np.ndarray:
+    """`probs` with its rounding removed. Rows that already sum to one keep every bit."""
+    rows = probs.reshape(-1, probs.shape[-1])
+    if (mended := _without_rounding(rows)) is not None:
+        return probs if mended is rows else frozen(mended.reshape(probs.shape))
     with np.errstate(all="ignore"):
         row = int(faulty_rows(rows).argmax())
         total = rows[row].sum()
@@ -107,7 +133,9 @@ def normalised(name: str, probs: np.ndarray, parents: Sequence[tuple[str, States
 def topological_order(parents: Mapping[str, Sequence[str]]) -> tuple[str, ...]:
     """The names with parents first, and otherwise as given. A cycle is an error that spells it out."""
     done: dict[str, None] = {}
-    for start in parents:
+    for start, listed in parents.items():
+        if all(map(done.__contains__, listed)):
+            done[start] = None
         path = {} if start in done else {start: iter(parents[start])}
         while path:
             name, pending = path.popitem()

@@ -1,5 +1,6 @@
 """Bayesian networks, influence diagrams and Markov networks over discrete variables."""
 
+from collections import defaultdict
 from collections.abc import Hashable, Iterable, Mapping
 from functools import cached_property
 from itertools import combinations
@@ -11,7 +12,14 @@ from ppl.core.errors import ModelError
 from ppl.core.factors import FactorGraph
 from ppl.core.names import choices, listing, require_known, state_position
 from ppl.core.records import Likelihood
-from ppl.networks.checks import NodeError, States, as_states, check_states, topological_order
+from ppl.networks.checks import (
+    NodeError,
+    States,
+    as_states,
+    check_states,
+    normalised_together,
+    topological_order,
+)
 from ppl.networks.factorise import factorise
 from ppl.networks.mechanisms import mechanism
 from ppl.networks.nodes import Decision, Potential, Utility
@@ -38,7 +46,7 @@ class Network:
             if not isinstance(node, Utility):
                 check_states(name, node.states)
                 self._states[name] = node.states
-        self._nodes = {name: self._checked(name, node) for name, node in nodes.items()}
+        self._nodes = self._all_checked(nodes)
         self._potentials: tuple[Potential, ...] = ()
         self._evidence: dict[str, Any] = {}
         self._interventions: dict[str, Hashable] = {}
@@ -229,6 +237,28 @@ class Network:
 
     def _checked(self, name: str, node: Node) -> Node:
         return node.checked(name, self._axes(name, node.parents))
+
+    def _all_checked(self, nodes: Mapping[str, Node]) -> dict[str, Node]:
+        """Plain tables of one width are checked together, and singly only to say where a fault lies."""
+        checked, sizes = dict(nodes), {name: len(states) for name, states in self._states.items()}
+        by_width: dict[int, dict[str, Table]] = defaultdict(dict)
+        for name, node in nodes.items():
+            if (
+                type(node) is Table
+                and node.probs.shape == (*map(sizes.get, node.parents), sizes[name])
+                and len(set(node.parents)) == len(node.parents)
+            ):
+                by_width[sizes[name]][name] = node
+            else:
+                checked[name] = self._checked(name, node)
+        for tables in by_width.values():
+            mended = normalised_together([table.probs for table in tables.values()])
+            for position, (name, table) in enumerate(tables.items()):
+                if mended is None:
+                    checked[name] = self._checked(name, table)
+                elif mended[position] is not table.probs:
+                    checked[name] = Table(table.states, table.parents, mended[position])
+        return checked
 
     def _sort(self) -> None:
         self._order = topological_order({name: self._nodes[name].parents for name in self._states})

@@ -2,16 +2,17 @@
 
 import math
 import re
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from itertools import islice, product
-from typing import Any
+from functools import partial
+from itertools import chain, islice, product
 
 import numpy as np
 
 from ppl.core.names import choices
 from ppl.syntax.parsing import Grammar
 from ppl.syntax.records import Catalogue, Node
-from ppl.syntax.spans import STRING, Span, number_rows, quote, to_numbers, unquote, without_comments
+from ppl.syntax.spans import STRING, Span, number_rows, quote, to_matrix, unquote, without_comments
 
 # A closing parenthesis before a comma or another one is part of a state, as in the interval [0_1).
 _LABEL = rf'(?:[^;")]++|{STRING}|\)(?=\s*+[,)]))*'
@@ -20,16 +21,23 @@ _NAME = re.compile(rf'{STRING}|[^\s,"]+')
 _HEAD = re.compile(rf'{STRING}|[^\s,"|]+')
 _TYPE = re.compile(r"type\s+(\w+)[\s\[]*(\d*)", re.IGNORECASE)
 _COMMENT = r"/(?<!:/)/.*|/\*[\s\S]*?(?:\*/|\Z)"  # the address in a property is no comment
+_PLAIN_VARIABLE = re.compile(
+    r'variable\s+([^\s{};"]++)\s*\{\s*type\s+discrete\s*\[\s*([0-9]{1,9})\s*\]\s*(\{[^{};"]*+\})\s*;\s*\}[\s;]*'
+)
+_PLAIN_ENTRIES = r'(?:\([^;"()]*+\)[^;(){}]*+;\s*)++|table\s[^;(){}]*+;\s*'
 _BARE = re.compile(r"[\w.+<>=?-]+")
 
 # The cost of lark is per token, so a token is a whole list or run of rows, with the space that follows it.
+# A block of the plainest kind is a single token, which says nothing that the rule for that block could not.
 _GRAMMAR = Grammar(
     rf"""
-    start: (network | variable | probability)+
+    start: (network | variable | probability | PLAIN_VARIABLE | PLAIN_PROBABILITY)+
     network: _NETWORK NAME* _OPEN _PROPERTY* _CLOSE
     variable: _VARIABLE NAME _OPEN (_PROPERTY | TYPE STATES? _END)* _CLOSE
     probability: _PROBABILITY HEAD _OPEN (_PROPERTY | ROWS | LIST _END)* _CLOSE
 
+    PLAIN_VARIABLE.2: /{_PLAIN_VARIABLE.pattern}/
+    PLAIN_PROBABILITY.2: /probability\s*\([^{{}};"()]*+\)\s*\{{\s*(?:{_PLAIN_ENTRIES})\}}[\s;]*/
     _NETWORK: /network\b\s*/i
     _VARIABLE: /variable\b\s*/i
     _PROBABILITY: /probability\b\s*/i
@@ -46,6 +54,8 @@ _GRAMMAR = Grammar(
     %ignore /\s+/
     """,
     {
+        "PLAIN_VARIABLE": "'variable'",
+        "PLAIN_PROBABILITY": "'probability'",
         "_NETWORK": "'network'",
         "_VARIABLE": "'variable'",
         "_PROBABILITY": "'probability'",
@@ -65,13 +75,23 @@ _GRAMMAR = Grammar(
 
 def parse(text: str) -> list[Node]:
     blocks = _GRAMMAR.parse(without_comments(text, ("//", "/*"), _COMMENT)).children
+    kinds = [block.type if isinstance(block, str) else block.data for block in blocks]
     catalogue = Catalogue()
-    for block in blocks:
-        if block.data == "variable":
-            _declare(catalogue, *map(Span.of, block.children))
-    for block in blocks:
-        if block.data == "probability":
-            _define(catalogue, *block.children)
+    for kind, block in zip(kinds, blocks, strict=True):
+        if kind == "PLAIN_VARIABLE":
+            whole, found = Span.of(block), next(_PLAIN_VARIABLE.finditer(block))
+            _declare(catalogue, found[1], found[2], whole.part(*found.span(1)), whole.part(*found.span(3)))
+        elif kind == "variable":
+            _declare(catalogue, *_declaration(*map(Span.of, block.children)))
+    plain = _PlainTables(catalogue)
+    for kind, block in zip(kinds, blocks, strict=True):
+        if kind == "PLAIN_PROBABILITY":
+            plain.add(Span.of(block))
+        elif kind == "probability":
+            head, *entries = map(Span.of, block.children)
+            node = _define(catalogue, head)
+            _fill(catalogue, node, catalogue.shape(node), entries)
+    plain.convert()
     return catalogue.finish()
 
 
@@ -84,39 +104,106 @@ def _names(text: str, count: int | None) -> list[str]:
     return [unquote(name) for name in _NAME.findall(text)]
 
 
-def _declare(catalogue: Catalogue, head: Span, *body: Span) -> None:
+def _declaration(head: Span, *body: Span) -> tuple[str, str, Span, Span]:
+    """A variable's name and count of states, and where its name and its states stand."""
     name = unquote(head.value.rstrip())
     kind, count = _TYPE.findall(body[0].value)[0] if body else ("discrete", "")
     if kind.lower() != "discrete":
         raise body[0].error(f"{name!r} is of type {kind!r}, and only discrete variables are supported.")
     if len(body) != 2 or not body[1].value.startswith("{"):
         raise head.error(f"Expected one 'type discrete [n] {{ states }};' for {name!r}.")
-    states = _names(body[1].value.rstrip()[1:-1], int(count) if count else None)
+    return name, count, head, body[1]
+
+
+def _declare(catalogue: Catalogue, name: str, count: str, head: Span, listed: Span) -> None:
+    states = _names(listed.value.rstrip()[1:-1], int(count) if count else None)
     if count and len(states) != int(count):
-        raise body[1].error(f"Expected {count} states for {name!r}, but found {len(states)}.")
+        raise listed.error(f"Expected {count} states for {name!r}, but found {len(states)}.")
     catalogue.declare(name, "chance", states, head)
 
 
-def _define(catalogue: Catalogue, head: Any, *entries: Any) -> None:
-    names = [unquote(name) for name in _HEAD.findall(head.rstrip()[1:-1])]
+def _define(catalogue: Catalogue, head: Span) -> Node:
+    names = _HEAD.findall(head.value.rstrip()[1:-1])
     if not names:
-        raise Span.of(head).error("Expected the name of a variable between the parentheses.")
-    node = catalogue.define(names[0], names[1:], Span.of(head))
-    shape = catalogue.shape(node)
-    runs = [Span.of(entry) for entry in entries if entry.type == "ROWS"]
+        raise head.error("Expected the name of a variable between the parentheses.")
+    name, *parents = map(unquote, names) if '"' in head.value else names
+    return catalogue.define(name, parents, head)
+
+
+def _fill(catalogue: Catalogue, node: Node, shape: tuple[int, ...], entries: Sequence[Span]) -> None:
+    """Give a node the numbers of its runs of rows, its 'table' and its 'default'."""
+    runs = [entry for entry in entries if entry.value[0] == "("]
     lists: dict[str, Span] = {}
     for entry in entries:
-        if entry.type == "LIST":
-            keyword = "table" if entry[0] in "tT" else "default"
+        if entry.value[0] != "(":
+            keyword = "table" if entry.value[0] in "tT" else "default"
             if keyword in lists or (keyword == "table" and runs):
-                raise Span.of(entry).error(f"This {keyword} gives {node.name!r} some probabilities twice.")
-            lists[keyword] = Span.of(entry).part(len(keyword))
+                raise entry.error(f"This {keyword} gives {node.name!r} some probabilities twice.")
+            lists[keyword] = entry.part(len(keyword))
     if table := lists.get("table"):  # the child varies slowest
         node.values = table.numbers(math.prod(shape), repr(node.name)).reshape(shape[-1], -1).T.reshape(shape)
         node.place_of_row = table.word
     else:
         parents = [catalogue[parent] for parent in node.parents]
         node.values = _Rows(node, parents, runs).table(lists.get("default")).reshape(shape)
+
+
+class _PlainTables:
+    """Tables that list each row once, whose numbers are converted together. Any other goes to `_fill`."""
+
+    def __init__(self, catalogue: Catalogue) -> None:
+        self._catalogue = catalogue
+        self._labels: dict[tuple[tuple[str, ...], ...], list[str]] = {}
+        self._tables: dict[int, list[tuple[Node, tuple[int, ...], Span]]] = defaultdict(list)  # by width
+        self._rows: dict[int, list[str]] = defaultdict(list)
+
+    def add(self, block: Span) -> None:
+        opening = block.value.index("{")
+        node = _define(self._catalogue, block.part(block.value.index("("), opening))
+        shape = self._catalogue.shape(node)
+        if rows := self._in_order(node, shape, block.value[opening + 1 :]):
+            self._tables[shape[-1]].append((node, shape, block))
+            self._rows[shape[-1]] += rows
+        else:
+            self._fill_alone(node, shape, block)
+
+    def convert(self) -> None:
+        for width, tables in self._tables.items():
+            values, end = to_matrix(self._rows[width], width), 0
+            for node, shape, block in tables:
+                if values is None:
+                    self._fill_alone(node, shape, block)
+                else:
+                    start, end = end, end + math.prod(shape) // width
+                    node.values = values[start:end].reshape(shape)
+                    node.place_of_row = partial(self._place, node, shape, block)
+
+    def _in_order(self, node: Node, shape: tuple[int, ...], body: str) -> list[str]:
+        """The numbers of each row, with the last parent varying fastest, if all have their usual labels."""
+        pieces = body.replace("(", ";").replace(")", ";").split(";")
+        if len(pieces) == 2:
+            return [] if node.parents else [pieces[0].lstrip().removeprefix("table")]
+        if not node.parents or len(pieces) // 3 != math.prod(shape) // shape[-1]:
+            return []
+        axes = tuple([self._catalogue[parent].states for parent in node.parents])
+        if axes not in self._labels:
+            is_bare = all(state and "," not in state and state == state.strip() for state in chain(*axes))
+            self._labels[axes] = list(map(", ".join, product(*axes))) if is_bare else []
+        rows = dict(zip(map(str.strip, pieces[1::3]), pieces[2::3], strict=True))
+        try:
+            return list(map(rows.__getitem__, self._labels[axes]))
+        except KeyError:
+            return []
+
+    def _fill_alone(self, node: Node, shape: tuple[int, ...], block: Span) -> None:
+        body = block.part(block.value.index("{") + 1, block.value.rindex("}"))
+        entry = body.part(len(body.value) - len(body.value.lstrip()))
+        listed = entry if entry.value[0] == "(" else entry.part(0, entry.value.index(";"))
+        _fill(self._catalogue, node, shape, [listed])
+
+    def _place(self, node: Node, shape: tuple[int, ...], block: Span, row: int) -> Span:
+        self._fill_alone(node, shape, block)
+        return node.place_of_row(row) if node.place_of_row else node.place
 
 
 class _Rows:
@@ -147,10 +234,9 @@ class _Rows:
         return table
 
     def _values(self) -> np.ndarray:
-        width, texts = len(self.node.states), [row[1] for row in self.rows]
-        text = ";".join(texts).replace(",", " ")
-        values = to_numbers(text, [row.split() for row in text.split(";")])
-        if values is not None and values.shape[1] == width and all(row[2] for row in self.rows):
+        width = len(self.node.states)
+        values = to_matrix([row[1] for row in self.rows], width)
+        if values is not None and all(row[2] for row in self.rows):
             return values
         rows = []
         for run, match in self._matches():

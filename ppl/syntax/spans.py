@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator
-from itertools import islice
+from itertools import count, islice
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -63,6 +63,22 @@ def to_numbers(text: str, words: list[Any]) -> np.ndarray | None:
         return None
     # Python would read 1_0 as ten.
     return values if "_" not in text and np.isfinite(values).all() else None
+
+
+def to_matrix(rows: list[str], width: int) -> np.ndarray | None:
+    """The numbers of some rows, or None unless each lists `width` finite ones between spaces or commas."""
+    # Real tables repeat their rows, and converting a number costs more than looking one up.
+    distinct = dict(zip(dict.fromkeys(rows), count()))
+    lines = [row.replace(",", " ").replace("\n", " ") for row in distinct]
+    if not lines or not lines[0].strip():
+        return None
+    try:
+        values = np.loadtxt(lines, comments=None, ndmin=2)
+    except ValueError:
+        return None
+    if values.shape != (len(lines), width) or not np.isfinite(values).all():
+        return None
+    return values.take(np.fromiter(map(distinct.__getitem__, rows), np.intp, len(rows)), axis=0)
 
 
 def without_comments(text: str, openers: tuple[str, ...], comment: str) -> str:
