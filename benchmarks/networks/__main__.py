@@ -5,20 +5,33 @@ import json
 import pickle
 import sys
 import tempfile
+import time
 from pathlib import Path
 
 from benchmarks.harness import RunFailed, RunTimedOut, environment, run_json, shared_data
+from benchmarks.networks.budget import Budget
 from benchmarks.networks.cases import write_case
 from benchmarks.networks.report import TITLES, report
 
 PEERS = {"pyAgrum": ("pyagrum", ["pyagrum", "pandas"]), "pgmpy": ("pgmpy", ["pgmpy"])}
 LIMITS = {"ppl": 30.0, "pyAgrum": 3.0, "pgmpy": 3.0}  # seconds for one timing
+SECONDS = 330  # for the whole run, once the peers are installed
+SHARES = {"ppl": 2, "pyAgrum": 2, "pgmpy": 1}
+_COLD_SHARE = 0.2
+_GRACE = 15  # the seconds past its budget after which a worker counts as stuck
 
 
 def measure(
-    engine: str, folder: Path, networks: list[str], workloads: list[str], most: float, rival: dict
+    engine: str,
+    folder: Path,
+    networks: list[str],
+    workloads: list[str],
+    most: float,
+    rival: dict,
+    seconds: float,
 ) -> dict:
     """One engine's results, by network and workload. A peer is stopped once it is well behind its `rival`."""
+    end = time.monotonic() + seconds
     python = environment(*PEERS[engine]) if engine in PEERS else sys.executable
 
     def limit(name: str, workload: str) -> float:
@@ -29,12 +42,19 @@ def measure(
         timed = [workload for workload in timed if not workload.startswith(("rows", "memory"))]
         timed += ["rows:0"] * any(workload.startswith("rows") for workload in workloads)
     limits = json.dumps({name: {workload: limit(name, workload) for workload in timed} for name in networks})
-    results = run_json(python, "benchmarks.networks.worker", engine, folder, limits, timeout=3600).output
+    seconds *= 1 - _COLD_SHARE * ("cold" in workloads)
+    arguments = engine, folder, limits, seconds
+    try:
+        results = run_json(python, "benchmarks.networks.worker", *arguments, timeout=seconds + _GRACE).output
+    except RunFailed as error:
+        print(error, file=sys.stderr)
+        results = {name: {workload: {"failed": str(error)} for workload in timed} for name in networks}
+    budget = Budget(end - time.monotonic(), len(networks))
     for name, runs in results.items():
         if "rows:0" in runs:
             runs.update({workload: runs["rows:0"] for workload in workloads if workload.startswith("rows")})
         if "cold" in workloads:
-            runs["cold"] = _cold(python, engine, folder, name, limit(name, "cold"))
+            runs["cold"] = _cold(python, engine, folder, name, budget.limit(limit(name, "cold")))
     return results
 
 
@@ -59,17 +79,22 @@ def main() -> None:
     parser.add_argument("--networks", nargs="+", choices=sources, default=list(sources))
     parser.add_argument("--workloads", nargs="+", choices=kinds, default=kinds)
     parser.add_argument("--peers", nargs="*", choices=PEERS, default=list(PEERS))
-    parser.add_argument("--patience", type=float, default=1, help="multiplies the limit on each timing")
+    parser.add_argument("--patience", type=float, default=1, help="multiplies every limit on time")
     options = parser.parse_args()
     workloads = [workload for workload in TITLES if workload.partition(":")[0] in options.workloads]
+    for peer in options.peers:
+        environment(*PEERS[peer])
+    end, engines = time.monotonic() + SECONDS * options.patience, ["ppl", *options.peers]
     with tempfile.TemporaryDirectory() as temporary:
         folder, results = Path(temporary), {}
         for name in {"asia", *options.networks}:
             write_case(sources[name], folder)
-        for engine in "ppl", *options.peers:
+        for position, engine in enumerate(engines):
             print(f"Timing {engine}", file=sys.stderr)
             most, rival = LIMITS[engine] * options.patience, results.get("pyAgrum", {})
-            results[engine] = measure(engine, folder, options.networks, workloads, most, rival)
+            share = SHARES[engine] / sum(SHARES[later] for later in engines[position:])
+            seconds = max(share * (end - time.monotonic()), 1)
+            results[engine] = measure(engine, folder, options.networks, workloads, most, rival, seconds)
         print(*report(results, workloads, folder), sep="\n\n")
 
 

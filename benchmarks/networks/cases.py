@@ -53,8 +53,12 @@ def _forward_sample(network: ppl.Network, generator: np.random.Generator) -> dic
     draws: dict[str, np.ndarray] = {}
     for name in network.order:
         table = network.table(name)
-        cumulative = table.probs.cumsum(axis=-1)[tuple(draws[parent] for parent in table.parents)]
-        draws[name] = (
-            (cumulative < generator.random((ROWS, 1)) * cumulative[..., -1:]).sum(-1).astype(np.uint8)
-        )
+        cumulative = table.probs.reshape(-1, len(table.states)).cumsum(axis=-1).T
+        rows = np.zeros(ROWS, np.intp)
+        for parent, size in zip(table.parents, table.probs.shape, strict=False):
+            rows = rows * size + draws[parent]
+        levels = generator.random(ROWS) * cumulative[-1].take(rows)
+        draws[name] = np.zeros(ROWS, np.uint8)
+        for column in cumulative[:-1]:
+            draws[name] += column.take(rows) < levels
     return draws

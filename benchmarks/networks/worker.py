@@ -1,6 +1,6 @@
-"""Times one engine: ENGINE FOLDER LIMITS, the last being JSON for {network: {workload: seconds}}.
+"""Times one engine: ENGINE FOLDER LIMITS SECONDS, where LIMITS is JSON for {network: {workload: seconds}}.
 
-Each timing is a fork, with its own limits on time and memory.
+Each timing is a fork, with its own limits on time and memory, and all of them share SECONDS.
 """
 
 import json
@@ -20,11 +20,12 @@ from typing import Any
 
 import numpy as np
 
+from benchmarks.networks.budget import Budget
 from benchmarks.networks.engines import ENGINES, Ppl
 
 _SPAN = 0.15  # the seconds for which something quick is repeated
 _ROW_SECONDS = 1.5  # beyond this, ppl too is timed on a sample of the rows
-_SETUP_SECONDS = 20
+_SETUP_SECONDS = 5
 _CHECKED = 3  # the answers that are sent back
 _MOST_BYTES = 10 * 2**30
 
@@ -142,18 +143,28 @@ def in_fork(workload: Callable[..., Iterator[dict]], args: list, limit: float) -
     return {"seconds": limit, "stopped": True} if timed_out else {"failed": f"wait status {status}"}
 
 
-def main(label: str, folder: str, limits: str) -> None:
+def main(label: str, folder: str, limits: str, seconds: str) -> None:
+    variants = ENGINES[label].variants
+    planned = json.loads(limits)
+    tries = {
+        workload: variants[-1:] if workload.startswith("all") else variants
+        for each in planned.values()
+        for workload in each
+    }
+    budget = Budget(float(seconds), len(planned) * sum(map(len, tries.values())))
     engine = ENGINES[label]()
     warm = Workloads(engine, Path(folder), "asia")  # so that no timing includes an import
     next(warm.first(engine.variants[0]))
     next(warm.rows(engine.variants[0], "16"))
     results: dict[str, dict] = {}
-    for name, workloads in json.loads(limits).items():
+    for name, workloads in planned.items():
         runner, results[name] = Workloads(engine, Path(folder), name), {}
         for workload, limit in workloads.items():
             kind, *args = workload.split(":")
-            variants = engine.variants[-1:] if kind == "all" else engine.variants
-            tried = [in_fork(getattr(runner, kind), [variant, *args], limit) for variant in variants]
+            tried = [
+                in_fork(getattr(runner, kind), [variant, *args], budget.limit(limit))
+                for variant in tries[workload]
+            ]
             results[name][workload] = min(tried, key=lambda result: result.get("seconds", float("inf")))
     print(json.dumps(results))
 
