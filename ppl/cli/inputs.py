@@ -2,9 +2,11 @@
 
 import dataclasses
 import importlib.util
+import inspect
 import json
 import sys
 from collections.abc import Sequence
+from difflib import get_close_matches
 from pathlib import Path
 from typing import Any
 
@@ -54,7 +56,24 @@ def load_data(path: Path | None, model: Any) -> Any:
         raise ParseError("The JSON nests too deeply to be data.", str(path)) from None
     if not isinstance(data, dict):
         raise DataError(f'{path} must hold an object with a key for each argument, as in {{"y": [1, 2]}}.')
+    data = _without_extras(data, model)
     return {name: _as_array(value) if isinstance(value, list) else value for name, value in data.items()}
+
+
+def _without_extras(data: dict[str, Any], model: Any) -> dict[str, Any]:
+    """Files often hold more than a model reads. A key that may be meant for an unfilled argument stays."""
+    arguments = inspect.signature(model).parameters
+    if any(each.kind is each.VAR_KEYWORD for each in arguments.values()):
+        return data
+    unfilled = {name.casefold(): each.default for name, each in arguments.items() if name not in data}
+    lacks_observations = any(default is None for default in unfilled.values())
+    return {
+        name: value
+        for name, value in data.items()
+        if name in arguments
+        or get_close_matches(name.casefold(), unfilled)
+        or (lacks_observations and isinstance(value, list))
+    }
 
 
 def _as_array(items: list[Any]) -> Any:

@@ -36,8 +36,6 @@ def infer(
     structure. The same `seed` gives the same result. `progress` shows a bar; by default, on a terminal or in
     a notebook.
     """
-    if not (engine is None or isinstance(engine, Engine)):
-        raise ModelError(f"`engine` must be an engine such as `ppl.NUTS()` or `ppl.Exact()`, not {engine!r}.")
     return solve(pose(model, data, given, do, seed, progress, engine))
 
 
@@ -45,10 +43,15 @@ def simulate(
     model: Any, data: Any = None, *, draws: int = 1000, do: Assignments = None, seed: int | None = None
 ) -> Posterior:
     """Draws from the prior, as one chain. Observed sites are drawn afresh."""
+    require_count("draws", draws)
+    problem = pose(model, data, None, do, seed)
+    if isinstance(problem.model, Network):
+        from ppl.inference.ancestral import simulate_network
+
+        return simulate_network(problem, draws)
     from ppl.inference.simulation import simulate_prior
 
-    require_count("draws", draws)
-    return simulate_prior(pose(model, data, None, do, seed), draws)
+    return simulate_prior(problem, draws)
 
 
 def graph(model: Any, data: Any = None, *, parameters: bool = False) -> Graph:
@@ -67,21 +70,35 @@ def pose(
     given: Assignments = None,
     do: Assignments = None,
     seed: int | None = None,
-    *rest: Any,
+    progress: bool | None = None,
+    engine: Engine | None = None,
 ) -> Problem:
     """The question, checked, as engines take it."""
     require_model(model)
+    if not (engine is None or isinstance(engine, Engine)):
+        raise ModelError(f"`engine` must be an engine such as `ppl.NUTS()` or `ppl.Exact()`, not {engine!r}.")
     if seed is not None:
         require_count("seed", seed, least=0)
-    for name, values in (("given", given), ("do", do)):
-        if not (values is None or type(values) is dict or isinstance(values, Mapping)):
-            raise ModelError(f"`{name}` must map names to values, as in {{'rain': 1}}, not {values!r}.")
+    require_assignments(given=given, do=do)
     arguments = {}
     if not isinstance(model, Network):
         arguments = read_data(model, data)
         require_complete(model, arguments)
-    elif not (data is None or (isinstance(data, Mapping) and not data)):
+    else:
+        require_no_data(data)
+    return Problem(
+        under_open_blocks(model), arguments, dict(given or ()), dict(do or ()), seed, progress, engine
+    )
+
+
+def require_assignments(**options: Any) -> None:
+    for name, values in options.items():
+        if not (values is None or type(values) is dict or isinstance(values, Mapping)):
+            raise ModelError(f"`{name}` must map names to values, as in {{'rain': 1}}, not {values!r}.")
+
+
+def require_no_data(data: Any) -> None:
+    if not (data is None or (isinstance(data, Mapping) and not data)):
         raise DataError(
             "A network takes no data. Give its evidence as `given=`, or a table to `ppl.infer_rows`."
         )
-    return Problem(under_open_blocks(model), arguments, dict(given or ()), dict(do or ()), seed, *rest)

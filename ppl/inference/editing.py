@@ -1,10 +1,12 @@
 """`do` and `condition` for any model. A network edits its tables; a function gets a handler."""
 
 from collections.abc import Mapping
+from functools import update_wrapper
 from typing import Any
 
 from ppl.core.context import HANDLERS
 from ppl.core.errors import ModelError
+from ppl.core.names import listing
 from ppl.networks import Network
 
 
@@ -35,7 +37,31 @@ def _edited(how: str, model: Any, values: Mapping[str, Any] | None) -> Any:
             raise ModelError(f"`{how}` needs the values too: write `{how}(model, {{name: value}})`.")
         return getattr(handlers, how)(model)
     require_model(model)
-    return getattr(handlers, how)(values).wrap(model)
+    return Edited(how, model, getattr(handlers, how)(values))
+
+
+class Edited:
+    """A function under `do` or `condition`, which remembers its parts."""
+
+    def __init__(self, how: str, model: Any, handler: Any) -> None:
+        self.how, self.model, self.values, self._run = how, model, handler.values, handler.wrap(model)
+        update_wrapper(self, model, updated=())
+
+    def __call__(self, /, *arguments: Any, **keywords: Any) -> Any:
+        return self._run(*arguments, **keywords)
+
+
+def split_evidence(model: Any, given: Mapping[str, Any]) -> tuple[Any, dict[str, Any]]:
+    """The function with its `condition`s taken off, and their evidence joined to `given`."""
+    if not isinstance(model, Edited):
+        return model, dict(given)
+    inner, evidence = split_evidence(model.model, given)
+    if model.how == "do":
+        return (model if inner is model.model else do(inner, model.values)), evidence
+    own = {name: value for name, value in model.values.items() if value is not None}
+    if twice := [name for name in own if evidence.get(name) is not None]:
+        raise ModelError(f"There is evidence on {listing(twice)} twice. Give it once.")
+    return inner, evidence | own
 
 
 def require_model(model: Any) -> None:

@@ -59,6 +59,10 @@ class Problem:
     def predict(
         self, posterior: Posterior, data: Any, given: Mapping[str, Any] | None, do: Mapping[str, Any] | None
     ) -> Posterior:
+        from ppl.inference.exact_prediction import predict_exactly
+
+        if (exact := predict_exactly(self, posterior, data, given or {}, do or {})) is not None:
+            return exact
         from ppl.inference.prediction import predict
 
         return predict(self, posterior, data, given or {}, do or {})

@@ -10,14 +10,14 @@ import numpy as np
 
 from ppl.core.errors import DataError, ImpossibleEvidence, ModelError
 from ppl.queries.binding import Scope, as_number
-from ppl.queries.clauses import split_conditions
+from ppl.queries.clauses import read_query, split_conditions
 from ppl.queries.expectations import ABSENT, World
 from ppl.queries.operators import apply
 from ppl.queries.quantities import Constant, Elements, Quantity, fixed_value
 from ppl.queries.worlds import ModelSource, PosteriorSource, Source
 from ppl.results import Posterior
 from ppl.results.posterior import Assignments, Marginal
-from ppl.syntax.query import Expression, Operation, Term, Word, parse_query
+from ppl.syntax.query import Expression, Operation, Term, Word
 
 _MOST_LISTED_CASES = 2**16
 _MOST_JOINT_CASES = 16  # beyond this, one more pass over the model costs less than the joint table
@@ -38,9 +38,7 @@ def query(
     The answer is a float, an array for a site with axes, or `{state: probability}` for `P(a)`. `given` and
     `do` hold for every term. All terms share one seed, 0 by default, so that differences are paired.
     """
-    if not isinstance(text, str):
-        raise ModelError(f"A query is text, such as 'P(a=1 | b=0)', not a {type(text).__name__}.")
-    expression = parse_query(text)
+    expression = read_query(text)
     source: Source
     if not isinstance(model, Posterior):
         source = ModelSource(model, data, given or {}, do or {}, engine=engine, seed=seed or 0)

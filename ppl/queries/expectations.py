@@ -40,6 +40,10 @@ class World:
         match quantity:
             case Constant(value) if self.condition is None:
                 return value
+            case Applied(function, (Elements(variable, positions),)) if function == variable.numeric and not (
+                self.condition or variable.is_discrete or variable.is_optional
+            ):
+                return np.ravel(self.posterior.mean(variable.name))[positions]
             case Reduced(np.mean | np.sum as function, operand):
                 return function(self.expectation(operand))
             case Applied(function, operands) if _is_linear(quantity):

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from ppl.graphs import Graph
+from ppl.inference.ancestral import network_variables
 from ppl.inference.asking import pose
 from ppl.inference.problem import Problem
 from ppl.networks import Decision, Network
@@ -26,15 +27,6 @@ def outline(model: Any, data: Any = None) -> Outline:
     """`width` is the induced width of a greedy order over the sites, a plate counting as one site."""
     problem = pose(model, data)
     return _of_network(problem.model) if isinstance(problem.model, Network) else _of_program(problem)
-
-
-def network_variables(network: Network) -> Mapping[str, Variable]:
-    if "variables" not in network.cache:
-        states = {name: network.states(name) for name in network.variables}
-        network.cache["variables"] = {
-            name: Variable(name, values=tuple(range(len(each))), states=each) for name, each in states.items()
-        }
-    return network.cache["variables"]
 
 
 def _of_network(network: Network) -> Outline:

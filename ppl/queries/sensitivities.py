@@ -3,11 +3,12 @@
 from typing import TYPE_CHECKING
 
 from ppl.core.errors import ModelError
+from ppl.inference.ancestral import network_variables
+from ppl.inference.editing import under_open_blocks
 from ppl.networks import Network
 from ppl.queries.binding import Scope
-from ppl.queries.clauses import interventions, split_conditions
-from ppl.queries.outline import network_variables
-from ppl.syntax.query import Term, parse_query
+from ppl.queries.clauses import interventions, read_query, split_conditions
+from ppl.syntax.query import Term
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -22,7 +23,8 @@ def sensitivity(network: Network, text: str) -> "pd.DataFrame":
 
     if not isinstance(network, Network):
         raise ModelError("Sensitivity is to the entries of tables, so it needs a `ppl.Network`.")
-    term, scope = parse_query(text), Scope(network_variables(network))
+    network = under_open_blocks(network)
+    term, scope = read_query(text), Scope(network_variables(network))
     if isinstance(term, Term) and term.kind == "P":
         target, odd_targets = split_conditions(scope, term.targets, ())
         given, odd_conditions = split_conditions(scope, term.conditions, ())

@@ -1,20 +1,23 @@
 """Finding the posterior in which to answer a term."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Collection, Hashable, Mapping
+from collections.abc import Collection, Hashable, Mapping
 from contextlib import suppress
+from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
-from ppl.core.errors import DataError, ModelError
-from ppl.inference import infer
+from ppl.core.errors import ModelError
+from ppl.inference.ancestral import network_variables
 from ppl.inference.asking import pose
+from ppl.inference.editing import split_evidence
+from ppl.inference.exact_prediction import has_evidence
 from ppl.inference.problem import Problem
+from ppl.inference.router import solve
 from ppl.networks import Network
 from ppl.queries.binding import Scope
 from ppl.queries.clauses import conjunction, interventions, split_conditions
 from ppl.queries.expectations import World
-from ppl.queries.outline import network_variables
 from ppl.results import Posterior, Variable
 from ppl.results.posterior import Assignments
 from ppl.syntax.query import Setting, Term
@@ -61,16 +64,11 @@ class ModelSource(Source):
 
     def __init__(self, model: Any, data: Any, given: Assignments, do: Assignments, **options: Any) -> None:
         super().__init__(given, do)
-        self.model, self.data, self.options = model, data, options
-        if isinstance(model, Network):
-            if data is not None and not (isinstance(data, Mapping) and not data):
-                raise DataError("A network takes no data. Put what was seen after the '|', or in `given=`.")
-            variables, self.has_data = network_variables(model), False
-        else:
-            problem = pose(model, data)
-            self.data = problem.data
-            variables, self.has_data = _read(problem, lambda: self._compute({}, {}))
-        self.scope = Scope(variables)
+        self.problem = pose(model, data, given, do, **options)
+        self.model = self.problem.model
+        self.scope = Scope(
+            network_variables(self.model) if isinstance(self.model, Network) else self._sites()
+        )
 
     def world(self, term: Term) -> World:
         settled = self._settled(term)
@@ -79,19 +77,39 @@ class ModelSource(Source):
         else:
             for node in (*term.targets, *term.conditions):
                 self.scope.target(node)  # a slip should not wait for the sampler
-        if self.has_data and (term.settings or self.do):
-            return self._fitted.world(term)
+            if (term.settings or self.do) and self._fitted is not None:
+                return self._fitted.world(term)
         evidence, rest = split_conditions(self.scope, term.conditions, settled)
         posterior = self._posterior(term.settings, evidence)
         return World(posterior, conjunction(Scope(posterior.variables), rest))
 
     def _compute(self, given: Assignments, do: Assignments) -> Posterior:
-        return infer(self.model, self.data, given=given, do=do, **self.options)
+        return solve(replace(self.problem, given=given, do=do))
 
     @cached_property
-    def _fitted(self) -> Source:
-        posterior = self._compute({}, {}) if self.given or self.do else self._posterior((), {})
-        return PosteriorSource(posterior, self.given, self.do)
+    def _plain(self) -> Problem:
+        return replace(self.problem, given={}, do={})
+
+    def _sites(self) -> Mapping[str, Variable]:
+        """A program that branches shows its sites only when solved."""
+        from ppl.inference.variables import describe_all
+        from ppl.program import RandomControlFlow
+
+        try:
+            return describe_all(self._plain.program)
+        except RandomControlFlow:
+            return solve(self._plain).variables
+
+    @cached_property
+    def _fitted(self) -> Source | None:
+        """What the data teach, if they hold observations. Those of `condition` count as `given`."""
+        model, given = split_evidence(self.model, self.given)
+        problem = self._plain if model is self.model else replace(self._plain, model=model)
+        if not has_evidence(problem, lambda: solve(problem)):
+            return None
+        return PosteriorSource(
+            solve(problem) if given or self.do else self._posterior((), {}), given, self.do
+        )
 
 
 class PosteriorSource(Source):
@@ -103,8 +121,6 @@ class PosteriorSource(Source):
 
     def world(self, term: Term) -> World:
         intervenes = bool(term.settings or self.do)
-        if intervenes and self._prior is not None:
-            return self._prior.world(term)
         posterior = self._posterior(term.settings, {})
         scope = Scope(posterior.variables)
         evidence, rest = split_conditions(scope, term.conditions, settled=())
@@ -120,32 +136,3 @@ class PosteriorSource(Source):
 
     def _compute(self, given: Assignments, do: Assignments) -> Posterior:
         return self.posterior.predict(given=given, do=do) if given or do else self.posterior
-
-    @cached_property
-    def _prior(self) -> Source | None:
-        """An exact posterior that has seen nothing is its model, on which an intervention stays exact."""
-        problem = self.posterior.origin
-        if not isinstance(problem, Problem) or not World(self.posterior).is_exact:
-            return None
-        if isinstance(problem.model, Network):
-            has_data = bool(problem.given or problem.model.evidence)
-        else:
-            _, has_data = _read(problem, lambda: self.posterior)
-        if has_data:
-            return None
-        options = {"engine": problem.engine, "seed": problem.entropy}
-        return ModelSource(problem.edited, problem.data or None, self.given, self.do, **options)
-
-
-def _read(problem: Problem, solve: Callable[[], Posterior]) -> tuple[Mapping[str, Variable], bool]:
-    """A program's sites, and whether any has been seen. One that branches shows them only when solved."""
-    from ppl.inference.variables import describe_all
-    from ppl.program import RandomControlFlow
-
-    try:
-        program = problem.program
-    except RandomControlFlow:
-        variables = solve().variables
-        return variables, any(variable.observed for variable in variables.values())
-    seen = [node.missing for node in program.nodes.values() if node.observation is not None]
-    return describe_all(program), any(gaps is None or not gaps.all() for gaps in seen)

@@ -200,3 +200,11 @@ def test_help_and_version(run):
     assert "E[y | do(x=1)]" in run("query", "--help").out
     assert run("--version").out.startswith("ppl 0.")
     assert run("nonsense").status == 2
+
+
+def test_json_may_hold_more_than_the_model_reads_but_not_a_misspelt_argument(run, tmp_path):
+    (tmp_path / "more.json").write_text('{"N": 2, "y": [1, 1], "notes": ["a", "b"]}')
+    assert run("query", "m.py:coin", "P(bias=0.60)", "--data", "more.json").out == "0.9\n"
+    (tmp_path / "slip.json").write_text('{"N": 2, "Y": [1, 1]}')
+    status, _, err = run("query", "m.py:coin", "P(bias=0.60)", "--data", "slip.json")
+    assert (status, "'Y'" in err) == (1, True)

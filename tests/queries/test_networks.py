@@ -204,3 +204,9 @@ def test_sensitivity_is_the_slope_of_the_query(confounded):
         ppl.sensitivity(confounded, "P(Y > 0)")
     with pytest.raises(ppl.ModelError, match="no site named 'y'"):
         ppl.sensitivity(confounded, "P(y=1)")
+
+
+def test_sensitivity_heeds_an_open_intervention(confounded):
+    with ppl.do({"X": 1}):
+        frame = ppl.sensitivity(confounded, "P(Y=1)")
+    assert frame.equals(ppl.sensitivity(confounded, "P(Y=1 | do(X=1))"))

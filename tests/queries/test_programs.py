@@ -36,7 +36,7 @@ ERROR = 4 * np.sqrt(0.5 / 2000)
 
 @pytest.fixture(scope="module")
 def fit():
-    return ppl.infer(towns, DATA, seed=1)
+    return ppl.infer(towns, DATA, engine=ppl.NUTS(), seed=1)
 
 
 @pytest.mark.parametrize(
@@ -115,6 +115,8 @@ def test_equality_on_a_continuous_site_is_evidence_or_else_refused():
     assert ppl.query(chain, "E[x | y=3]") == approx(1.5, abs=ERROR)
     fit = ppl.infer(chain, {"seen": 3.0}, seed=0)
     assert ppl.query(fit, "E[x | do(shift=1), y=1]") == approx(1, abs=ERROR)  # as if 3 and 0 were seen
+    assert ppl.query(fit, "E[x | x=1]") == 1
+    fit = ppl.infer(chain, {"seen": 3.0}, engine=ppl.NUTS(), seed=0)
     with pytest.raises(ppl.ModelError, match=r"None of the .* draws .* ask the model"):
         ppl.query(fit, "E[y | x=1]")
 
