@@ -12,7 +12,7 @@ MANOEUVRE, RANGE_ERROR, BEARING_ERROR = 0.05, 0.5, 0.02
 
 
 def tracker(distance, bearing):
-    """The sensor is at the origin. The target stays clear of the negative x axis, where bearings jump by 2π."""
+    """The sensor is at the origin. The target keeps off the negative x axis, where bearings jump by 2π."""
 
     def step(carry, readings):
         position, velocity = carry

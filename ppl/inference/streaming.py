@@ -137,7 +137,7 @@ class Stream:
         sizes, sites = [before.loop.length], before.loop.sites
         problem, histories = _joined(self.problem, data, {}, sizes, sites, self._histories)
         longer = Stream(problem, self.site, histories)
-        return longer, longer._trace and longer._trace.steps_since(before)
+        return longer, longer._trace.steps_since(before) if longer._trace else None
 
     def variables(self, before: Mapping[str, Variable], steps: Steps) -> dict[str, Variable]:
         """The sites of the shorter stream, as they are after the steps that led to this one."""
@@ -160,7 +160,7 @@ class Stream:
         except (jax.errors.JAXTypeError, jax.errors.JAXIndexError):  # Python reads a value
             return None
         loop = Loop.around(self.site, recording.nodes)
-        return loop and _Trace(loop, recording.nodes, recording.observations)
+        return _Trace(loop, recording.nodes, recording.observations) if loop else None
 
 
 @dataclass

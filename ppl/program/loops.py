@@ -60,7 +60,8 @@ class Loop:
 
     def needs(self, outputs: Iterable[Value]) -> list[Value]:
         """What a step reads in order to give `outputs`, at this step and at later ones."""
-        outputs, found = list(outputs), []
+        outputs = list(outputs)
+        found: list[Value] = []
         while True:
             carried = [self.successors[value] for value in found if value in self.successors]
             inputs = list(self.cut((), outputs + carried).inputs)

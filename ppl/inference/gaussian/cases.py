@@ -70,7 +70,7 @@ class Cases:
         }
 
     def weigh(self, log_joints: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """From the (case, row) log joints: ln P(shared case, evidence), and each row's P(case | shared case)."""
+        """From log joints by case and row: ln P(shared case, evidence), and each row's P(case | shared)."""
         table = log_joints.reshape(*self.shape, -1)
         totals = np.logaddexp.reduce(table, axis=1, keepdims=True)
         conditional = np.exp(table - np.where(np.isneginf(totals), 0, totals))

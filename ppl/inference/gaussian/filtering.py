@@ -34,7 +34,7 @@ _FEW_ERRORS = 2  # added to their number, so that one or two unlucky ones pass
 
 
 class Filtered(NamedTuple):
-    """A site's moments at each step, given the evidence up to it. `cov` is along its last axis, if it has one.
+    """A site's moments at each step, given the evidence up to it. `cov` is for a vector.
 
     Until the evidence has settled a Flat start, the mean is NaN and the spread infinite.
     """
@@ -46,7 +46,7 @@ class Filtered(NamedTuple):
 
 @dataclass(frozen=True, kw_only=True)
 class FilterDiagnostics(Diagnostics):
-    """`surprise` is the mean squared standardised forecast error, which is near 1 while the filter keeps track."""
+    """`surprise` is the mean squared standardised forecast error, near 1 for a sound filter."""
 
     surprise: float
     is_approximate: bool = True
@@ -57,7 +57,8 @@ class FilterDiagnostics(Diagnostics):
         surprise = float(total / max(count, 1))
         problem = (
             f"The filter's squared forecast errors are {surprise:.3g} times what it expected, so it has lost "
-            "track or the model does not fit. Narrow the initial state, check the noise scales, or use `ppl.NUTS()`."
+            "track or the model does not fit. Narrow the initial state, check the noise scales, or use "
+            "`ppl.NUTS()`."
         )
         return cls(
             surprise=surprise, problems=(problem,) * bool(total > _MOST_SURPRISE * (count + _FEW_ERRORS))
@@ -96,7 +97,7 @@ class ChainPosterior(GaussianPosterior):
     def _filtered(self) -> tuple[dict[str, Filtered], Gaussian, list[Any]]:
         leaves, layout = jax.tree.flatten(self.solution.posterior)
         examples = [leaf[0] for leaf in leaves]
-        staged = stage(lambda *parts: self._filter.whole(layout.unflatten(parts)), *examples)
+        staged = stage(lambda *parts: self._filter.whole(jax.tree.unflatten(layout, parts)), *examples)
         return staged.layout.unflatten(run_once(staged.block, examples))
 
     @cached_property
@@ -206,7 +207,9 @@ class _Filter:
         """None if a result is not finite, or an index is out of range."""
         leaves, layout = jax.tree.flatten((progress, new.columns, new.observations))
         if new.count not in self._compiled:
-            staged = stage(lambda *parts: self._resume(new.count, *layout.unflatten(parts)), *leaves)
+            staged = stage(
+                lambda *parts: self._resume(new.count, *jax.tree.unflatten(layout, parts)), *leaves
+            )
             self._compiled[new.count] = compile_around(staged.block, call, *leaves), staged.layout
         run, results = self._compiled[new.count]
         arrays = list(map(np.asarray, run(*leaves)))

@@ -30,7 +30,7 @@ class Mixture(NamedTuple):
         levels = np.asarray(q, float)
         if not np.all((levels >= 0) & (levels <= 1)):
             raise ModelError(
-                f"A quantile's level lies between 0 and 1, but {q} was asked for. Use 0.95 for 95%."
+                f"A quantile's level lies between 0 and 1, but {levels} was asked for. Use 0.95 for 95%."
             )
         return np.reshape(
             [self._quantile(level) for level in levels.flat], levels.shape + self.means.shape[1:]

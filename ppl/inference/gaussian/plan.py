@@ -26,7 +26,7 @@ T = TypeVar("T")
 
 
 class Plan:
-    """For each of the `cases`, `system` integrates the continuous sites out of the terms of the sites `names`.
+    """For each of the `cases`, `system` integrates the continuous sites out of the terms of `names`.
 
     `points` are deterministic sites that the case alone decides.
     """
@@ -81,9 +81,7 @@ class Plan:
         own = self.log_joint(values, jnp.zeros_like(solution.log_evidence))
         is_impossible = own == -jnp.inf  # then the continuous sites may have no valid distribution
         log_joint = jnp.where(is_impossible, -jnp.inf, log_joint)
-        return solution._replace(
-            log_evidence=log_joint, moments=solution.moments | moments
-        ), is_impossible.any()
+        return solution._replace(log_evidence=log_joint, moments=solution.moments | moments), is_impossible
 
     @cached_property
     def _staged(self) -> Staged:
@@ -95,7 +93,7 @@ class Plan:
         return self
 
     def solve(self) -> tuple[Solution, np.ndarray]:
-        """The solution of every case, as NumPy arrays along a first axis, and which cases are impossible."""
+        """The solution of every case, as NumPy arrays along a first axis, and its impossible rows."""
         return self._run(self._staged, self.cases.values())
 
     def peaks(self, fixed: Mapping[str, np.ndarray]) -> np.ndarray:
@@ -178,7 +176,7 @@ def _systems(
     names: Collection[str],
     given: Sequence[Node] = (),
 ) -> Iterator[Callable[[], System]]:
-    """Ways to integrate, the best first. Each option lists latent sites, and others whose moments are wanted."""
+    """Ways to integrate, the best first. An option lists latent sites, then others to report."""
 
     def build(is_chain: bool, latent: Sequence[Node], derived: Sequence[Node]) -> System:
         removed = {node.name for node in latent}
@@ -199,7 +197,7 @@ def _systems(
 
 def loop_of(program: Program, nodes: Sequence[Node]) -> Loop:
     stepped = next((node for node in nodes if node.site.time_shape), None)
-    loop = stepped and Loop.around(stepped.name, program.nodes)
+    loop = Loop.around(stepped.name, program.nodes) if stepped else None
     if loop is None:
         raise Unsuited("no scan carries a latent site from step to step")
     return loop

@@ -31,7 +31,7 @@ _GRID = 2**16  # the outcomes that stand for one continuous element
 
 @dataclass(eq=False, repr=False, kw_only=True)
 class GaussianPosterior(Posterior):
-    """The plan's sites have their marginals in closed form. The others are drawn, given exact draws of those."""
+    """The plan's sites have marginals in closed form. The others are drawn, given exact draws of those."""
 
     problem: Problem
     plan: Plan
@@ -109,7 +109,7 @@ class GaussianPosterior(Posterior):
         return rows if all(np.all((part < 0) | (part == rows)) for part in parts) else None
 
     def outcomes(self, elements: Sequence[Element]) -> Outcomes:
-        """Exact for discrete elements. One continuous element is a fine grid with the exact mean and variance."""
+        """Exact for discrete elements. A lone continuous one is a fine grid with its mean and variance."""
         moments = self.solution.moments
         if not elements:
             return Outcomes([], np.ones(1), exact=True)
@@ -191,12 +191,13 @@ class GaussianPosterior(Posterior):
             )
             for node in plan.cases.nodes
         }
-        draw = self._sampler(generator) if plan.system.latent else None
-        for case in np.unique(cases) if draw else ():
-            assert draw is not None
+        if not plan.system.latent:
+            return drawn
+        draw = self._sampler(generator)
+        for case in np.unique(cases).tolist():
             used = np.flatnonzero((cases == case).any(1))
             for name, rows in draw(case, len(used)).items():
-                if len(used) == COUNT and name not in drawn:
+                if len(used) == COUNT and name not in drawn:  # later cases overwrite their own rows
                     drawn[name] = rows
                     continue
                 whole = drawn.setdefault(name, np.empty((COUNT, *rows.shape[1:])))
@@ -209,7 +210,7 @@ class GaussianPosterior(Posterior):
         batch = int(np.clip(BATCH_ELEMENTS // max(size, 1), 1, max(COUNT // self.plan.cases.shape[0], 16)))
 
         def draw_batch(key: Any, *parts: Any) -> Mapping[str, Any]:
-            return system.draw(layout.unflatten(parts), jax.random.wrap_key_data(key), batch)
+            return system.draw(jax.tree.unflatten(layout, parts), jax.random.wrap_key_data(key), batch)
 
         examples = np.zeros(2, np.uint32), *(leaf[0] for leaf in leaves)
         staged = stage(draw_batch, *examples)

@@ -98,7 +98,7 @@ def _updated(belief: Gaussian, value: Array, emit: Linear) -> tuple[Gaussian, Ar
 
 
 class Approximate(Chain):
-    """A chain with nonlinear steps. Smoothing and draws use the linear model that the filter passed through."""
+    """A chain with nonlinear steps. Smoothing and draws use the filter's linearisation of each."""
 
     linearise: Linearise
 

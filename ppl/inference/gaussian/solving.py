@@ -53,19 +53,19 @@ def run_plan(problem: Problem, plan: Plan) -> Posterior:
 
 def _check(plan: Plan, solution: Solution, is_impossible: np.ndarray) -> None:
     program, log_joints = plan.program, solution.log_evidence
+    if plan.cases.plate:  # a case may be possible in some rows only
+        is_impossible = is_impossible[:, :-1].all(1, keepdims=True) | is_impossible[:, -1:]
     if (cases := np.flatnonzero(~is_impossible)).size:
         random = [node for node in program.nodes.values() if node.is_random]
         points = {node.name: np.broadcast_to(node.known_value, (len(cases), *node.shape)) for node in random}
-        points |= {
-            name: np.nan_to_num(solution.moments[name][0][cases], posinf=0, neginf=0)
-            for name in points.keys() & plan.rows
-        }
+        for name in points.keys() & plan.rows:
+            points[name] = np.nan_to_num(solution.moments[name][0][cases], posinf=0, neginf=0)
         nodes = [node for name, node in program.nodes.items() if name in plan.names or name in plan.rows]
         require_sound(program, nodes, points, len(cases))
     if np.isposinf(log_joints).any():
         flat = listing(node.name for node in plan.system.latent if is_flat(node))
         raise ModelError(
-            f"The posterior is improper: the evidence leaves some combination of {flat}, whose prior is Flat, "
+            f"The posterior is improper: the evidence leaves a combination of {flat}, whose prior is Flat, "
             "undetermined. Give proper priors, or remove what is redundant, such as a collinear column."
         )
     if np.isnan(log_joints).any():

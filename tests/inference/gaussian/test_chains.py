@@ -247,5 +247,5 @@ def test_a_flat_start_is_unknown_until_the_evidence_settles_it():
     level, slope = posterior.filtered("level"), posterior.filtered("slope")
     assert (level.mean[:2], level.sd[:2]) == (pytest.approx([1, 3]), pytest.approx([1, 1]))
     assert np.isnan(slope.mean[0]) and slope.sd[0] == np.inf and slope.mean[1] == pytest.approx(2)
-    with pytest.raises(ppl.ModelError, match="improper.*'start'"):
+    with pytest.raises(ppl.ModelError, match=r"improper.*'start'"):
         ppl.infer(trend, {"y": [1.0, NAN, NAN]})

@@ -112,7 +112,7 @@ def test_updates_resume_the_filter_and_compile_nothing(dense, compilations):
     assert log_evidence == pytest.approx(parts[-1].log_evidence)
     assert other.filtered("level").mean[-1] > 20
     parts[-1].check(posterior)
-    with pytest.raises(ppl.DataError, match="'y'.*inf"):
+    with pytest.raises(ppl.DataError, match=r"'y'.*inf"):
         posterior.update({"y": [np.inf]})
 
 

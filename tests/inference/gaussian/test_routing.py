@@ -19,7 +19,7 @@ def test_nuts_samples_the_scales_of_a_local_level_and_recovers_the_levels():
     data, _ = local_level.simulate(steps=40)
     posterior = ppl.infer(local_level.local_level, data, seed=0)
     assert "Integrated out by a Kalman filter: 'start', 'level'" in posterior.explain()
-    assert "(2 dimensions)" in posterior.explain()
+    assert "NUTS sampled 'drift', 'noise' " in posterior.explain()
     y, times = data["y"], np.arange(1, 41)
     drift, noise = (each.ravel() for each in np.meshgrid(np.arange(0.02, 3, 0.04), np.arange(0.5, 4, 0.1)))
     prior = 100**2 + drift[:, None, None] ** 2 * np.minimum.outer(times, times)

@@ -115,9 +115,9 @@ def test_faults_in_the_data_are_named():
     with pytest.raises(ppl.DataError, match=r"'y'.*\(3, 1\).*\(3,\)"):
         ppl.infer(means, {"y": [[-2], [0], [4]]})
     np.testing.assert_allclose(ppl.infer(groups, {"g": [0, 1, 2], "y": [2, 4, 6]}).mean("a"), [1, 2, 3])
-    with pytest.raises(ppl.DataError, match="index 3.*size 3"):
+    with pytest.raises(ppl.DataError, match=r"index 3.*size 3"):
         ppl.infer(groups, {"g": [1, 2, 3], "y": [2, 4, 6]})
-    with pytest.raises(ppl.DataError, match="index 3.*size 3"):
+    with pytest.raises(ppl.DataError, match=r"index 3.*size 3"):
         ppl.infer(lambda g, y: groups(jnp.asarray(g) + 1, y), {"g": [0, 1, 2], "y": [2, 4, 6]})
     with pytest.raises(ppl.DataError, match="'x' is NaN"):
         ppl.infer(line, LINE | {"x": [1, NAN, 3]})
@@ -156,7 +156,7 @@ def test_an_ill_conditioned_regression_keeps_its_digits():
 
 def test_collinear_flat_coefficients_are_an_error():
     x = np.column_stack([np.ones(5), np.arange(5.0), np.arange(5.0) / 3 + 1])
-    with pytest.raises(ppl.ModelError, match="improper.*'beta'"):
+    with pytest.raises(ppl.ModelError, match=r"improper.*'beta'"):
         ppl.infer(regression, {"x": x, "y": np.arange(5.0)})
 
 

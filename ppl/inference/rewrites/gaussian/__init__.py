@@ -1,4 +1,4 @@
-"""Integrating linear-Gaussian sites out of a density. The machinery loads only for a program that has some."""
+"""Integrating linear-Gaussian sites out of a density. The machinery loads only when it is needed."""
 
 from collections.abc import Collection, Sequence
 

@@ -105,7 +105,7 @@ def integrate_rows(
     log_integrals = (
         jnp.where(used, LOG_SQRT_2PI - jnp.log(pivots), 0).sum(1) - by_row(shared.residuals**2) / 2
     )
-    is_singular = (used & is_lost(pivots, by_row(design[:, :width] ** 2))).any()
+    is_singular = jnp.any(used & is_lost(pivots, by_row(design[:, :width] ** 2)))
     is_singular |= is_lost(shared.pivots, jnp.square(design[:, width:]).sum(0)).any()
     posterior = Arrow(shared.posterior, mean, -root @ coupling @ shared.posterior.root, root)
     return posterior, log_integrals.at[-1].add(shared.log_volume), is_singular

@@ -3,7 +3,7 @@
 The model has one step more than the scan: its first state is what the scan starts from.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import cached_property, partial
 from typing import Any
@@ -67,8 +67,8 @@ class Chain(System):
         self._require_small()
         series = self.layout.plate.size
         self.explanation = (
-            f"Integrated out by a Kalman filter: {listing(self.removed)}. They are Gaussian, and every mean that "
-            f"reads them is affine in one step's state{f' of one of {series} series' * (series > 1)}."
+            f"Integrated out by a Kalman filter: {listing(self.removed)}. They are Gaussian, and every mean "
+            f"that reads them is affine in one step's state{f' of one of {series} series' * (series > 1)}."
         )
 
     def _laid_out(self, shown: Sequence[Node]) -> Layout:
@@ -208,32 +208,16 @@ class Chain(System):
         size, length = steps.layout.state.size, self.loop.length
         y = self.observations([observation(node, steps.values) for node in self.inner_terms], length)
         y = jnp.pad(y, ((1, 0), (0, 0), (0, 0)), constant_values=jnp.nan)
-        emit = Linear(
-            *(
-                part[np.maximum(np.arange(-1, length), 0)] if part.ndim > ndim else part
-                for part, ndim in zip(emit, _NDIMS, strict=True)
-            )
-        )
+        emit = _where_timed(emit, lambda part: jnp.concatenate([part[:1], part]))
         if self.outer_terms:
             later, seen = self._outer_emission(steps)
             emit, y = _stacked(emit, later), jnp.concatenate([y, seen], axis=-1)
         elif not y.size:  # the kernels want an output, even if it is never seen
-            unseen = Linear(
-                jnp.zeros((*y.shape[:2], 1, size)),
-                jnp.zeros((*y.shape[:2], 1)),
-                jnp.ones((*y.shape[:2], 1, 1)),
-            )
-            emit, y = unseen, jnp.full(unseen.offset.shape, jnp.nan)
+            y = jnp.full((*y.shape[:2], 1), jnp.nan)
+            one = jnp.ones((y.shape[1], 1, 1))
+            emit = Linear(one * jnp.zeros(size), one[:, 0], one)
         move = move._replace(slope=_widened(move.slope, 0, size - move.slope.shape[-1]))
-        move, emit = (
-            Linear(
-                *(
-                    part.swapaxes(0, 1) if part.ndim > ndim else part
-                    for part, ndim in zip(each, _NDIMS, strict=True)
-                )
-            )
-            for each in (move, emit)
-        )
+        move, emit = (_where_timed(each, lambda part: part.swapaxes(0, 1)) for each in (move, emit))
         space = StateSpace(
             start.offset, start.cov, move.slope, move.cov, move.offset, emit.slope, emit.cov, emit.offset
         )
@@ -261,6 +245,11 @@ _NDIMS = (3, 2, 3)  # of the parts of a `Linear` at one step
 
 def _zeros(layout: Layout, size: int) -> Array:
     return jnp.zeros((layout.plate.size, size))
+
+
+def _where_timed(linear: Linear, change: Callable[[Array], Array]) -> Linear:
+    pairs = zip(linear, _NDIMS, strict=True)
+    return Linear(*(change(part) if part.ndim > ndim else part for part, ndim in pairs))
 
 
 def _widened(array: Array, before: int, after: int) -> Array:

@@ -1,4 +1,4 @@
-"""Which values of a scan make up the state of a Markov chain, and the proof that its series are independent."""
+"""Which values of a scan make up a Markov chain's state, and the proof that its series are independent."""
 
 from collections.abc import Iterable, Sequence
 from typing import Any
@@ -176,7 +176,7 @@ class Layout:
                 raise Unsuited(f"{node.site.place} is improper inside the scan, or has gaps outside it")
 
     def _prove_independent(self) -> dict[Value, np.ndarray]:
-        """Raise unless each series reads itself alone. Gives the series of all that sites after the scan read."""
+        """Raise unless each series reads itself alone. Gives the series of what later sites read."""
         loop, numbers = self.loop, self.packing(self.statics).numbers()
         starts = [loop.initial[value] for value in self.carries]
         formulas = [value for node in self.statics for value in formula(node)]

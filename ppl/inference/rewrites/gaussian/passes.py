@@ -22,7 +22,7 @@ _NEGLIGIBLE = 1e-11  # information, as a share of what all the steps give
 
 
 class Series(NamedTuple):
-    """The first state has `flat @ b` added to it, with b flat. Every array has a first axis for the series."""
+    """The first state has `flat @ b` added to it, with b flat. Arrays have a first axis of series."""
 
     space: StateSpace
     y: Array
@@ -87,7 +87,7 @@ def filtered(series: Series) -> tuple[Array, Array, Array]:
 
 
 def _with_slopes(series: Series) -> tuple[Array, Array, Array, Array]:
-    """Filtered means, covariances, innovations and log normalisers. A last axis has the value, then slopes."""
+    """Filtered means, covariances, innovations and log normalisers. Slopes follow values on a last axis."""
     space, y, flat = series
     is_value = jnp.arange(1 + flat.shape[1]) == 0
 
@@ -119,7 +119,7 @@ def _flat_posterior(series: Series) -> tuple[Gaussian, Array]:
 
 
 def _centred(series: Series) -> tuple[StateSpace, Array, Array]:
-    """The model with the flat unknowns at their mean, the root of what they add to each state, the evidence."""
+    """The model with the flat unknowns at their mean, the root that they add to each state, the evidence."""
     (space, y, flat), (posterior, evidence) = series, _flat_posterior(series)
     unforced = space._replace(transition_offset=jnp.zeros(len(flat)), emission_offset=jnp.zeros(y.shape[1:]))
     levers = lax.map(

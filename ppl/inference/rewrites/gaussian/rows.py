@@ -66,7 +66,7 @@ def agreed_along(rows: np.ndarray, count: int) -> np.ndarray:
 
 def rows_read(block: Block, numbers: Numbers) -> dict[Value, np.ndarray]:
     """The row that each element of each output depends on. Raises if one depends on several."""
-    names = [str(position) for position in range(len(block.inputs))]
+    names = [f"ppl input: {position}" for position in range(len(block.inputs))]
     named = {
         name: numbers[value] for name, value in zip(names, block.inputs, strict=True) if value in numbers
     }

@@ -8,6 +8,7 @@ from ppl.inference.rewrites.gaussian.sites import Linearity, Unsuited, is_flat, 
 from ppl.inference.rewrites.gaussian.static import static_system
 from ppl.inference.rewrites.gaussian.system import System
 from ppl.program import Node, Program
+from ppl.program.ir import Value
 from ppl.program.loops import Loop
 
 Build = Callable[[Linearity, Sequence[Node], Sequence[Node]], System]
@@ -52,7 +53,7 @@ def _chain(
     return _grown(program, names, build, chain, [node for node in statics if node.name in upstream])
 
 
-def _sources(program: Program, values: Sequence) -> set[str]:
+def _sources(program: Program, values: Sequence[Value]) -> set[str]:
     random = [name for name, node in program.nodes.items() if node.is_random]
     block = program.block(random, values)
     used = {*values, *(value for op in block.all_ops() for value in op.inputs)}

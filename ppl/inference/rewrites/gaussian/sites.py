@@ -145,7 +145,7 @@ class Linearity:
         return None
 
     def terms(self, *, linear: bool = True) -> list[Node]:
-        """The sites whose terms hold a latent one. Raises `Unsuited` unless they are all (linear-)Gaussian."""
+        """The sites whose terms hold a latent one. Raises `Unsuited` if one has a `fault`."""
         terms = [node for node in self.nodes if node.log_prob is not None and self.reads_latent(node)]
         for node in terms:
             if fault := self.fault(node, linear=linear):

@@ -55,7 +55,9 @@ def unknown(node: Node) -> np.ndarray:
 
 def rows_along(plate: Plate | None, node: Node) -> np.ndarray:
     """The row of each unknown element of a latent site."""
-    return np.where(unknown(node), numbered(node.shape, plate and plate.axis(node.shape, node)), NONE)
+    return np.where(
+        unknown(node), numbered(node.shape, plate.axis(node.shape, node) if plate else None), NONE
+    )
 
 
 class Static(System):
@@ -91,7 +93,7 @@ class Static(System):
         self.reported = [program.nodes[name] for name in self.rows]
 
     def _lay_out(self, count: int) -> None:
-        """Give each unknown element a position: in a (count + 1, width) table, or after it if it is shared."""
+        """Place each unknown element in a (count + 1, width) table, or after it if it is shared."""
         rows = np.concatenate([[], *(self._numbers[node.value][unknown(node)] for node in self.latent)])
         rows = np.where(rows == NONE, count, rows).astype(int)
         sizes, slots = np.bincount(rows, minlength=count + 1), ranks(rows)

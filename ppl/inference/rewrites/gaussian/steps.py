@@ -94,11 +94,11 @@ class Steps:
             leaves, layout = jax.tree.flatten(function(self.known(row, counters)))
             varies = [getattr(leaf, "_trace", None) is position._trace for leaf in leaves]
             constant.update({i: leaf for i, leaf in enumerate(leaves) if not varies[i]})
-            return layout.unflatten(leaves)
+            return jax.tree.unflatten(layout, leaves)
 
         stacked = jax.vmap(at_step)(jnp.arange(self.loop.length), rows, self.counted(rows)[1])
         leaves, layout = jax.tree.flatten(stacked)
-        return layout.unflatten([constant.get(i, leaf) for i, leaf in enumerate(leaves)])
+        return jax.tree.unflatten(layout, [constant.get(i, leaf) for i, leaf in enumerate(leaves)])
 
     def begin(self, flat: Array, noise: Array) -> Array:
         """The state before the first step, of which only the entry counts."""

@@ -13,8 +13,8 @@ from ppl.program import Node
 
 
 class Solution(NamedTuple):
-    log_evidence: Array  # a part for each row, then one for the rest; infinite if the posterior is improper
-    moments: dict[str, tuple[Array, Array]]  # the mean and variance of each element of each reported site
+    log_evidence: Any  # a part for each row, then one for the rest; infinite if the posterior is improper
+    moments: dict[str, tuple[Any, Any]]  # the mean and variance of each element of each reported site
     posterior: Any  # what `draw` needs
     surprise: Any = None  # of a filter that linearises: the sum of its squared errors, and their number
 
