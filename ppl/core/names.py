@@ -1,7 +1,6 @@
 """Resolving the names that users type: of sites, states, labels and options."""
 
 from collections.abc import Collection, Hashable, Iterable, Sequence
-from difflib import get_close_matches
 
 from ppl.core.errors import DataError, Error, ModelError
 
@@ -15,6 +14,8 @@ def listing(items: Iterable[object], most: int = 12) -> str:
 
 def choices(name: object, known: Collection[object]) -> str:
     """A sentence offering the nearest of the known names, then one listing them."""
+    from difflib import get_close_matches
+
     by_folded = {str(other).casefold(): other for other in known}
     nearest = [by_folded[match] for match in get_close_matches(str(name).casefold(), by_folded)]
     guess = f"Did you mean {listing(nearest)}? " if nearest else ""

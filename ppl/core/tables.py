@@ -1,7 +1,6 @@
 """The one table reader: a data frame, a mapping of columns or a CSV file, as NumPy columns."""
 
 from collections.abc import Collection, Mapping
-from decimal import Decimal
 from numbers import Integral, Real
 from os import PathLike
 from typing import Any
@@ -95,6 +94,8 @@ def _series_values(series: Any) -> np.ndarray:
 
 
 def _from_objects(cells: np.ndarray, as_text: bool) -> np.ndarray:
+    from decimal import Decimal
+
     empty = np.equal(cells, None) | (cells != cells) | (cells == "")  # type: ignore[call-overload]
     kinds = set(map(type, cells[~empty]))
     cells[empty] = None

@@ -5,19 +5,23 @@ from contextlib import contextmanager, suppress
 from importlib import import_module
 from os import PathLike
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from ppl.core.errors import DataError, ModelError, ParseError, TooLarge
+from ppl.core.garbage import collector_paused
 from ppl.core.names import listing
 from ppl.networks.checks import NodeError, sums_to_one
 from ppl.networks.network import Network, Node
 from ppl.networks.nodes import Decision, Utility
 from ppl.networks.noisy import NoisyMax
 from ppl.networks.table import Table, Weights
-from ppl.syntax import records, uai
+from ppl.syntax import records
 from ppl.syntax.storage import decode, read_bytes, write_lines
+
+if TYPE_CHECKING:
+    from ppl.syntax import uai
 
 _FORMATS = {
     ".bif": "bif",
@@ -34,12 +38,12 @@ def read(path: str | PathLike[str]) -> Network:
     """The network in a BIF, XMLBIF, Hugin NET, GeNIe XDSL or UAI file, gzipped or not."""
     path = Path(path)
     name = _format(path)
-    with _naming(path):
+    with _naming(path), collector_paused():
         content = read_bytes(path)
         if not content or content.isspace():
             raise ParseError("Expected a network, but the file is empty.", None, 1, 1)
         if name == "uai":
-            return _from_factors(uai.parse(decode(content)))
+            return _from_factors(_syntax(name).parse(decode(content)))
         # Weka saves XMLBIF as .bif. XML says its own encoding.
         if name in ("xmlbif", "xdsl") or content[:100].lstrip(b"\xef\xbb\xbf \t\r\n").startswith(b"<"):
             return _from_nodes(_parse_xml(content))
@@ -49,7 +53,7 @@ def read(path: str | PathLike[str]) -> Network:
 def read_evidence(network: Network, path: str | PathLike[str]) -> dict[str, Hashable]:
     names = network.variables
     with _naming(Path(path)):
-        seen = uai.parse_evidence(
+        seen = _syntax("uai").parse_evidence(
             decode(read_bytes(Path(path))), [len(network.states(name)) for name in names]
         )
     return {names[variable]: network.states(names[variable])[code] for variable, code in seen.items()}
@@ -71,7 +75,7 @@ def write(network: Network, path: str | PathLike[str]) -> None:
             "Write .xdsl, .xmlbif or .net."
         )
     if name == "uai":
-        write_lines(path, uai.render(_to_factors(network)))
+        write_lines(path, _syntax(name).render(_to_factors(network)))
     elif network.is_markov:
         raise ModelError("Only UAI can hold a Markov network. Write it to a .uai file.")
     else:
@@ -156,7 +160,7 @@ def _probs(name: str, table: Table) -> np.ndarray:
         raise TooLarge(f"This file would need the full table of {name!r}. {error}") from None
 
 
-def _from_factors(model: uai.Model) -> Network:
+def _from_factors(model: "uai.Model") -> Network:
     listed = {size: tuple(map(str, range(size))) for size in set(model.sizes)}
     states = {str(variable): listed[size] for variable, size in enumerate(model.sizes)}
     factors = [(tuple(map(str, scope)), values) for scope, values in model.factors]
@@ -172,11 +176,13 @@ def _from_factors(model: uai.Model) -> Network:
     return Network.from_factors(states, factors)
 
 
-def _to_factors(network: Network) -> uai.Model:
+def _to_factors(network: Network) -> "uai.Model":
     number = {name: i for i, name in enumerate(network.variables)}
     factors = [(factor.scope, factor.values) for factor in network.factors]
     for name in network.nodes:
         table = network.table(name)
         factors.append(((*table.parents, name), _probs(name, table)))
     numbered = [(tuple(number[name] for name in scope), values) for scope, values in factors]
-    return uai.Model(not network.is_markov, [len(network.states(name)) for name in number], numbered)
+    return _syntax("uai").Model(
+        not network.is_markov, [len(network.states(name)) for name in number], numbered
+    )

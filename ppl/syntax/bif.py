@@ -161,7 +161,7 @@ class _PlainTables:
         opening = block.value.index("{")
         node = _define(self._catalogue, block.part(block.value.index("("), opening))
         shape = self._catalogue.shape(node)
-        if rows := self._in_order(node, shape, block.value[opening + 1 :]):
+        if rows := self._in_order(node, shape, block.value[opening + 1 : block.value.rindex("}")]):
             self._tables[shape[-1]].append((node, shape, block))
             self._rows[shape[-1]] += rows
         else:

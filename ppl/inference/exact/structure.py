@@ -10,6 +10,7 @@ import numpy as np
 
 from ppl.core.errors import ModelError
 from ppl.core.factors import Factor, FactorGraph
+from ppl.core.garbage import collector_paused
 
 T = TypeVar("T")
 
@@ -27,7 +28,8 @@ class PlanCache:
     def get(self, key: Hashable, make: Callable[..., T], *args: Any) -> T:
         item = self._items.get(key)
         if item is None:
-            item = make(*args)
+            with collector_paused():
+                item = make(*args)
             with self._lock:
                 if self._items.setdefault(key, item) is item:
                     self._bytes += item.nbytes  # type: ignore[attr-defined]
