@@ -17,7 +17,7 @@ PEERS = {"pyAgrum": ("pyagrum", ["pyagrum", "pandas"]), "pgmpy": ("pgmpy", ["pgm
 LIMITS = {"ppl": 30.0, "pyAgrum": 3.0, "pgmpy": 3.0}  # seconds for one timing
 SECONDS = 330  # for the whole run, once the peers are installed
 SHARES = {"ppl": 2, "pyAgrum": 2, "pgmpy": 1}
-_COLD_SHARE = 0.2
+_COLD_SHARE = 0.25
 _GRACE = 15  # the seconds past its budget after which a worker counts as stuck
 
 
@@ -55,6 +55,9 @@ def measure(
             runs.update({workload: runs["rows:0"] for workload in workloads if workload.startswith("rows")})
         if "cold" in workloads:
             runs["cold"] = _cold(python, engine, folder, name, budget.limit(limit(name, "cold")))
+        for workload, run in runs.items():
+            if "stopped" in run and run["seconds"] < rival.get(name, {}).get(workload, {}).get("seconds", 0):
+                runs[workload] = {"skipped": True}  # stopped too soon to be compared with its rival
     return results
 
 

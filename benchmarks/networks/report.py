@@ -26,7 +26,8 @@ each query to the next. A repeated query leaves out the first call, unless that 
 `>` marks a peer that was stopped before its first answer, and is counted at that time. A number in brackets
 is the sample of rows from which a time was scaled. The peers loop over rows; ppl computes identical rows
 once, and its time includes planning. Answers must match the reference to 1e-9 where there is one, and each
-other to 1e-5, since pyAgrum reads single precision. A wrong or missing answer from ppl scores zero."""
+other to 1e-5, since pyAgrum reads single precision. A wrong or missing answer from ppl scores zero.
+"no time" marks a timing left out to keep the run within its limit; --patience raises that."""
 
 
 def report(results: dict, workloads: list[str], folder: Path) -> Iterator[str]:
@@ -59,6 +60,9 @@ def _row(results: dict, name: str, workload: str, folder: Path) -> list:
     right = _agree(ours, [reference], 1e-9) and "failed" not in runs["ppl"] and "stopped" not in runs["ppl"]
     cells, peers = [], []
     for engine, run in runs.items():
+        if "skipped" in run:
+            cells.append("no time")
+            continue
         answers = run.get("answers", [])
         if "failed" in run or not _agree(answers, [reference], 1e-5):
             cells.append("failed" if "failed" in run else "wrong")

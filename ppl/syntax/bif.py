@@ -75,7 +75,7 @@ _GRAMMAR = Grammar(
 
 def parse(text: str) -> list[Node]:
     blocks = _GRAMMAR.parse(without_comments(text, ("//", "/*"), _COMMENT)).children
-    kinds = [block.type if isinstance(block, str) else block.data for block in blocks]
+    kinds = [getattr(block, "type", None) or block.data for block in blocks]  # of a token, or of a rule
     catalogue = Catalogue()
     for kind, block in zip(kinds, blocks, strict=True):
         if kind == "PLAIN_VARIABLE":
