@@ -12,7 +12,7 @@ from ppl.distributions import Bernoulli
 from ppl.handlers.named import ByName
 from ppl.handlers.site import Site
 from ppl.handlers.stack import Forward
-from ppl.handlers.values import encode, finite_range, local_part, observed
+from ppl.handlers.values import by_label, encode, finite_range, local_part, observed
 
 
 class condition(ByName):
@@ -33,6 +33,8 @@ class condition(ByName):
             raise ModelError(
                 f"The site {site.place} is already observed. Leave it out of the data or out of the evidence."
             )
+        if (placed := by_label(site, value)) is not None:
+            value = [placed.get(position) for position in range(site.shape[0])]
         return forward(observed(site, local_part(site, encode(site, value))))
 
 

@@ -1,5 +1,6 @@
 """Discrete values are integers. These guards refuse the two operations on them that would mislead."""
 
+from collections.abc import Callable
 from functools import cache
 from typing import Any
 
@@ -22,7 +23,7 @@ def guard(value: Any) -> Any:
         value.__class__ = _guarded(kind)
         return value
     array = np.asarray(value)
-    return array.view(_guarded(np.ndarray)) if array.ndim else _guarded(int)(array)
+    return array.view(_guarded(np.ndarray)) if array.ndim else _Integer(array)
 
 
 def _refuse_text(other: Any) -> None:
@@ -31,6 +32,39 @@ def _refuse_text(other: Any) -> None:
             f"A discrete value is its state's position, so comparing it with {other!r} would always fail. "
             f"Compare it with `distribution.index({other!r})`."
         )
+
+
+class _Integer(int):
+    """A discrete value in a model that runs on Python values. What is computed from it is guarded too."""
+
+    def __invert__(self) -> int:
+        raise ModelError(INVERSION)
+
+
+class _Truth(_Integer):
+    """The result of a comparison, for which `~` means "not", as it does for an array of Booleans."""
+
+    def __invert__(self) -> int:
+        return _Truth(not self)
+
+
+def _guard_operator(name: str, kind: Callable[[Any, Any], type]) -> None:
+    def operate(self: int, other: Any) -> Any:
+        _refuse_text(other if name in ("eq", "ne") else None)
+        result = getattr(int, f"__{name}__")(self, other)
+        return result if result is NotImplemented else kind(self, other)(result)
+
+    setattr(_Integer, f"__{name}__", operate)
+
+
+for _name in ("eq", "ne", "lt", "le", "gt", "ge"):
+    _guard_operator(_name, lambda *_: _Truth)
+for _name in ("and", "or", "xor", "rand", "ror", "rxor"):
+    _guard_operator(
+        _name, lambda *pair: _Truth if all(isinstance(x, _Truth | bool) for x in pair) else _Integer
+    )
+for _name in ("add", "sub", "mul", "radd", "rsub", "rmul"):
+    _guard_operator(_name, lambda *_: _Integer)
 
 
 @cache
@@ -47,7 +81,7 @@ def _guarded(base: Any) -> Any:
         return base.__ne__(self, other)
 
     def invert(self: Any) -> Any:
-        if base is not int and self.dtype == bool:
+        if self.dtype == bool:
             return base.__invert__(self)
         raise ModelError(INVERSION)
 
@@ -60,6 +94,5 @@ def _guarded(base: Any) -> Any:
     members = {"__eq__": equal, "__ne__": unequal, "__invert__": invert, "__hash__": base.__hash__}
     if issubclass(base, jax.core.Tracer):
         members["__hash__"] = needs_python_value  # a key of a dict
-    if base is not int:
-        members["__getitem__"] = element
+    members["__getitem__"] = element
     return type(base.__name__, (base,), {"__slots__": (), "is_guarded": True, **members})

@@ -2,6 +2,7 @@
 
 import inspect
 from dataclasses import replace
+from functools import partial, reduce
 from typing import Any
 
 import jax.numpy as jnp
@@ -14,8 +15,8 @@ from ppl.distributions import Delta, Distribution
 from ppl.handlers.discrete import guard
 from ppl.handlers.named import ByName
 from ppl.handlers.site import Site, broadcast, broadcasts_to, is_traced
-from ppl.handlers.stack import Forward, Model
-from ppl.handlers.values import as_array, encode, finite_range, narrowed, spread
+from ppl.handlers.stack import Forward, Model, active
+from ppl.handlers.values import as_array, by_label, encode, finite_range, narrowed, spread
 
 
 class do(ByName):
@@ -25,18 +26,32 @@ class do(ByName):
     is applied to the site's natural value, and `ppl.at` sets a part of it.
     """
 
+    changes: dict[str, tuple[Any, ...]]  # each argument as it came and went, and the edits between
+
     def run(self, model: Model, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
         call = inspect.signature(model).bind(*arguments, **keywords)
         call.apply_defaults()
-        replaced = {
-            name: _intervened_argument(name, natural, self.values[name])
-            for name, natural in call.arguments.items()
-            if name in self.values and natural is not None and not isinstance(self.values[name], Distribution)
-        }
-        call.arguments.update(replaced)
+        keywords = next((value for name, value in call.arguments.items() if _is_keywords(call, name)), {})
+        outer = [handler for handler in reversed(active()) if isinstance(handler, do)]
+        changes = {}
+        for given in (call.arguments, keywords):
+            for name in given.keys() & self.values.keys():
+                if given[name] is None or isinstance(self.values[name], Distribution):
+                    continue
+                # An outer `do` met the argument first, but as on a site it must have the last word.
+                later = [each for each in outer if each.changes.get(name, (None, None))[1] is given[name]][:1]
+                natural, _, edits = later[0].changes[name] if later else (given[name], None, [])
+                edits = [self.values[name], *edits]
+                given[name] = reduce(partial(_intervened_argument, name), edits, natural)
+                changes[name] = natural, given[name], edits
         with self:
-            self.seen.update(dict.fromkeys(replaced))
+            self.changes = changes
+            self.seen.update(dict.fromkeys(changes))
             return model(*call.args, **call.kwargs)
+
+    def reset(self) -> None:
+        super().reset()
+        self.changes = {}
 
     def apply(self, site: Site, value: Any, forward: Forward) -> Site:
         if site.observed:
@@ -46,6 +61,10 @@ class do(ByName):
             )
         if site.kind not in ("sample", "deterministic"):
             raise ModelError(f"{site.place} is a {site.kind}, and has no mechanism for `do` to replace.")
+        if callable(value) and site.name in self.changes and site.kind == "deterministic":
+            return forward(replace(site, intervened=True, follows_nature=True))  # the argument was changed
+        if (placed := by_label(site, value)) is not None:
+            value = Part(np.array(list(placed), int), list(placed.values()))
         if isinstance(value, Delta):
             value = value.v
         if isinstance(value, Distribution):
@@ -55,7 +74,7 @@ class do(ByName):
             return forward(replace(fixed, value=spread(site, _constant(site, value)), follows_nature=False))
         helper = replace(site, name=f"{site.name} (natural)", stands_for=site.stands_for or site.name)
         natural = guard(forward(helper).value if site.kind == "sample" else site.value)
-        value = _with_part(site, natural, value) if isinstance(value, Part) else as_array(value(natural))
+        value = _with_part(site, natural, value) if isinstance(value, Part) else _result(site, value(natural))
         return forward(replace(fixed, value=spread(site, value), follows_nature=True))
 
 
@@ -73,6 +92,20 @@ def _constant(site: Site, value: Any) -> Any:
     return value
 
 
+def _is_keywords(call: inspect.BoundArguments, name: str) -> bool:
+    return call.signature.parameters[name].kind is inspect.Parameter.VAR_KEYWORD
+
+
+def _result(site: Site, value: Any) -> Any:
+    """What a function gave. For named states it is a name, or a position, which the lookup has checked."""
+    value = as_array(value)
+    if site.states is None:
+        return value
+    return (
+        _constant(site, value) if value.dtype == object else jnp.arange(len(site.states))[value.astype(int)]
+    )
+
+
 def _redrawn(site: Site, distribution: Distribution) -> Site:
     shape, event_dim = site.shape, len(distribution.event_shape)
     batch_shape = shape[: len(shape) - event_dim]
@@ -80,10 +113,11 @@ def _redrawn(site: Site, distribution: Distribution) -> Site:
         raise ModelError(
             f"`do` gives {site.place} a distribution of shape {distribution.shape}, but the site has {shape}."
         )
-    if distribution.states not in (None, site.states):
+    covers_states = site.states is None or finite_range(distribution.support) == range(len(site.states))
+    if distribution.states not in (None, site.states) or not covers_states:
         raise ModelError(
-            f"`do` gives {site.place} the states {distribution.states}, but its own are {site.states}. "
-            "List the same states in the same order."
+            f"`do` gives {site.place} {distribution!r}, but its states are {site.states}. "
+            "Give a Categorical over the same states, in the same order."
         )
     if batch_shape != distribution.batch_shape:
         distribution = distribution.expand(batch_shape)
@@ -123,6 +157,11 @@ def _positions(site: Site, index: Any) -> tuple[Any, ...]:
             return [position(axis, each) for each in item]
         if isinstance(item, str) and axis in frames:
             return state_position(frames[axis].name, frames[axis].labels or (), item)
+        labels = (frames[axis].labels if axis in frames else None) or ()
+        if isinstance(item, int | np.integer) and item in labels and labels.index(item) != item:
+            raise DataError(
+                f"For {site.place}, {item} could be a label or a position. Write the label as text, '{item}'."
+            )
         return item
 
     return tuple(position(*each) for each in enumerate(index if isinstance(index, tuple) else (index,)))

@@ -13,7 +13,7 @@ from ppl.handlers.primitives import new_site
 from ppl.handlers.repetition import Repetition, require_free_name
 from ppl.handlers.site import Frame, Site, is_traced
 from ppl.handlers.stack import Forward, active, send
-from ppl.handlers.values import TextAtStep, as_array, is_gap, map_cells
+from ppl.handlers.values import TextAtStep, as_array, is_gap, label_text, map_cells
 
 
 class plate(Repetition):
@@ -68,16 +68,16 @@ def index(plate_name: str, column: Any) -> Any:
     if is_traced(column):
         raise ModelError(f"`index` needs the labels of {plate_name!r} as data: call it before the scan.")
     labels = range(frame.size) if frame.labels is None else frame.labels
-    positions = {label: position for position, label in enumerate(labels)}
+    positions = {label_text(label): position for position, label in enumerate(labels)}
     cells = as_array(column)
 
     def position(label: Any) -> int:
-        if label not in positions:
+        if label_text(label) not in positions:
             row = next(row for row, cell in enumerate(cells.ravel().tolist()) if repr(cell) == repr(label))
             raise DataError(
                 f"The plate {plate_name!r} has no label {label!r} (position {row}). {choices(label, labels)}"
             )
-        return positions[label]
+        return positions[label_text(label)]
 
     return map_cells(cells, position).astype(int)
 
@@ -90,10 +90,12 @@ def _declare(frame: Frame) -> None:
 
 
 def _distinct(name: str, column: Any) -> tuple[Hashable, ...]:
-    cells = as_array(sorted(column) if isinstance(column, set) else list(column))
+    cells = as_array(
+        sorted(column) if isinstance(column, set) else [*column] if isinstance(column, dict) else column
+    )
     if cells.ndim != 1:
         raise DataError(f"The labels of the plate {name!r} have shape {cells.shape}. Give a flat column.")
-    labels = tuple(dict.fromkeys(cells.tolist()))
+    labels = tuple({label_text(label): label for label in dict.fromkeys(cells.tolist())}.values())
     if any(map(is_gap, labels)):
         row = next(row for row, cell in enumerate(cells.tolist()) if is_gap(cell))
         raise DataError(f"The plate {name!r} has no label at position {row}. Fill it in, or drop that row.")

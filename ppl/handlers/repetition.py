@@ -32,12 +32,12 @@ def plate_shape(site: Site, batch_shape: Shape) -> Shape:
     shape = [1] * (-min(plates, default=0) - len(batch_shape)) + list(batch_shape)
     unclaimed = [size for dim, size in enumerate(shape, -len(shape)) if dim not in plates]
     for dim, plate in plates.items():
-        is_column = shape[dim] == 1 < plate.extent and plate.extent in unclaimed
+        is_column = plate.extent > 1 and plate.extent in unclaimed  # what (n, 1) against (n,) leaves
         if is_column or shape[dim] not in (1, plate.extent):
             raise ModelError(
                 f"The site {site.place} has batch shape {batch_shape}, but its plate {plate.name!r} of size "
                 f"{plate.extent} calls for {(plate.extent,) + (1,) * (-dim - 1)}. Check the lengths, flatten "
-                "a column with `.ravel()`, or mark the last axes as one event with `.to_event(1)`."
+                "a column with `.ravel()`, or declare other axes by a plate or `.to_event(1)`."
             )
         shape[dim] = plate.extent
     return tuple(shape)

@@ -59,7 +59,7 @@ def scan(name: str, step: Step, init: Any, xs: Any = None, length: int | None = 
             raise ModelError(f"The step of the scan {name!r} must return a pair (carry, output).")
         return *result, current
 
-    unroll = frame.size and any(handler.reexecutes for handler in active())
+    unroll = any(handler.reexecutes for handler in active())
     return (_unrolled if unroll else _compiled)(run, init, columns, frame.size)
 
 
@@ -72,15 +72,47 @@ def _compiled(run: Callable[..., Any], init: Any, columns: list[Any], length: in
         row = [
             TextAtStep(column, position) if x is None else x for column, x in zip(columns, row, strict=True)
         ]
-        carry, output, current = run(carry, position, row)
+        after, output, current = run(carry, position, row)
+        if (widened := _widened(carry, after)) is not None:
+            raise _StartAgain(widened)
         held[:] = [(_mark_varying(site, position), receive) for site, receive in current.held]
-        return carry, (output, [_arrays(site) for site, _ in held])
+        return after, (output, [_arrays(site) for site, _ in held])
 
     numbers = [None if column.dtype == object else column for column in columns]
-    carry, (outputs, arrays) = jax.lax.scan(body, init, (jnp.arange(length), numbers))
+    try:
+        carry, (outputs, arrays) = jax.lax.scan(body, init, (jnp.arange(length), numbers))
+    except _StartAgain as again:
+        return _compiled(run, jax.tree.map(_cast, init, again.args[0]), columns, length)
     for (site, receive), stacked in zip(held, arrays, strict=True):
         receive(_stacked(site, stacked))
     return carry, outputs
+
+
+class _StartAgain(Exception):
+    """The initial carry must first be broadcast or promoted to these shapes and types."""
+
+
+def _widened(before: Any, after: Any) -> Any | None:
+    """What the carry must start as, if a step only spreads it over a plate or turns integers into reals."""
+    layout: Any = jax.tree.structure(before)
+    if layout != jax.tree.structure(after):
+        return None
+    pairs = list(zip(jax.tree.leaves(before), jax.tree.leaves(after), strict=True))
+    if not all(old.size == 1 or old.shape == np.shape(new) for old, new in pairs):
+        return None
+    wide = [
+        jax.ShapeDtypeStruct(np.broadcast_shapes(old.shape, np.shape(new)), jnp.result_type(old.dtype, new))
+        for old, new in pairs
+    ]
+    if all(
+        (old.shape, old.dtype) == (new.shape, new.dtype) for (old, _), new in zip(pairs, wide, strict=True)
+    ):
+        return None
+    return jax.tree.unflatten(layout, wide)
+
+
+def _cast(value: Any, like: jax.ShapeDtypeStruct) -> Any:
+    return jnp.broadcast_to(jnp.asarray(value, like.dtype), like.shape)
 
 
 def _unrolled(run: Callable[..., Any], carry: Any, columns: list[Any], length: int) -> tuple[Any, Any]:
@@ -139,4 +171,6 @@ def _length(name: str, columns: list[Any], length: int | None) -> int:
         raise ModelError(f"The scan {name!r} has no data to run over. Give it `xs` or `length`.")
     if len(lengths) > 1:
         raise DataError(f"The inputs of the scan {name!r} have lengths {sorted(lengths)}. They must agree.")
+    if min(lengths) < 1:
+        raise DataError(f"The scan {name!r} has no steps. Give it some data, or leave it out.")
     return lengths.pop()

@@ -36,6 +36,8 @@ def as_array(value: Any) -> Any:
     if type(value).__name__ == "MaskedArray":
         return np.array(value.tolist(), dtype=object)
     array = np.asarray(value)
+    if array.dtype.kind == "M":  # a date is the same label whatever its unit
+        return np.where(np.isnat(array), np.array(None), np.datetime_as_string(array, unit="auto"))
     return np.asarray(value, dtype=object) if array.dtype.kind in "US" else array
 
 
@@ -49,6 +51,23 @@ def is_plain_list(node: Any) -> bool:
 def is_gap(cell: Any) -> bool:
     """None, NaN, or pandas' NA, which has no truth value."""
     return cell is None or type(cell).__name__ == "NAType" or cell != cell
+
+
+def label_text(label: Any) -> str:
+    """Labels match as text, so that 1, 1.0 and "1" are one group however a file was read."""
+    return str(int(label)) if isinstance(label, float) and label.is_integer() else str(label)
+
+
+def by_label(site: Site, value: Any) -> dict[int, Any] | None:
+    """A mapping or series over the labels of the site's one axis, by position; None for any other value."""
+    plates = [plate for plate in site.plates.values() if plate.labels is not None]
+    if not (hasattr(value, "items") and plates and len(site.time_shape + site.shape) == 1):
+        return None
+    labels = [label_text(label) for label in plates[0].labels or ()]
+    is_numbered = type(getattr(value, "index", None)).__name__ == "RangeIndex"
+    if is_numbered and set(map(label_text, value.index)) != set(labels):
+        return None
+    return {state_position(plates[0].name, labels, label_text(key)): item for key, item in value.items()}
 
 
 def map_cells(cells: np.ndarray, convert: Callable[[Any], float]) -> np.ndarray:

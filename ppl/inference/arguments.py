@@ -7,7 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from ppl.core.errors import DataError
+from ppl.core.errors import DataError, ModelError
+from ppl.core.gaps import watched
 from ppl.core.names import listing, require_known
 from ppl.core.tables import is_frame, read_columns
 
@@ -29,8 +30,7 @@ def read_data(model: Callable[..., Any], data: Any) -> dict[str, Any]:
                 f"arguments ({listing(parameters(model))}) to their values."
             )
         return _from_table(model, data)
-    kinds = [each.kind for each in inspect.signature(model).parameters.values()]
-    if inspect.Parameter.VAR_KEYWORD not in kinds:
+    if not _takes_any(model):
         require_known(data, parameters(model), "argument of the model", DataError)
     return {name: _as_data(name, value) for name, value in data.items()}
 
@@ -43,9 +43,28 @@ def require_complete(model: Callable[..., Any], data: Mapping[str, Any]) -> None
         raise DataError(f"The model needs {listing(needed)}, which the data lacks. Add it, by that name.")
 
 
+def require_assignments(**options: Any) -> None:
+    for name, values in options.items():
+        if not (values is None or type(values) is dict or isinstance(values, Mapping)):
+            raise ModelError(f"`{name}` must map names to values, as in {{'rain': 1}}, not {values!r}.")
+
+
+def require_no_data(data: Any) -> None:
+    if not (data is None or (isinstance(data, Mapping) and not data)):
+        raise DataError(
+            "A network takes no data. Give its evidence as `given=`, or a table to `ppl.infer_rows`."
+        )
+
+
+def _takes_any(model: Callable[..., Any]) -> bool:
+    return any(each.kind is each.VAR_KEYWORD for each in inspect.signature(model).parameters.values())
+
+
 def _from_table(model: Callable[..., Any], table: Any) -> dict[str, Any]:
     """A column that differs from an argument only in case would leave it silently at its default."""
     wanted = parameters(model)
+    if _takes_any(model):
+        return {name: _as_data(name, column) for name, column in read_columns(table).items()}
     folded = {name.casefold(): name for name in wanted}
     columns = read_columns(table, only=_Folded(folded))
     for name in columns:
@@ -54,7 +73,7 @@ def _from_table(model: Callable[..., Any], table: Any) -> dict[str, Any]:
                 f"The table has the column {name!r}, but the argument is {folded[name.casefold()]!r}. "
                 "Rename one of them."
             )
-    return {name: column for name, column in columns.items() if name in wanted}
+    return {name: _as_data(name, column) for name, column in columns.items() if name in wanted}
 
 
 class _Folded(dict[str, str]):
@@ -63,15 +82,20 @@ class _Folded(dict[str, str]):
 
 
 def _as_data(name: str, value: Any) -> Any:
-    if type(value) is np.ndarray:
-        return value.copy()  # predictions and lazy draws run the model again, after the caller may change it
+    """Arrays are copied: predictions and lazy draws run the model again, after the caller may change them."""
     if type(value).__name__ == "Series":
-        return read_columns({name: value})[name]
-    if isinstance(value, list):
+        value = read_columns({name: value})[name]
+    elif type(value) is dict:
+        return {key: _as_data(name, item) for key, item in value.items()}
+    elif isinstance(value, list | range) or type(value).__name__.endswith("Index"):
         with suppress(ValueError, TypeError):  # a ragged or mixed list is the model's own business
-            array = np.array(value)
-            if array.dtype.kind in "biuf":
-                return array
-            cells = np.array(value, dtype=object)
-            return cells if any(isinstance(cell, str) for cell in cells.flat) else cells.astype(float)
-    return value
+            value = _from_cells(value)
+    return watched(name, value.copy()) if type(value) is np.ndarray else value
+
+
+def _from_cells(value: Any) -> np.ndarray:
+    array = np.array(value)
+    if array.dtype.kind in "biufM":
+        return array
+    cells = np.array(value, dtype=object)
+    return cells if any(isinstance(cell, str) for cell in cells.flat) else cells.astype(float)

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
-from ppl.core.errors import DataError, ModelError
-from ppl.inference.arguments import read_data, require_complete
+from ppl.core.errors import ModelError
+from ppl.inference.arguments import read_data, require_assignments, require_complete, require_no_data
 from ppl.inference.editing import require_model, under_open_blocks
 from ppl.inference.engine import Engine, require_count
 from ppl.inference.problem import Problem
@@ -89,16 +89,3 @@ def pose(
     return Problem(
         under_open_blocks(model), arguments, dict(given or ()), dict(do or ()), seed, progress, engine
     )
-
-
-def require_assignments(**options: Any) -> None:
-    for name, values in options.items():
-        if not (values is None or type(values) is dict or isinstance(values, Mapping)):
-            raise ModelError(f"`{name}` must map names to values, as in {{'rain': 1}}, not {values!r}.")
-
-
-def require_no_data(data: Any) -> None:
-    if not (data is None or (isinstance(data, Mapping) and not data)):
-        raise DataError(
-            "A network takes no data. Give its evidence as `given=`, or a table to `ppl.infer_rows`."
-        )

@@ -73,15 +73,20 @@ def require_model(model: Any) -> None:
 
 
 def under_open_blocks(model: Any) -> Any:
-    """The model as edited by the `with do(...)` and `with condition(...)` blocks around the question."""
+    """The model as edited by the blocks around the question, such as `with do(...)`."""
     blocks = HANDLERS.get()
     if not blocks:
         return model
     from ppl import handlers
 
-    if not all(isinstance(block, handlers.do | handlers.condition) for block in blocks):
+    edits = handlers.do, handlers.condition
+    others = handlers.scale, handlers.mask, handlers.substitute, handlers.reparam
+    if not all(isinstance(block, edits + others) for block in blocks):
         return model  # the question is asked inside a running model, whose handlers are its own
     for block in reversed(blocks):
-        model = _edited(type(block).__name__, model, block.values)
-        block.seen.update(block.values)
+        model = (
+            _edited(type(block).__name__, model, block.values) if type(block) in edits else block.wrap(model)
+        )
+        if hasattr(block, "seen"):  # the question checks the names
+            block.seen.update(block.values)
     return model

@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike
 from ppl.core.names import listing, require_known
 from ppl.core.records import Likelihood, Mode
 from ppl.inference.ancestral import complete, is_generative, network_variables
-from ppl.inference.asking import require_assignments, require_no_data
+from ppl.inference.arguments import require_no_data
 from ppl.inference.exact.networks import infer_network
 from ppl.inference.problem import Problem
 from ppl.inference.router import solve
@@ -99,7 +99,6 @@ def predict_exactly(
     fitted: Problem, posterior: Posterior, data: Any, given: Assignments, do: Assignments
 ) -> Posterior | None:
     """The prediction, or None if it has to be drawn by running the model."""
-    require_assignments(given=given, do=do)
     question = _Question(fitted, posterior, dict(given), dict(do))
     if isinstance(fitted.model, Network):
         require_no_data(data)

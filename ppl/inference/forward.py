@@ -1,8 +1,8 @@
 """Running a program forwards from draws of some of its sites, to get the others."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Any
 
 import jax
@@ -81,9 +81,9 @@ class Completion(Mapping[str, np.ndarray]):
         require_sound(self.program, fresh, points | self._run(waiting, count), count)
         return self
 
-    def log_weights(self) -> np.ndarray:
-        """The log likelihood of what is observed, in each draw."""
-        block, _ = self._from_model(weigh=True)
+    def log_weights(self, names: Collection[str]) -> np.ndarray:
+        """The log likelihood of the evidence on `names`, in each draw."""
+        block, _ = self._from_model(weighed=names)
         return run_batched(block, [self.seeds, *self.known.values()], len(self.seeds))[0]
 
     def _compute(self, names: Sequence[str]) -> None:
@@ -117,13 +117,14 @@ class Completion(Mapping[str, np.ndarray]):
 
         return self._staged(run, lift=False)
 
-    def _from_model(self, weigh: bool = False) -> tuple[Block, dict[str, Value]]:
+    def _from_model(self, weighed: Collection[str] = ()) -> tuple[Block, dict[str, Value]]:
         def run(key: Any, *known: Any) -> dict[str, Any]:
             keep = _Keep(dict(zip(self.known, known, strict=True)), self.kept, self.program)
             with isolated(), seed(jax.random.wrap_key_data(key)), keep, trace() as sites:
                 self.program.model()
-            if weigh:
-                return {"log_weight": sum(site.log_prob().sum() for site in sites.values() if site.observed)}
+            if weighed:
+                evidence = (site for site in sites.values() if (site.stands_for or site.name) in weighed)
+                return {"log_weight": sum(_seen_terms(site).sum() for site in evidence if site.observed)}
             return {name: sites[name].value for name in self.names}
 
         return self._staged(run, lift=True)
@@ -132,6 +133,22 @@ class Completion(Mapping[str, np.ndarray]):
         examples = [rows[0].astype(self.program.nodes[name].value.dtype) for name, rows in self.known.items()]
         staged = stage(run, self.seeds[0], *examples, lift=lift)
         return staged.block, staged.layout.unflatten(staged.block.outputs)
+
+
+class Deferred(Mapping[str, np.ndarray]):
+    """The draws at hand, and the rest of `names` from one call of `complete` when one of them is wanted."""
+
+    def __init__(self, at_hand: Arrays, complete: Callable[[], Arrays], names: Sequence[str]) -> None:
+        self.at_hand, self.complete, self.names = at_hand, cache(complete), names
+
+    def __getitem__(self, name: str) -> np.ndarray:
+        return (self.at_hand if name in self.at_hand else self.complete())[name]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self.names)
+
+    def __len__(self) -> int:
+        return len(self.names)
 
 
 class _Keep(Handler):
@@ -150,6 +167,11 @@ class _Keep(Handler):
             return forward(site.filled(value))
         fresh = forward(site)
         return replace(fresh, value=jnp.where(site.this_step(self.kept[site.name]), value, fresh.value))
+
+
+def _seen_terms(site: Site) -> Any:
+    """Gaps were drawn from the site's own distribution, so their terms are no part of the weight."""
+    return jnp.where(jnp.isnan(site.observation).any(tuple(range(-site.event_dim, 0))), 0, site.log_prob())
 
 
 def _as_seen(node: Any) -> np.ndarray:

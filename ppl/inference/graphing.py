@@ -94,7 +94,11 @@ def _covariates(problem: Problem, rows: list[Node]) -> dict[str, list[str]]:
     observations = [node.observation for node in rows if node.observation is not None]
     found = {}
     for name, column in problem.data.items():
-        if not np.ndim(column) or name in problem.program.nodes or name not in parameters(problem.model):
+        if (
+            not getattr(column, "ndim", 0)
+            or name in problem.program.nodes
+            or name not in parameters(problem.model)
+        ):
             continue
         alongside = [node.name for node in rows if len(column) in node.shape]
         is_numeric = np.asarray(column).dtype.kind in "biuf"

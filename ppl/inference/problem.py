@@ -12,8 +12,9 @@ import numpy as np
 from ppl.core.errors import ModelError
 from ppl.core.names import listing
 from ppl.inference import editing
-from ppl.inference.arguments import read_data
+from ppl.inference.arguments import read_data, require_assignments, require_no_data
 from ppl.inference.engine import Engine
+from ppl.networks import Network
 
 if TYPE_CHECKING:
     from ppl.program import Program
@@ -61,6 +62,7 @@ class Problem:
     ) -> Posterior:
         from ppl.inference.exact_prediction import predict_exactly
 
+        require_assignments(given=given, do=do)
         if (exact := predict_exactly(self, posterior, data, given or {}, do or {})) is not None:
             return exact
         from ppl.inference.prediction import predict
@@ -74,6 +76,9 @@ class Problem:
 
     def extended(self, data: Any, given: Mapping[str, Any] | None) -> Problem:
         """The problem with more evidence. An argument that has a value already gains steps or rows."""
+        require_assignments(given=given)
+        if isinstance(self.model, Network):
+            require_no_data(data)
         data, given = read_data(self.model, data), given or {}
         longer = replace(self, data={**self.data, **data}, given={**self.given, **given})
         if any(self.data.get(name) is not None for name in data):

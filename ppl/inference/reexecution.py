@@ -18,6 +18,7 @@ from ppl.inference.problem import Problem
 from ppl.inference.variables import axes, listed_values
 from ppl.program.faults import distribution_fault
 from ppl.program.reading import do_above_factor
+from ppl.program.replay import audit_run
 from ppl.results import Variable
 
 Run = dict[tuple[str, tuple[int, ...]], Any]  # each site's value at each step
@@ -32,6 +33,8 @@ class Runner(Reexecution):
         self.sites: dict[str, Site] = {}  # the first seen of each name
         self.unused: dict[str, None] = {}  # names given to handlers that some run lacked
         self.matched: dict[str, None] = {}
+        self.gapped: set[str] = set()
+        self.audited: set[tuple[Any, ...]] = set()
 
     def decide(self, site: Site) -> Site:
         """The site with a value, whether it is latent, observed or a factor."""
@@ -48,7 +51,21 @@ class Runner(Reexecution):
             raise TooLarge(
                 "The model recurses deeper than Python allows. Check that it ends, or write a loop."
             ) from None
+        if not self.audited.issuperset(choices := self._choices()):
+            self.audited |= choices
+            audit_run(self.model, self.run_values)
         return self.run_values
+
+    def _choices(self) -> set[tuple[Any, ...]]:
+        """Indices are audited in each run that first draws some integer at some line, on some path."""
+        path = frozenset(self.locations.values())
+        drawn = ((self.sites[name], value) for (name, _), value in self.run_values.items())
+        return {
+            (path, site.location, site.name.rstrip("0123456789"), number)
+            for site, value in drawn
+            if site.kind == "sample" and value.dtype.kind == "i"
+            for number in value.ravel().tolist()
+        }
 
     def process(self, site: Site, forward: Forward) -> Site:
         if site.kind in ("param", "subsample"):
@@ -66,6 +83,8 @@ class Runner(Reexecution):
         if site.kind != "deterministic":
             site = self.decide(site)
         self.sites.setdefault(site.name, site)
+        if site.observed and np.isnan(site.observation).any():
+            self.gapped.add(site.name)
         if site.kind != "factor":
             self.run_values[key] = np.asarray(site.value)
         return forward(site)
@@ -106,7 +125,8 @@ class Runner(Reexecution):
                 axes(shape, site.frames_by_axis(shape)),
                 listed_values(site, site.law.support if site.kind == "sample" else None),
                 site.states,
-                observed=site.is_set or (site.observed and not np.isnan(site.observation).any()),
+                observed=site.is_set or (site.observed and name not in self.gapped),
+                is_helper=site.stands_for is not None,
                 is_integer=is_integer,
                 is_optional=is_optional,
             )

@@ -1,6 +1,6 @@
 """Draws from the prior."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -20,10 +20,13 @@ from ppl.results.cases import SampledPosterior
 
 
 class Unobserve(Handler):
-    """Forget what was seen. Each site keeps the shape that its observation gave it."""
+    """Forget what was seen, but of the sites `spared`. Each keeps the shape of its observation."""
+
+    def __init__(self, spared: Collection[str]) -> None:
+        self.spared = spared
 
     def process(self, site: Site, forward: Forward) -> Site:
-        if not site.observed:
+        if not site.observed or site.name in self.spared:
             return forward(site)
         if isinstance(point := site.family, Delta):  # a deterministic site that was conditioned on
             value = broadcast(point.v, site.shape)
@@ -33,10 +36,10 @@ class Unobserve(Handler):
         return forward(replace(site, observation=None, value=None, scale=None, mask=None))
 
 
-def without_observations(model: Any) -> Any:
+def without_observations(model: Any, spared: Collection[str] = ()) -> Any:
     if isinstance(model, Network) and not model.evidence:
         return model
-    return Unobserve().wrap(model)
+    return Unobserve(spared).wrap(model)
 
 
 def simulate_prior(asked: Problem, draws: int) -> Posterior:

@@ -18,6 +18,7 @@ def describe(node: Node) -> Variable:
         listed_values(node.site, node.law.fixed if node.is_random else None),
         node.site.states,
         observed=node.site.is_set or (node.is_random and not node.is_latent),
+        is_helper=node.site.stands_for is not None,
         is_integer=node.value.dtype.kind in "biu",
     )
 

@@ -14,7 +14,7 @@ from ppl.core.errors import Error
 from ppl.distributions import constraints
 from ppl.handlers.site import map_steps
 from ppl.program.compilation import run_batched, run_once
-from ppl.program.faults import index_fault, parameter_fault, support_fault
+from ppl.program.faults import index_fault, nan_in_data, parameter_fault, support_fault
 from ppl.program.indexing import Index, expose, find_indices
 from ppl.program.ir import Block, Value
 from ppl.program.program import Node, Program
@@ -28,11 +28,14 @@ class Verdict(IntEnum):
 
 
 def check_constants(program: Program, recording: Recording) -> None:
+    _refuse_compared_gaps(program, recording)
     for index in find_indices(recording.block):
         if index.value.constant is not None and index.outside(index.value.constant).any():
-            readers = (node for node in program.nodes.values() if _uses(program, node, index))
+            readers = (
+                node for node in program.nodes.values() if index in find_indices(_formula(program, node))
+            )
             if (node := next(readers, None)) is not None:
-                raise index_fault(node, index, index.value.constant)
+                raise index_fault(node.site, index, index.value.constant)
     for name, node in program.nodes.items():
         site = recording.sites[name]
         if site.distribution is None:
@@ -47,13 +50,23 @@ def check_constants(program: Program, recording: Recording) -> None:
             )
 
 
+def _refuse_compared_gaps(program: Program, recording: Recording) -> None:
+    """A comparison turns NaN into False, after which nothing would show that it was there."""
+    for op in recording.block.ops:
+        compared = (value.constant for value in op.inputs if op.name in ("lt", "le", "gt", "ge"))
+        if not op.in_library and any(array is not None and np.isnan(array).any() for array in compared):
+            readers = (node for node in program.nodes.values() if op in _formula(program, node).ops)
+            if (node := next(readers, None)) is not None:
+                _raise(nan_in_data(program, node))
+
+
+def _formula(program: Program, node: Node) -> Block:
+    return program.block([], [node.log_prob or node.value])
+
+
 def _raise(error: Error | None) -> None:
     if error is not None:
         raise error
-
-
-def _uses(program: Program, node: Node, index: Index) -> bool:
-    return index in find_indices(program.block([], [node.log_prob or node.value]))
 
 
 def survey(
@@ -133,7 +146,7 @@ def first_fault(program: Program, nodes: Iterable[Node], point: Mapping[str, Any
         parameters, entries = outputs[: len(node.parameters)], outputs[len(node.parameters) :]
         for index, found in zip(indices, entries, strict=True):
             if index.outside(found).any():
-                return index_fault(node, index, found)
+                return index_fault(node.site, index, found)
         if node.is_random and (error := parameter_fault(program, node, node.layout.unflatten(parameters))):
             return error
     return None

@@ -16,7 +16,7 @@ from ppl.program.indexing import Index
 from ppl.program.program import Node, Program
 
 
-def index_fault(node: Node, index: Index, entries: np.ndarray) -> Error:
+def index_fault(site: Site, index: Index, entries: np.ndarray) -> Error:
     value, place = _first(entries, index.outside(entries))
     remedy = (
         "A negative index would wrap around, and -1 is often a code for missing: drop those rows, or write "
@@ -25,7 +25,7 @@ def index_fault(node: Node, index: Index, entries: np.ndarray) -> Error:
         else "Indices count from 0, so subtract 1 from codes that start at 1, or use `ppl.index` with labels."
     )
     return DataError(
-        f"The site {node.site.place} uses the index {value}{place} on an axis of size {index.size}. {remedy}"
+        f"The site {site.place} uses the index {value}{place} on an axis of size {index.size}. {remedy}"
     )
 
 

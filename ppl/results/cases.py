@@ -133,6 +133,8 @@ class SampledPosterior(CasePosterior):
 
     def _cases(self, name: str) -> tuple[np.ndarray, None]:
         values = self.values(name)
+        if not any(values.strides[:2]):  # an observation, which every draw repeats
+            return values[0, :1], None
         return values.reshape(values.shape[0] * values.shape[1], *values.shape[2:]), None
 
 

@@ -148,7 +148,11 @@ class Posterior(ABC):
 
     def _reported(self, names: Iterable[str] | None) -> list[str]:
         if names is None:
-            return [name for name, variable in self.variables.items() if not variable.observed]
+            return [
+                name
+                for name, variable in self.variables.items()
+                if not (variable.observed or variable.is_helper)
+            ]
         return as_names(names)
 
     def _origin(self) -> Origin:

@@ -32,6 +32,7 @@ class Variable:
     values: tuple[float, ...] | None = None
     states: tuple[Hashable, ...] | None = None
     observed: bool = False
+    is_helper: bool = False  # added by a handler, and left out of reports
     is_integer: bool = False
     is_optional: bool = False  # absent from some runs of a model that branches
 

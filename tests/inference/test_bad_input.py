@@ -217,3 +217,41 @@ def test_data_is_matched_to_the_arguments():
         ppl.infer(regression, pd.DataFrame({"x": [1], "Y": [1]}))
     frame = pd.DataFrame({"x": [1.0, 2], "y": [2.0, 3], "note": ["a", "b"]})
     assert ppl.infer(regression, frame, seed=0).mean("b") == pytest.approx(8 / 6, abs=0.04)
+
+
+def test_a_column_of_terms_in_a_plate_is_refused():
+    def model():
+        with ppl.plate("row", 3):
+            ppl.factor("f", dist.Normal(ppl.sample("b", dist.Normal(0, 1)), 1).log_prob(np.zeros((3, 1))))
+
+    with pytest.raises(ppl.ModelError, match=r"'f'.*\(3, 3\)"):
+        ppl.infer(model)
+
+
+@pytest.mark.parametrize(
+    ("x", "compare"),
+    [
+        ([1, None], lambda x: x > 0),
+        ([1, None], lambda x: 2 * x[::-1] <= 1),
+        ([1, None], lambda x: jnp.asarray(x) > 0),
+        (["M", None], lambda x: x == "M"),
+    ],
+)
+def test_a_comparison_does_not_swallow_a_missing_covariate(x, compare):
+    with pytest.raises(ppl.DataError, match="argument 'x'"):
+        ppl.infer(lambda x: ppl.sample("y", dist.Bernoulli(0.5 * compare(x))), {"x": x})
+
+
+def test_a_model_that_branches_is_checked_too():
+    def model(use):
+        a, k = ppl.sample("a", dist.Bernoulli(0.5)), ppl.sample("k", dist.DiscreteUniform(1, 3))
+        if a:
+            ppl.sample("y", dist.Bernoulli(use(a, k)))
+
+    for ask in (ppl.infer, ppl.simulate):
+        with pytest.raises(ppl.DataError, match=r"'y'.*index 3 .*size 3"):
+            ask(model, {"use": lambda a, k: jnp.array([0.1, 0.2, 0.9])[k]}, seed=0)
+    with pytest.raises(ppl.ModelError, match="z == 0"):
+        ppl.infer(model, {"use": lambda a, k: 1.0 if ~(a & k) else 0.0})
+    posterior = ppl.infer(model, {"use": lambda a, k: 1.0 if ~((k == 1) & (a > 0)) else 0.0})
+    assert posterior.marginal("y")[1] == pytest.approx(1 / 3)

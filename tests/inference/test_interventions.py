@@ -1,5 +1,6 @@
 import jax.numpy as jnp
 import numpy as np
+import pandas as pd
 import pytest
 
 import ppl
@@ -76,6 +77,8 @@ def test_bad_virtual_evidence_names_the_site(weights):
 def test_blocks_around_a_question_apply_to_it():
     with ppl.condition({"D": 1}), ppl.do({"X": 1}):
         assert chance("Y") == close(13 / 17)
+    with ppl.handlers.scale(2.0):
+        assert chance("x", lambda: ppl.sample("x", dist.Bernoulli(0.25))) == close(0.1)
 
 
 @pytest.mark.parametrize("engine", [None, ppl.NUTS()], ids=["default", "nuts"])
@@ -180,3 +183,38 @@ def test_do_upstream_of_a_factor_is_refused(engine):
 def test_do_refuses_what_a_site_cannot_be(value):
     with pytest.raises(ppl.DataError, match="'X'"):
         ppl.infer(confounded, do={"X": value})
+
+
+def graded():
+    ppl.sample("grade", dist.Categorical([0.2, 0.3, 0.5], states=["low", "mid", "high"]))
+
+
+@exactly
+def test_do_cannot_leave_the_named_states(engine):
+    raised = ppl.infer(graded, do={"grade": lambda v: jnp.minimum(v + 1, 2)}, engine=engine)
+    assert raised.marginals() == {"grade": close({"low": 0, "mid": 0.2, "high": 0.8})}
+    with pytest.raises(ppl.DataError, match=r"'grade'.*index 3"):
+        ppl.infer(graded, do={"grade": lambda v: v + 1}, engine=engine)
+    with pytest.raises(ppl.ModelError, match="same states"):
+        ppl.infer(graded, do={"grade": dist.DiscreteUniform(1, 2)}, engine=engine)
+
+
+def test_interventions_on_an_argument_apply_once_and_the_outer_one_last():
+    def model(**data):
+        ppl.deterministic("x", data["x"])
+
+    assert ppl.infer(model, {"x": 1.0}, do={"x": lambda x: x + 1}).mean("x") == 2
+    inner = ppl.do(lambda x: ppl.deterministic("y", x), {"x": 5.0})
+    assert ppl.infer(inner, {"x": 1.0}, do={"x": 7.0}).mean("y") == 7
+    assert ppl.infer(inner, {"x": 1.0}, do={"x": lambda x: 2 * x}).mean("y") == 10
+
+
+def test_values_by_label_are_aligned_and_ambiguous_ones_refused():
+    def model():
+        with ppl.plate("ward", [2, 1]):
+            ppl.sample("x", dist.Bernoulli(0.5))
+
+    assert chance("x", model, do={"x": pd.Series({1: 1, 2: 0})}) == close([0, 1])
+    assert chance("x", model, given={"x": {2: 1}}) == close([1, 0.5])
+    with pytest.raises(ppl.DataError, match="label or a position"):
+        ppl.infer(model, do={"x": ppl.at(2, 1)})

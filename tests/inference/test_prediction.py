@@ -1,5 +1,6 @@
 import jax.numpy as jnp
 import numpy as np
+import pandas as pd
 import pytest
 
 import ppl
@@ -127,3 +128,73 @@ def test_simulation_refuses_what_it_would_get_wrong():
         ppl.simulate(lambda: ppl.sample("x", dist.Flat()))
     with pytest.raises(ppl.ModelError, match=r"'tilt'.*ppl\.infer"):
         ppl.simulate(lambda: ppl.factor("tilt", ppl.sample("x", dist.Normal(0, 1))))
+
+
+def slope():
+    return ppl.sample("b", dist.Normal(2, 1e-3))
+
+
+def test_new_values_of_a_modelled_covariate_are_used():
+    def model(x, y=None):
+        with ppl.plate("row", len(x)):
+            x = ppl.observe("x", dist.Normal(0, 1), x)
+        ppl.observe("y", dist.Normal(slope() * x, 0.1), y)
+
+    posterior = ppl.infer(model, {"x": [1.0, 0, -1], "y": [2.0, 0, -2]}, seed=0)
+    assert posterior.predict({"x": [10.0, None], "y": [5.0, 5]}).mean("y") == pytest.approx(
+        [20, 0], abs=within(2)
+    )
+
+
+@pytest.mark.parametrize("outcome", [lambda y: y, lambda y: None if y is None else y + 0])
+def test_an_omitted_outcome_is_unseen_and_an_omitted_covariate_an_error(outcome):
+    def model(x, y, offset=None):
+        ppl.observe("outcome", dist.Normal(slope() * x + (0 if offset is None else offset), 0.1), outcome(y))
+
+    posterior = ppl.infer(model, {"x": [1.0, 2], "y": [102.0, 104], "offset": [100.0, 100]}, seed=0)
+    assert posterior.predict({"x": [3.0], "offset": [1.0]}).mean("outcome") == pytest.approx([7], abs=0.02)
+    with pytest.raises(ppl.DataError, match="lacks 'offset'"):
+        posterior.predict({"x": [3.0, 4]})
+
+
+def test_a_plate_may_take_its_size_from_the_outcome():
+    def model(x, y):
+        b = slope()
+        with ppl.plate("row", len(y)):
+            ppl.observe("y", dist.Normal(b * x, 0.1), y)
+
+    posterior = ppl.infer(model, {"x": [1.0, 2], "y": [2.0, 4]}, seed=0)
+    assert posterior.predict({"x": [3.0, 4, 5]}).mean("y") == pytest.approx([6, 8, 10], abs=0.02)
+
+
+def test_several_series_forecast_from_where_they_were():
+    def model(steps, y=None):
+        def step(last, seen):
+            with ppl.plate("series", 2):
+                x = ppl.sample("x", dist.Normal(last, 1))
+                ppl.observe("y", dist.Normal(x, 0.01), seen)
+            return x, None
+
+        ppl.scan("time", step, 0, y, length=steps)
+
+    forecast = ppl.infer(model, {"steps": 2, "y": [[1.0, -1], [5, -5]]}, seed=0).predict({"steps": 3})
+    assert forecast.mean("x")[-1] == pytest.approx([5, -5], abs=within(1))
+
+
+def test_labels_match_however_they_were_read():
+    def model(group, y=None):
+        with ppl.plate("group", group):
+            ppl.observe("y", dist.Normal(ppl.sample("a", dist.Normal(0, 100)), 0.01), y)
+
+    days = np.array(["2020-01-01", "2020-01-02"], "datetime64[ns]")
+    for before, after in ((["1", "2"], [2.0]), (days, days[1:].astype("datetime64[D]"))):
+        posterior = ppl.infer(model, {"group": before, "y": [3.0, 7]}, seed=0)
+        assert posterior.predict({"group": after}).mean("y") == pytest.approx([7], abs=0.01)
+
+
+def test_changing_a_frame_afterwards_changes_nothing():
+    frame = pd.DataFrame({"x": [1.0, 2], "y": [2.0, 4]})
+    posterior = ppl.infer(line, frame, seed=0)
+    before = posterior.predict().mean("y")
+    frame.loc[0, "x"] = 100
+    np.testing.assert_array_equal(posterior.predict().mean("y"), before)

@@ -12,7 +12,8 @@ import numpy as np
 
 from ppl.core.errors import ImpossibleEvidence, ModelError, TooLarge
 from ppl.core.names import listing
-from ppl.handlers import Site
+from ppl.handlers import Site, condition
+from ppl.handlers.named import ByName
 from ppl.inference.problem import Problem
 from ppl.inference.reexecution import Run, Runner
 from ppl.results.cases import WeightedPosterior
@@ -76,6 +77,13 @@ class _Enumerator(Runner):
         self.log_weight += self.decisions[self.position]
         self.position += 1
         return site
+
+    def unmatched(self, handler: ByName, names: list[str]) -> None:
+        """A run that lacks a site cannot be one in which it was seen."""
+        super().unmatched(handler, names)
+        if isinstance(handler, condition) and (absent := [n for n in names if handler.values[n] is not None]):
+            self.weighed.update(dict.fromkeys(absent))
+            raise _Abandoned
 
     def _weigh(self, site: Site) -> float:
         self.is_bounded &= site.kind == "sample" and site.law.support.is_discrete
@@ -184,12 +192,12 @@ def enumerate_runs(problem: Problem, budget: int, tolerance: float) -> WeightedP
             )
             if log_share < 0 and (left_out := math.exp(log_share)) < tolerance:
                 break
+    enumerator.require_names_matched()
     if not runs:
         raise ImpossibleEvidence(
             f"The evidence is impossible: every run of the model gives probability zero to what was seen of "
             f"{listing(enumerator.weighed)}. Correct or drop that evidence."
         )
-    enumerator.require_names_matched()
     variables, columns = enumerator.columns(runs)
     explanation = [f"The model was run to its end in {len(runs)} ways."]
     if enumerator.waiting:

@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from ppl.core.runtime import ONE_KERNEL
 from ppl.inference.mcmc.metric import MOST_DIRECTIONS, Metric
 from ppl.inference.mcmc.nuts import Move, Point, transition
 from ppl.program.compilation import compile_around, work
@@ -19,10 +20,6 @@ _MOST_CHUNK_ELEMENTS = 2**20
 _MOST_DENSE_DIMENSION = 80
 _GROUP = 8  # directions applied at a time
 _ANYTHING_IS_BETTER = -1e30
-
-# Library fusions are calls, which would split the loop into operations that are dispatched one by one.
-# A sum that is left whole fuses with its terms and is vectorised; one rewritten as a tree is neither.
-ONE_KERNEL = {"xla_cpu_experimental_ynn_fusion_type": "", "xla_disable_hlo_passes": "tree_reduction_rewriter"}
 
 
 class Averaging(NamedTuple):

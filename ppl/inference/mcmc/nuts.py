@@ -49,6 +49,7 @@ class _Tree(NamedTuple):
     depth: Any
     ends: Array  # backward and forward: position, momentum and gradient
     total: Array
+    marks: Array
     chosen: Array
     levels: Array
     log_weight: Any
@@ -108,8 +109,10 @@ def transition(
                 status=jnp.where(gain < -_MOST_ENERGY_ERROR, DIVERGED, jnp.where(turned, TURNED, GOING)),
             )
 
-        blank = jnp.zeros_like(momentum), jnp.zeros((most_depth + 1, 3, momentum.size))
-        new = _Subtree(0, *near, *blank, tree.chosen, tree.levels, -jnp.inf, tree.acceptance, GOING)  # type: ignore[call-arg]
+        inherited = tree.marks, tree.chosen, tree.levels  # each is overwritten before it is read
+        new = _Subtree(
+            0, near[0], near[1], near[2], 0 * momentum, *inherited, -jnp.inf, tree.acceptance, GOING
+        )
         new = lax.while_loop(lambda new: (new.size < 1 << tree.depth) & (new.status == GOING), add_leaf, new)
         # Favouring the new half moves further, and leaves the target invariant.
         odds = jnp.exp(new.log_weight - tree.log_weight)
@@ -120,6 +123,7 @@ def transition(
             depth=tree.depth + 1,
             ends=_put(tree.ends, side, jnp.stack([new.position, new.momentum, new.gradient])),
             total=tree.total + new.total,
+            marks=new.marks,
             chosen=jnp.where(is_chosen, new.chosen, tree.chosen),
             levels=jnp.where(is_chosen, new.levels, tree.levels),
             log_weight=jnp.logaddexp(tree.log_weight, new.log_weight),
@@ -130,7 +134,10 @@ def transition(
 
     end = jnp.stack([start.position, momentum, start.gradient])
     levels = jnp.stack([start.log_density, initial_energy])
-    root = _Tree(0, jnp.broadcast_to(end, (2, *end.shape)), momentum, end[::2], levels, 0.0, 0.0, 0, GOING)
+    marks = jnp.zeros((most_depth + 1, *end.shape))
+    root = _Tree(
+        0, jnp.broadcast_to(end, (2, *end.shape)), momentum, marks, end[::2], levels, 0.0, 0.0, 0, GOING
+    )
     tree = lax.while_loop(lambda tree: (tree.depth < depth) & (tree.status == GOING), grow, root)
     (position, gradient), (log_density, energy) = tree.chosen, tree.levels
     move = Move(tree.acceptance / tree.steps, tree.steps, tree.status == DIVERGED, energy)

@@ -1,7 +1,7 @@
 """NUTS on a program, from its trace to its posterior."""
 
 from ppl.core.names import listing
-from ppl.inference.forward import Completion, random_keys
+from ppl.inference.forward import Completion, Deferred, random_keys
 from ppl.inference.mcmc import starting, warmup
 from ppl.inference.mcmc.chains import Driver
 from ppl.inference.mcmc.engine import NUTS
@@ -29,9 +29,16 @@ def sample_posterior(problem: Problem, settings: NUTS) -> Posterior:
         chains, dropped = warmup.scout(driver, starts, settings.chains, generator)
         run = Run(driver, target, chains, settings)
         values, diagnostics = run.sample()
-    values = target.recovered(values, random_keys(problem.generator("recovery"), count))
     target.audit(values)
-    arrays = Completion(program, values, layout, random_keys(problem.generator("forward"), count)).checked()
+
+    def complete() -> Completion:
+        known = target.recovered(values, random_keys(problem.generator("recovery"), count))
+        return Completion(program, known, layout, random_keys(problem.generator("forward"), count)).checked()
+
+    variables = describe_all(program)
+    sampled = {name: rows.reshape(*layout, *rows.shape[1:]) for name, rows in values.items()}
+    # Removed sites can be as large as the data in every draw, so they wait until they are asked for.
+    arrays = Deferred(sampled, complete, list(variables)) if target.marginal.removals else complete()
     explanation = [
         f"NUTS sampled {listing(target.coordinates.slices)} (dimension {target.coordinates.dimension}) with "
         f"seed {problem.entropy}: {layout[0]} chains of {layout[1]} draws, under a {chains[0].metric.kind} "
@@ -45,10 +52,10 @@ def sample_posterior(problem: Problem, settings: NUTS) -> Posterior:
         explanation.append(
             f"{dropped} of {len(starts)} starts were dropped for ending where there is little mass."
         )
-    if drawn := [node.name for node in arrays.drawn]:
+    if drawn := [name for name, node in program.nodes.items() if node.is_latent and name not in target.names]:
         explanation.append(f"Drawn afterwards, since no evidence bears on them: {listing(drawn)}.")
     return SampledPosterior(
-        variables=describe_all(program),
+        variables=variables,
         arrays=arrays,
         diagnostics=diagnostics,
         explanation=tuple(explanation),

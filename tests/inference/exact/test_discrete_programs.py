@@ -163,3 +163,9 @@ def test_python_may_read_what_the_data_decide():
     assert posterior.mean("z") == close(0.2)
     posterior = ppl.infer(model, {"flag": [1], "g": [0]}, engine=ppl.Exact())
     assert posterior.mean("z") == close([0.9])
+
+
+def test_evidence_rules_out_the_runs_that_lack_its_site():
+    posterior = ppl.infer(branching, given={"kind": 1, "count": 0})
+    assert posterior.marginal("coin")[1] == close(1)
+    assert posterior.log_evidence == close(np.log(0.2) - 2)
