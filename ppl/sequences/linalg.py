@@ -4,55 +4,49 @@ A call to LAPACK inside a loop stops XLA from compiling that loop to one kernel,
 the factorisation of a small matrix does.
 """
 
+from functools import partial
+
+import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
-from jax.scipy.linalg import solve_triangular
 from jax.typing import ArrayLike
 
-_MOST_PLAIN_ROWS = 32
+MOST_PLAIN_ROWS = 32
 MOST_UNROLLED_ROWS = 3
 
 
 def cholesky(matrix: ArrayLike) -> Array:
-    """The lower factor of each matrix in a batch. It holds NaN if the matrix is not positive definite."""
+    """The lower factor of each symmetric matrix. It holds NaN if the matrix is not positive definite."""
     matrix = jnp.asarray(matrix, float)
-    size = matrix.shape[-1]
-    if size > _MOST_PLAIN_ROWS:
+    if matrix.shape[-1] > MOST_PLAIN_ROWS:
         return jnp.linalg.cholesky(matrix)
-    index = jnp.arange(size)
-
-    def eliminate(k: Array, work: Array) -> Array:
-        """Rows before `k` hold the factor's transpose, and the rest the Schur complement."""
-        row = pick(work, k, -2)[..., None, :]
-        row = jnp.where(index < k, 0, row / jnp.sqrt(pick(row, k, -1))[..., None])
-        return jnp.where(index[:, None] == k, row, work - row.mT * row)
-
-    return lax.fori_loop(0, size, eliminate, symmetric(matrix), unroll=size <= MOST_UNROLLED_ROWS).mT
+    return _plain_cholesky(symmetric(matrix))
 
 
-def solve_lower(lower: ArrayLike, right: ArrayLike) -> Array:
-    """Solve `lower @ x = right`, for shapes (..., n, n) and (..., n, k) whose batch axes broadcast."""
+def solve_lower(lower: ArrayLike, right: ArrayLike, transpose: bool = False) -> Array:
+    """X such that L X = B, or Lᵀ X = B. B is (..., n, k), or one vector; leading axes broadcast."""
     lower, right = jnp.asarray(lower, float), jnp.asarray(right, float)
-    size = lower.shape[-1]
-    batch = jnp.broadcast_shapes(lower.shape[:-2], right.shape[:-2])
+    if right.ndim == 1:
+        return solve_lower(lower, right[:, None], transpose)[..., 0]
+    batch = np.broadcast_shapes(lower.shape[:-2], right.shape[:-2])
     right = jnp.broadcast_to(right, batch + right.shape[-2:])
-    if size > _MOST_PLAIN_ROWS:
-        return solve_triangular(jnp.broadcast_to(lower, (*batch, size, size)), right, lower=True)
-
-    def substitute(solved: Array, inputs: tuple[Array, Array, Array]) -> tuple[Array, None]:
-        k, row, target = inputs
-        found = (target - (row[..., None, :] @ solved)[..., 0, :]) * (1 / pick(row, k, -1))[..., None]
-        return lax.dynamic_update_index_in_dim(
-            solved, found, k, len(batch), allow_negative_indices=False
-        ), None
-
-    inputs = (jnp.arange(size), jnp.moveaxis(lower, -2, 0), jnp.moveaxis(right, -2, 0))
-    return lax.scan(substitute, jnp.zeros_like(right), inputs, unroll=size <= MOST_UNROLLED_ROWS)[0]
+    if lower.shape[-1] > MOST_PLAIN_ROWS:
+        lower = jnp.broadcast_to(lower, batch + lower.shape[-2:])
+        return lax.linalg.triangular_solve(lower, right, left_side=True, lower=True, transpose_a=transpose)
+    lower = jnp.tril(lower)
+    matrix = lower.mT if transpose else lower
+    return lax.custom_linear_solve(
+        lambda x: matrix @ x,
+        right,
+        solve=lambda _, b: _substitute(matrix, b, reverse=transpose),
+        transpose_solve=lambda _, b: _substitute(matrix.mT, b, reverse=not transpose),
+    )
 
 
 def product(left: Array, right: Array) -> Array:
     """`left @ right` for two matrices: row by row, at the sizes where a library call would cost more."""
-    if MOST_UNROLLED_ROWS + 1 < max(*left.shape, *right.shape) <= 2 * _MOST_PLAIN_ROWS:
+    if MOST_UNROLLED_ROWS + 1 < max(*left.shape, *right.shape) <= 2 * MOST_PLAIN_ROWS:
         return lax.map(lambda row: row @ right, left)
     return left @ right
 
@@ -64,3 +58,41 @@ def pick(array: Array, index: Array | int, axis: int = 0) -> Array:
 
 def symmetric(matrix: Array) -> Array:
     return (matrix + matrix.mT) / 2
+
+
+@partial(jax.jit, static_argnames="reverse")
+def _substitute(triangle: Array, right: Array, reverse: bool) -> Array:
+    """Forward substitution, or with `reverse` back substitution."""
+    size = triangle.shape[-1]
+
+    def step(solved: Array, inputs: tuple[Array, Array, Array]) -> tuple[Array, None]:
+        k, row, target = inputs
+        found = (target - (row[..., None, :] @ solved)[..., 0, :]) * (1 / pick(row, k, -1))[..., None]
+        axis = solved.ndim - 2
+        return lax.dynamic_update_index_in_dim(solved, found, k, axis, allow_negative_indices=False), None
+
+    inputs = (jnp.arange(size), jnp.moveaxis(triangle, -2, 0), jnp.moveaxis(right, -2, 0))
+    unroll = size <= MOST_UNROLLED_ROWS
+    return lax.scan(step, jnp.zeros_like(right), inputs, reverse=reverse, unroll=unroll)[0]
+
+
+@jax.custom_jvp
+@jax.jit
+def _plain_cholesky(matrix: Array) -> Array:
+    size = matrix.shape[-1]
+
+    def step(index: Array, upper: Array) -> Array:
+        row = pick(matrix, index, -2) - (pick(upper, index, -1)[..., None] * upper).sum(-2)
+        row = jnp.where(jnp.arange(size) >= index, row / jnp.sqrt(pick(row, index, -1))[..., None], 0)
+        return lax.dynamic_update_index_in_dim(upper, row, index, upper.ndim - 2)
+
+    return lax.fori_loop(0, size, step, jnp.zeros_like(matrix)).mT
+
+
+@_plain_cholesky.defjvp
+def _plain_cholesky_jvp(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
+    """dL = L Φ(L⁻¹ dA L⁻ᵀ), where Φ keeps the lower triangle and halves the diagonal (Murray, 2016)."""
+    lower = _plain_cholesky(*primals)
+    size = lower.shape[-1]
+    inverse = solve_lower(lower, np.eye(size))
+    return lower, lower @ ((inverse @ tangents[0] @ inverse.mT) * (np.tri(size) - 0.5 * np.eye(size)))

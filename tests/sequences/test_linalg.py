@@ -12,6 +12,8 @@ def test_factors_and_solutions_match_lapack_over_broadcast_batches(size):
     lower = np.linalg.cholesky(factors @ factors.mT)
     np.testing.assert_allclose(jax.jit(cholesky)(factors @ factors.mT), lower, atol=1e-10)
     np.testing.assert_allclose(jax.jit(solve_lower)(lower, right), np.linalg.solve(lower, right), atol=1e-10)
+    backwards = jax.jit(solve_lower, static_argnums=2)(lower, right, True)
+    np.testing.assert_allclose(backwards, np.linalg.solve(lower.mT, right), atol=1e-10)
 
 
 def test_an_indefinite_matrix_gives_nan():
