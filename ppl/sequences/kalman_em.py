@@ -8,11 +8,11 @@ from collections.abc import Collection
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
-import numpy as np
 from jax import Array
 
 from ppl.sequences import kalman
 from ppl.sequences.kalman import STEP_NDIM, StateSpace
+from ppl.sequences.linalg import symmetric
 from ppl.sequences.loops import Schedule
 
 
@@ -50,50 +50,55 @@ def statistics(model: StateSpace, y: Array, schedule: Schedule) -> tuple[Statist
     return Statistics(value, constant, sums), rows.max() + 1
 
 
-def maximise(model: StateSpace, total: Statistics, free: Collection[str]) -> dict[str, np.ndarray]:
-    """New values for the parts named in `free`, in NumPy."""
+def maximise(model: StateSpace, total: Statistics, free: Collection[str]) -> dict[str, Array]:
+    """New values for the parts named in `free`."""
     parts, size = model._asdict(), len(model.initial_mean)
     fitted = {}
 
     moments = total.moments["initial"] / total.moments["initial"][-1, -1]
     shift = moments[-1, :-1] * ("initial_mean" in free)
     fitted["initial_mean"] = parts["initial_mean"] + shift
-    fitted["initial_cov"] = moments[:-1, :-1] - np.outer(shift, shift)
+    fitted["initial_cov"] = moments[:-1, :-1] - jnp.outer(shift, shift)
 
     for name in ("transition", "emission"):
         offset, noise, moments = f"{name}_offset", f"{name}_cov", total.moments[name]
-        cov, count = parts[noise], moments[-1, -1]
-        if not count or cov.ndim > 2:
+        cov, count = parts[noise], jnp.maximum(moments[-1, -1], 1)  # with no steps, the gradients are zero
+        if cov.ndim > 2:
             continue
         # Regress the noise on the free ones of (state, 1), and move the coefficients by what that explains.
-        columns = np.repeat([name in free, offset in free], [size, 1])
-        slopes = [total.gradient[part] for part in (name, offset) if part in free]
-        cross = cov @ np.column_stack([np.empty((len(cov), 0)), *slopes])
-        change = _solve(moments[np.ix_(columns, columns)], cross.T).T
-        if name in free:
-            fitted[name] = parts[name] + change[:, :size]
-        if offset in free:
-            fitted[offset] = parts[offset] + change[:, -1]
-        fitted[noise] = cov + (2 * cov @ total.gradient[noise] @ cov - change @ cross.T) / count
+        columns = slice(0 if name in free else size, size + (offset in free))
+        explained = 2 * cov @ total.gradient[noise] @ cov
+        if slopes := [total.gradient[part] for part in (name, offset) if part in free]:
+            cross = cov @ jnp.column_stack(slopes)
+            change = _solve(moments[columns, columns], cross.T).T
+            explained -= change @ cross.T
+            if name in free:
+                fitted[name] = parts[name] + change[:, :size]
+            if offset in free:
+                fitted[offset] = parts[offset] + change[:, -1]
+        fitted[noise] = cov + explained / count
 
     chosen = {name: value for name, value in fitted.items() if name in free}
     return {name: _semidefinite(value) if name.endswith("cov") else value for name, value in chosen.items()}
 
 
-def _units(matrix: np.ndarray) -> np.ndarray:
-    diagonal = np.diagonal(matrix)
-    return np.sqrt(np.where(diagonal > 0, diagonal, 1))[:, None]
+def _spectrum(matrix: Array) -> tuple[Array, Array, Array]:
+    """Each variable's unit, and the eigenvalues and eigenvectors of a symmetric matrix in those units."""
+    diagonal = jnp.diagonal(matrix)
+    units = jnp.sqrt(jnp.where(diagonal > 0, diagonal, 1))[:, None]
+    values, vectors = jnp.linalg.eigh(matrix / units / units.T)
+    return units, values, vectors
 
 
-def _solve(moments: np.ndarray, right: np.ndarray) -> np.ndarray:
+def _solve(moments: Array, right: Array) -> Array:
     """A solution whatever the rank, and whatever the units of each variable."""
-    units = _units(moments)
-    return np.linalg.lstsq(moments / units / units.T, right / units)[0] / units
+    units, values, vectors = _spectrum(moments)
+    counts = values > len(values) * jnp.finfo(values.dtype).eps * values[-1]
+    return (vectors * jnp.where(counts, 1 / values, 0)) @ (vectors.T @ (right / units)) / units
 
 
-def _semidefinite(cov: np.ndarray) -> np.ndarray:
+def _semidefinite(cov: Array) -> Array:
     """`cov`, less any negative part that rounding has left."""
-    units = _units(cov)
-    values, vectors = np.linalg.eigh((cov + cov.T) / (2 * units * units.T))
-    root = units * vectors * np.sqrt(np.maximum(values, 0))
-    return root @ root.T
+    units, values, vectors = _spectrum(cov)
+    root = units * vectors * jnp.sqrt(jnp.maximum(values, 0))
+    return symmetric(root @ root.T)

@@ -131,7 +131,11 @@ def _same(value: Array) -> Array:
     return value
 
 
-_PLAIN = _Domain(jnp.exp, jnp.log, _same, jnp.multiply, jnp.divide, jnp.sum, jnp.matmul)
+def _over(top: Array, bottom: Array) -> Array:
+    return top / jnp.where(bottom == 0, 1, bottom)
+
+
+_PLAIN = _Domain(jnp.exp, jnp.log, _same, jnp.multiply, _over, jnp.sum, jnp.matmul)
 _LOG = _Domain(
     from_log=_same,
     to_log=_same,
@@ -145,7 +149,6 @@ _LOG = _Domain(
 
 class _Forward(NamedTuple):
     filtered: Array
-    scales: Array
     log_likelihood: Array
     is_accurate: Array
 
@@ -179,10 +182,11 @@ def _forward(domain: _Domain, chain: Chain, length: Length) -> _Forward:
     floor, share = 2 * (states + 1) * float(limits.tiny), float(limits.tiny) ** (1 / 3)
     mixes = jnp.min(transition) >= share
 
-    def step(carry: tuple[Array, Array, Any], inputs: tuple[Array, ...]) -> tuple[Any, Any]:
-        (predicted, shifts, losses), (log_emission, transition, transition_shift, is_end) = carry, inputs
+    def step(carry: tuple[Any, ...], inputs: tuple[Array, ...]) -> tuple[Any, Array]:
+        predicted, total, product, smallest, losses = carry
+        log_emission, transition, transition_shift, is_end = inputs
         emission, shift = _rescaled(domain, log_emission)
-        shifts += shift + jnp.where(is_end, initial_shift, transition_shift)
+        total += shift + jnp.where(is_end, initial_shift, transition_shift)
         joint = domain.times(predicted, emission)
         scale = domain.total(joint)
         predicted = jnp.where(is_end, initial, domain.over(domain.dot(joint, transition), scale))
@@ -193,34 +197,45 @@ def _forward(domain: _Domain, chain: Chain, length: Length) -> _Forward:
 
         if domain is _PLAIN:
             losses = lax.cond(mixes, lambda *same: same, follow, *losses)
-        return (predicted, shifts, losses), (domain.over(joint, scale), scale)
+            total, product = _gather(total, product, scale)
+            smallest = jnp.minimum(smallest, scale)
+        else:
+            total += scale
+        return (predicted, total, product, smallest, losses), domain.over(joint, scale)
 
-    first = (initial, jnp.zeros(()), (jnp.zeros(states),) * 2)
+    first = (initial, jnp.zeros(()), jnp.ones(()), jnp.ones(()), (jnp.zeros(states),) * 2)
     inputs = (chain.log_emission, per_step(transition, 2), per_step(transition_shift, 0), ends)
-    (_, shifts, (_, all_lost)), (filtered, scales) = sweep(step, first, inputs, size, length)
-    is_real = None if length is None else jnp.arange(size) < length
-    total = shifts + jnp.sum(domain.to_log(scales), where=is_real)
-    lost = jnp.where(mixes, size * floor / share / jnp.min(scales, initial=1, where=is_real), all_lost.sum())
-    return _Forward(filtered, scales, total, lost <= limits.eps)
+    (_, total, product, smallest, (_, all_lost)), filtered = sweep(step, first, inputs, size, length)
+    lost = jnp.where(mixes, size * floor / share / smallest, all_lost.sum())
+    return _Forward(filtered, total + jnp.log(product), lost <= limits.eps)
+
+
+def _gather(log_total: Array, product: Array, factor: Array) -> tuple[Array, Array]:
+    """Multiply `exp(log_total) * product` by `factor`, taking logarithms only to keep `product` in range."""
+    limit, longer = float(jnp.finfo(product.dtype).tiny) ** 0.5, product * factor
+    return lax.cond(
+        (longer > limit) & (longer < 1 / limit),
+        lambda: (log_total, longer),
+        lambda: (log_total + jnp.log(product) + jnp.log(factor), jnp.ones_like(product)),
+    )
 
 
 def _backward(domain: _Domain, forward: _Forward, chain: Chain, length: Length, pairs: Pairs) -> Marginals:
+    """Correct each filtered distribution by the next state's smoothed one, which needs no emissions."""
     size, states = chain.log_emission.shape
     transition, _ = _rescaled(domain, chain.log_transition, (-2, -1))
-    one = domain.from_log(jnp.zeros(states))
 
     def step(carry: tuple[Array, Any], inputs: tuple[Array, ...]) -> tuple[Any, Any]:
-        (message, total), (log_emission, transition, transposed, filtered, scale, is_end) = carry, inputs
-        future = jnp.where(is_end, one, domain.dot(message, transposed))
-        pair = domain.times(domain.times(filtered[:, None], message), transition)
-        pair = jnp.where(is_end, 0, domain.to_plain(pair))
-        message = domain.times(domain.over(_rescaled(domain, log_emission)[0], scale), future)
-        outputs = domain.to_plain(domain.times(filtered, future)), pair if pairs == "each" else None
-        return (message, total + pair if pairs == "total" else None), outputs
+        (following, total), (transition, transposed, filtered, is_end) = carry, inputs
+        ratio = domain.over(following, domain.dot(filtered, transition))
+        smoothed = jnp.where(is_end, filtered, domain.times(filtered, domain.dot(ratio, transposed)))
+        pair = domain.times(domain.times(filtered[:, None], ratio), transition)
+        pair = domain.to_plain(jnp.where(is_end, domain.from_log(jnp.array(-jnp.inf)), pair))
+        outputs = domain.to_plain(smoothed), pair if pairs == "each" else None
+        return (smoothed, total + pair if pairs == "total" else None), outputs
 
-    moves = (per_step(transition, 2), per_step(transition.mT, 2))
-    inputs = (chain.log_emission, *moves, forward.filtered, forward.scales, _ends(chain, length))
-    last = (one, jnp.zeros((states, states)) if pairs == "total" else None)
+    inputs = (per_step(transition, 2), per_step(transition.mT, 2), forward.filtered, _ends(chain, length))
+    last = (jnp.zeros(states), jnp.zeros((states, states)) if pairs == "total" else None)
     (_, total), (probs, each) = sweep(step, last, inputs, size, length, reverse=True)
     return Marginals(probs, forward.log_likelihood, total if each is None else each)
 

@@ -4,7 +4,7 @@ import copy
 import operator
 from abc import abstractmethod
 from collections.abc import Callable, Hashable, Sequence
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, NamedTuple, Self
 
 import jax
 import numpy as np
@@ -13,7 +13,7 @@ from ppl.core.errors import DataError, ModelError
 from ppl.core.names import require_known, state_position
 from ppl.distributions.arrays import Numeric, Shape, as_array, as_shape, brief, is_concrete
 from ppl.distributions.base import Distribution
-from ppl.distributions.sequential.calling import call, compiled, pad, padded_size
+from ppl.distributions.sequential.calling import Resident, call, compiled, pad, padded_size, to_numpy
 from ppl.distributions.sequential.em import FitReport
 
 _MOST_PLANS = 64
@@ -122,19 +122,12 @@ class Sequential(Distribution):
             steps = self._split(y.shape)[1]
             model = self._padded(padded_size(steps))
             leaves, structure = jax.tree.flatten(model)
-            plan = (
-                compiled(kernel, structure, True, **static),
-                leaves,
-                y.ndim - len(self.step_shape) - 1,
-                steps,
-            )
+            plan = _Plan(compiled(kernel, structure, True, **static), Resident([*leaves, steps]), steps)
             if model is self and len(plans.calls) < _MOST_PLANS:  # a padded copy would miss a later edit
                 plans.calls[key] = plan
-        function, leaves, time, steps = plan
-        results, structure = jax.tree.flatten(
-            function(leaves, pad(y, time, padded_size(steps)), steps, *more)
-        )
-        return jax.tree.unflatten(structure, map(np.asarray, results)), steps
+        *leaves, length = plan.arguments.current()
+        padded = pad(y, y.ndim - plans.step_ndim - 1, padded_size(plan.steps))
+        return to_numpy(plan.function(leaves, padded, length, *more)), plan.steps
 
     def _current_plans(self) -> "_Plans":
         if not (hasattr(self, "_plans") and self._plans.describe(self)):
@@ -167,13 +160,20 @@ class Sequential(Distribution):
         return sequences
 
 
+class _Plan(NamedTuple):
+    function: Callable[..., Any]
+    arguments: Resident
+    steps: int
+
+
 class _Plans:
     """The calls prepared for one distribution, since preparing costs more than filtering a short sequence."""
 
     def __init__(self, model: Sequential) -> None:
         self.fields = [(vars(family), list(vars(family).values())) for family in model.nested()]
         self.is_concrete = is_concrete(model)
-        self.calls: dict[Hashable, tuple[Callable[..., Any], list[Numeric], int, int]] = {}
+        self.batch_shape, self.step_ndim = model.batch_shape, len(model.step_shape)
+        self.calls: dict[Hashable, _Plan] = {}
 
     def describe(self, model: Sequential) -> bool:
         """False once the distribution has been copied or any attribute has been set."""

@@ -3,7 +3,6 @@
 import copy
 import warnings
 from collections.abc import Collection
-from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 import jax
@@ -13,7 +12,7 @@ from jax import Array
 
 from ppl.core.errors import ConvergenceWarning, ModelError
 from ppl.distributions.sequential import em, emissions
-from ppl.distributions.sequential.calling import compiled, pad, padded_size
+from ppl.distributions.sequential.calling import compiled, pad, padded_size, to_numpy
 from ppl.distributions.sequential.emission_search import EmissionSearch
 from ppl.sequences import markov
 
@@ -21,24 +20,6 @@ if TYPE_CHECKING:
     from ppl.distributions.sequential.hidden_markov import HiddenMarkov
 
 _DEFAULT_FLOOR = 1e-12  # of the data's variance
-
-
-@jax.tree_util.register_dataclass
-@dataclass
-class _Estimate:
-    """A model, kept flat between iterations since rebuilding it costs as much as a short iteration."""
-
-    leaves: list[Any]
-    structure: Any = field(metadata={"static": True})
-    floored: Any = None
-
-    @classmethod
-    def of(cls, model: "HiddenMarkov", floored: Any = None) -> "_Estimate":
-        return cls(*jax.tree.flatten(model), floored)
-
-    @property
-    def model(self) -> "HiddenMarkov":
-        return self.structure.unflatten(self.leaves)
 
 
 def baum_welch(
@@ -61,26 +42,27 @@ def baum_welch(
         search = EmissionSearch(start.emission, floor)
         model.emission = search.start
 
-    def step(old: _Estimate) -> tuple[float, _Estimate]:
-        value, new, weights = compiled(_step, old.structure, True, fixed=frozenset(fixed))(
-            old.leaves, y, *data
-        )
-        value = np.asarray(value).item()
-        if search and np.isfinite(value):
-            model = new.model
-            model.emission, floored = search.improve(old.model.emission, y, weights)
-            new = _Estimate.of(model, floored)
-        return value, new
+    held = frozenset(fixed)
+
+    def run(old: "HiddenMarkov", count: int) -> em.Burst:
+        leaves, structure = jax.tree.flatten(old)
+        if not search:
+            return to_numpy(compiled(_burst, structure, True, fixed=held)(leaves, count, y, *data))
+        value, new, weights = compiled(_step, structure, True, fixed=held)(leaves, y, *data)
+        value, floored = np.asarray(value), None
+        if np.isfinite(value):
+            new.emission, floored = search.improve(old.emission, y, weights)
+        return jax.tree.map(lambda part: np.asarray(part)[None], em.Burst(value, (new, floored)))
 
     def explain() -> None:
         for sequence in sequences:
             start._checked_run(markov.filter, sequence)
 
-    best, report = em.iterate(step, explain, _Estimate.of(model), steps, max_iterations, tolerance)
-    fitted, floored = best.structure.unflatten(map(np.array, best.leaves)), best.floored
+    (best, floored), report = em.iterate(run, explain, model, steps, max_iterations, tolerance)
+    fitted = jax.tree.map(np.array, best)
     fitted.num_steps = start.num_steps
     fitted._report = report._replace(
-        floored=() if floored is None else tuple(np.flatnonzero(np.asarray(floored)).tolist())
+        floored=() if floored is None else tuple(np.flatnonzero(floored).tolist())
     )
     if fitted._report.floored and min_variance is None:
         warnings.warn(
@@ -94,18 +76,21 @@ def baum_welch(
 
 def _variance_floor(y: np.ndarray, min_variance: float | None) -> np.ndarray:
     if min_variance is None:
-        spread = np.ma.masked_invalid(y).var(0) if not np.isfinite(y).all() else y.var(0)
-        spread = np.ma.filled(spread, 0)
+        spread = y.var(0) if np.isfinite(y).all() else np.ma.filled(np.ma.masked_invalid(y).var(0), 0)
         return _DEFAULT_FLOOR * np.where(spread > 0, spread, 1)
     if not 0 < min_variance < np.inf:
         raise ModelError(f"min_variance must be a positive number, not {min_variance!r}.")
     return np.full(y.shape[1:], float(min_variance))
 
 
+def _burst(model: "HiddenMarkov", count: Array, *data: Any, fixed: frozenset[str]) -> em.Burst:
+    return em.burst(lambda old: _step(old, *data, fixed=fixed), model, count)
+
+
 def _step(
-    model: "HiddenMarkov", y: Array, ends: Array, length: Array, floor: Array, fixed: frozenset[str]
-) -> tuple[Array, _Estimate, Array | None]:
-    """The log likelihood and a better model; with the states' weights, if the emission is left to fit."""
+    model: "HiddenMarkov", y: Array, ends: Array, length: Array, floor: Array, *, fixed: frozenset[str]
+) -> tuple[Array, "HiddenMarkov", Array | None]:
+    """The log likelihood, a better model, and which states are floored or the weights left to fit."""
     initial, transition, emission = (
         table for table, _ in model._tables(emissions.log_table(model.emission, y))
     )
@@ -120,8 +105,8 @@ def _step(
             totals = counts.sum(-1, keepdims=True)
             setattr(model, name, jnp.where(totals > 0, counts / totals, getattr(model, name)))
     if "emission" in fixed:
-        return value, _Estimate.of(model), None
+        return value, model, None
     if not emissions.has_closed_form(model.emission):
-        return value, _Estimate.of(model), weights
+        return value, model, weights
     model.emission, floored = emissions.refit(model.emission, y, weights, floor)
-    return value, _Estimate.of(model, floored), None
+    return value, model, floored

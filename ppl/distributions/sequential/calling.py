@@ -1,6 +1,7 @@
 """Calling kernels on a distribution: compiled once, over a batch, and on sequences padded to a few sizes."""
 
 import math
+from collections import defaultdict
 from collections.abc import Callable, Hashable
 from functools import lru_cache
 from typing import Any
@@ -10,10 +11,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from ppl.core.runtime import ONE_KERNEL
 from ppl.distributions.arrays import Numeric, Shape, is_concrete
-
-# Library fusions are calls, which would split a loop into operations that are dispatched one by one.
-_ONE_KERNEL = {"xla_cpu_experimental_ynn_fusion_type": ""}
 
 _ALIGNMENT = 64
 _SMALLEST_SIZE = 128
@@ -34,7 +33,7 @@ def compiled(
 
     if not concrete:
         return jax.jit(unflattened)
-    function = jax.jit(unflattened, compiler_options=_ONE_KERNEL)
+    function = jax.jit(unflattened, compiler_options=ONE_KERNEL)
 
     def now(*arguments: Any) -> Any:
         with jax.core.eval_context():
@@ -47,6 +46,30 @@ def call(kernel: Callable[..., Any], model: Any, *more: Any, **static: Hashable)
     """`kernel(model, *more, **static)`, compiled."""
     leaves, structure = jax.tree.flatten(model)
     return compiled(kernel, structure, is_concrete(leaves, more), **static)(leaves, *more)
+
+
+class Resident:
+    """Arguments kept on the device between calls, where a few transfers cost as much as a short filter."""
+
+    def __init__(self, arrays: list[Any]) -> None:
+        self.arrays = self.placed = arrays
+        self.is_new = True
+        self.contents: list[bytes] | None = None
+
+    def current(self) -> list[Any]:
+        """The arguments as they are now: NumPy arrays may have been edited in place."""
+        if self.is_new:  # only what is used twice is worth keeping
+            self.is_new = False
+            return self.arrays
+        contents = [array.tobytes() for array in self.arrays if isinstance(array, np.ndarray)]
+        if contents != self.contents:
+            with jax.core.eval_context():
+                self.placed, self.contents = jax.device_put(self.arrays), contents
+        return self.placed
+
+
+def to_numpy(results: Any) -> Any:
+    return jax.tree.map(np.asarray, results)
 
 
 def padded_size(steps: int) -> int:
@@ -66,6 +89,17 @@ def pad(array: Numeric, axis: int, size: int) -> np.ndarray:
         padded = np.ndarray(shape, array.dtype, raw.data, -raw.ctypes.data % _ALIGNMENT)
     crop(padded, axis, array.shape[axis])[...] = array
     return padded
+
+
+def stacked_by_size(sequences: list[np.ndarray]) -> list[tuple[np.ndarray, np.ndarray]]:
+    """For each padded size, the sequences of that size along a new first axis, and their true lengths."""
+    groups = defaultdict(list)
+    for sequence in sequences:
+        groups[padded_size(len(sequence))].append(sequence)
+    return [
+        (np.stack([pad(one, 0, size) for one in group]), np.array([len(one) for one in group]))
+        for size, group in sorted(groups.items())
+    ]
 
 
 def crop(array: Numeric, axis: int, steps: int) -> Numeric:

@@ -3,7 +3,6 @@
 from collections.abc import Callable
 from typing import Any
 
-import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
@@ -16,6 +15,7 @@ from ppl.distributions.discrete.categorical import Categorical
 from ppl.distributions.discrete.poisson import Poisson
 from ppl.distributions.multivariate.normal import MultivariateNormal
 from ppl.distributions.wrappers.reshaped import Reshaped
+from ppl.sequences.loops import sweep
 
 Refit = Callable[[Any, Array, Array, Array], tuple[dict[str, Any], Array]]
 
@@ -55,11 +55,18 @@ def refit(emission: Distribution, y: Array, weights: Array, floor: Array) -> tup
     return fitted.to_event(len(emission.event_shape) - len(family.event_shape)), floored
 
 
-def _average(values: Array, weights: Array, otherwise: Array) -> Array:
-    """The weighted mean, in each state, of the values (T, ...) that are not NaN."""
-    seen = ~jnp.isnan(values)
-    counts = jnp.tensordot(weights, seen.astype(weights.dtype), (0, 0))
-    totals = jnp.tensordot(weights, jnp.where(seen, values, 0), (0, 0))
+def _average(
+    y: Array, weights: Array, otherwise: Array, of: Callable[[Array], Array] = jnp.positive
+) -> Array:
+    """The weighted mean in each state of `of(value)`, over the values of `y` that are not NaN."""
+
+    def add(sums: tuple[Array, Array], step: tuple[Array, Array]) -> tuple[tuple[Array, Array], None]:
+        value, weight = step
+        weight = jnp.where(jnp.isnan(value), 0, jnp.expand_dims(weight, range(1, y.ndim)))
+        return (sums[0] + weight, sums[1] + weight * of(jnp.where(jnp.isnan(value), 0, value))), None
+
+    zeros = jnp.zeros((weights.shape[1], *y.shape[1:]))
+    (counts, totals), _ = sweep(add, (zeros, zeros), (y, weights), len(y), len(y))
     return jnp.where(counts > 0, totals / counts, otherwise)
 
 
@@ -72,12 +79,7 @@ def _by_mean(name: str, from_mean: Callable[[Array], Array]) -> Refit:
 
 def _normal(emission: Distribution, y: Array, weights: Array, floor: Array) -> tuple[dict[str, Any], Array]:
     mean = _average(y, weights, emission.mean)
-
-    def spread(state: tuple[Array, Array, Array]) -> Array:
-        return _average((y - state[0]) ** 2, *state[1:])
-
-    states = (mean, weights.T, emission.variance)
-    variance = jax.vmap(spread)(states) if y.size == len(y) else lax.map(spread, states)  # to save memory
+    variance = _average(y, weights, emission.variance, lambda value: (value - mean) ** 2)
     floored = (variance <= floor).reshape(len(mean), -1).any(1)
     return {"loc": mean, "scale": jnp.sqrt(jnp.maximum(variance, floor))}, floored
 

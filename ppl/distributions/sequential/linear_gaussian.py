@@ -17,8 +17,8 @@ from ppl.distributions import constraints
 from ppl.distributions.arrays import Numeric, Shape, as_array, as_shape, is_concrete
 from ppl.distributions.sequential import em, state_space
 from ppl.distributions.sequential.base import Sequential, observations
-from ppl.distributions.sequential.calling import call, crop, pad, padded_size
-from ppl.sequences import kalman, kalman_em
+from ppl.distributions.sequential.calling import call, crop, pad, padded_size, stacked_by_size, to_numpy
+from ppl.sequences import kalman
 from ppl.sequences.kalman import STEP_NDIM, StateSpace
 from ppl.sequences.loops import Runs
 
@@ -158,24 +158,25 @@ class LinearGaussian(Sequential):
         """
         sequences = self._sequences(y)
         free = self._free([fixed] if isinstance(fixed, str) else fixed, len(sequences))
+        start = jax.tree.map(np.asarray, self._for_axes(sequences[0].shape))
+        groups = stacked_by_size(sequences)
+        model, capacity = start._padded(padded_size(len(sequences[0]))), max(map(self._capacity, sequences))
 
-        def step(model: Self) -> tuple[float, Self]:
-            each = [model._run_within(state_space.statistics, sequence) for sequence in sequences]
-            total = jax.tree.map(lambda *parts: sum(parts), *each)
-            if not np.isfinite(total.log_likelihood):
-                return float(total.log_likelihood), model
-            parts = StateSpace(*(getattr(model, name) for name in StateSpace._fields))
-            better = copy.copy(model)
-            vars(better).update(kalman_em.maximise(parts, total, free))
-            return float(total.log_likelihood), better
+        def run(parts: dict[str, Numeric], count: int) -> em.Burst:
+            nonlocal capacity
+            while True:
+                burst = to_numpy(call(state_space.em_burst, model, parts, count, groups, capacity=capacity))
+                if (used := burst.found[1].max()) <= capacity:
+                    return burst
+                capacity = _room_for(used)
 
         def explain() -> list[StateMoments]:
             return [self.filter(sequence) for sequence in sequences]
 
-        start = jax.tree.map(np.asarray, self._for_axes(sequences[0].shape))
-        fitted, report = em.iterate(step, explain, start, sum(map(len, sequences)), max_iterations, tolerance)
-        fitted._report = report
-        return fitted
+        parts, steps = {name: getattr(start, name) for name in free}, sum(map(len, sequences))
+        (parts, _), start._report = em.iterate(run, explain, parts, steps, max_iterations, tolerance)
+        vars(start).update(jax.tree.map(np.array, parts))
+        return start
 
     def _free(self, fixed: Collection[str], sequences: int) -> set[str]:
         require_known(fixed, STEP_NDIM, "parameter to fix")
@@ -238,7 +239,12 @@ class LinearGaussian(Sequential):
 
     def _moments(self, dense: Callable[..., Any], compact: Callable[..., Any], y: Numeric) -> StateMoments:
         model = self._for_axes(y.shape)
-        if y.ndim > 1 + model.has_output_axis or model.batch_shape or not is_concrete(vars(model), y):
+        plans = model._current_plans()
+        if (
+            y.ndim > 1 + model.has_output_axis
+            or plans.batch_shape
+            or not (plans.is_concrete and is_concrete(y))
+        ):
             (mean, cov, total), steps = model._run(state_space.dense_moments, y, method=dense)
             runs = Runs(crop(cov, -3, steps), None)
         else:
@@ -252,16 +258,27 @@ class LinearGaussian(Sequential):
 
     def _run_within(self, kernel: Callable[..., Any], y: Numeric, **static: Any) -> Any:
         """Run a kernel that keeps a table of distinct covariances, with little more room than it needs."""
-        size, capacity = padded_size(len(y) if y.ndim else 1), _FIRST_CAPACITY
-        varies = any(not name.endswith("offset") for name in self._varying())
-        expected = size if varies else _FIRST_CAPACITY // 4 * np.count_nonzero(np.isnan(y))
+        capacity = self._capacity(y)
         while True:
-            if capacity >= min(expected, size):
-                (result, used), _ = self._run(kernel, y, capacity=min(capacity, size), **static)
-                if used <= capacity:
-                    return result
-                expected = used
-            capacity *= _CAPACITY_GROWTH
+            (result, used), steps = self._run(kernel, y, capacity=capacity, **static)
+            if used <= capacity:
+                return result
+            capacity = min(_room_for(used), padded_size(steps))
+
+    def _capacity(self, y: Numeric) -> int:
+        """A first guess at the number of distinct covariances."""
+        size = padded_size(len(y) if y.ndim else 1)
+        if size <= _FIRST_CAPACITY or any(not name.endswith("offset") for name in self._varying()):
+            return size
+        return min(_room_for(_FIRST_CAPACITY // 4 * int(np.isnan(y).sum())), size)
+
+
+def _room_for(rows: int) -> int:
+    """One of a few capacities, since each is compiled anew."""
+    capacity = _FIRST_CAPACITY
+    while capacity < rows:
+        capacity *= _CAPACITY_GROWTH
+    return capacity
 
 
 def _shaped(given: StateSpace) -> dict[str, Numeric]:

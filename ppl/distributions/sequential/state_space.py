@@ -8,9 +8,10 @@ from typing import TYPE_CHECKING, Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
+from jax import Array, lax
 
 from ppl.distributions.arrays import Numeric, Shape, as_float
+from ppl.distributions.sequential import em
 from ppl.distributions.sequential.calling import draw_over_batch, over_batch
 from ppl.sequences import gaussian, kalman, kalman_em
 from ppl.sequences.kalman import STEP_NDIM, StateSpace
@@ -62,10 +63,29 @@ def compact_moments(
     return moments, moments.cov.rows.max() + 1
 
 
-def statistics(model: LinearGaussian, y: Array, length: Length, capacity: int) -> Any:
-    return _each(
-        lambda parts, y: kalman_em.statistics(parts, y, Schedule(len(y), length, capacity)), model, y
-    )
+def em_burst(
+    model: LinearGaussian,
+    free: dict[str, Array],
+    count: Array,
+    groups: list[tuple[Array, Array]],
+    capacity: int,
+) -> em.Burst:
+    """EM on the `free` parts, noting the capacity needed. A group is sequences of one size, with lengths."""
+
+    def step(free: dict[str, Array]) -> tuple[Array, dict[str, Array], Array]:
+        *arguments, _ = _arguments(model, groups[0][0][0])[1]
+        parts = StateSpace(*(part for part, _ in arguments))._replace(**free)
+
+        def statistics(sequence: tuple[Array, Array]) -> tuple[kalman_em.Statistics, Array]:
+            y, length = sequence
+            schedule = Schedule(len(y), length, min(capacity, len(y)))
+            return kalman_em.statistics(parts, as_float(y).reshape(len(y), -1), schedule)
+
+        each, used = zip(*(lax.map(statistics, group) for group in groups), strict=True)
+        total = jax.tree.map(lambda *stacks: sum(stack.sum(0) for stack in stacks), *each)
+        return total.log_likelihood, kalman_em.maximise(parts, total, free), jnp.concatenate(used).max()
+
+    return em.burst(step, jax.tree.map(as_float, free), count)
 
 
 def sample_states(model: LinearGaussian, y: Array, length: Length, key: Array, sample_shape: Shape) -> Array:

@@ -114,7 +114,7 @@ def test_sequences_of_many_lengths_share_a_few_compilations(caplog):
 
 def test_answers_follow_edits_to_the_parameters_and_survive_pickling():
     model, y = gaussian(np.array([0.0, 3])), np.array([0.5, 2])
-    model.log_prob(y)
+    assert model.log_prob(y) == model.log_prob(y) == model.log_prob(y)
     model.emission.loc[0] = 1
     assert_allclose(model.log_prob(y), gaussian([1.0, 3]).log_prob(y))
     model.emission.loc = np.array([2.0, 2])
