@@ -15,9 +15,9 @@ from benchmarks.networks.report import TITLES, report
 
 PEERS = {"pyAgrum": ("pyagrum", ["pyagrum", "pandas"]), "pgmpy": ("pgmpy", ["pgmpy"])}
 LIMITS = {"ppl": 30.0, "pyAgrum": 3.0, "pgmpy": 3.0}  # seconds for one timing
-SECONDS = 330  # for the whole run, once the peers are installed
+SECONDS = 325  # for the whole run, once the peers are installed
 SHARES = {"ppl": 2, "pyAgrum": 2, "pgmpy": 1}
-_COLD_SHARE = 0.25
+_COLD_SHARE = 0.15
 _GRACE = 15  # the seconds past its budget after which a worker counts as stuck
 
 
@@ -92,6 +92,8 @@ def main() -> None:
         folder, results = Path(temporary), {}
         for name in {"asia", *options.networks}:
             write_case(sources[name], folder)
+        # Small networks go first, and leave the time that they do not need to the large ones.
+        options.networks.sort(key=lambda name: (folder / f"{name}.bif").stat().st_size)
         for position, engine in enumerate(engines):
             print(f"Timing {engine}", file=sys.stderr)
             most, rival = LIMITS[engine] * options.patience, results.get("pyAgrum", {})
