@@ -71,6 +71,17 @@ def test_a_filter_that_never_settles_outgrows_its_first_table():
     assert_allclose(level(0.0).filter(np.zeros(250)).cov[:, 0, 0], 1 / np.arange(2, 252))
 
 
+def test_a_fit_that_never_settles_reports_the_likelihood_of_the_model_it_gives():
+    y = np.random.default_rng(0).normal(3, 2, 300)
+    start = LinearGaussian(0.0, 1.0, 1.0, 0.0, 1.0, 1.0)
+    fitted = start.fit(y, fixed=["transition", "transition_cov"], max_iterations=20, tolerance=None)
+    cov = fitted.emission.item() ** 2 + fitted.emission_cov.item() * np.eye(len(y))
+    errors = y - fitted.emission.item() * fitted.initial_mean.item()
+    expected = -(np.linalg.slogdet(2 * np.pi * cov)[1] + errors @ np.linalg.solve(cov, errors)) / 2
+    assert fitted.report.iterations == 20
+    assert fitted.report.log_likelihood == pytest.approx(expected, rel=1e-10)
+
+
 def test_the_nile_has_its_reference_likelihood_levels_and_variances(shared_data):
     y = np.loadtxt(shared_data / "tables" / "nile.csv", delimiter=",", skiprows=1)[:, 1]
     reference = json.loads((shared_data / "tables" / "nile.ref.json").read_text())
