@@ -14,6 +14,7 @@ from ppl.results.convergence import Mixing, e_bfmi, mixing
 MOST_R_HAT = 1.01
 FEWEST_EFFECTIVE = 400
 MOST_DIVERGENT = 0.002  # as a share of the transitions
+_MOST_STALLED = 0.02
 _LEAST_E_BFMI = 0.3
 _COLUMNS_TO_A_JOB = 32
 
@@ -40,6 +41,7 @@ class Record(NamedTuple):
     """The sampler's own account. The arrays are (chain, transition), with `stride` transitions to a draw."""
 
     diverged: np.ndarray
+    stalled: np.ndarray  # had almost no chance to move: the step is too long there, short of diverging
     energy: np.ndarray
     stride: int
     step_size: float
@@ -55,13 +57,17 @@ def judge(columns: Mapping[str, np.ndarray], record: Record, runner: Runner) -> 
     ends = np.cumsum([each.shape[1] for each in columns.values()])[:-1]
     worst = dict(zip(columns, map(_worst, np.split(statistics, ends, axis=1)), strict=True))
     problems = list(_mixing_problems(worst))
-    if record.diverged.mean() > MOST_DIVERGENT:
-        suspects = _suspects(columns, record.diverged.reshape(-1, record.stride).sum(1) > 0)
-        problems.append(
-            f"{record.diverged.sum()} of {record.diverged.size} transitions diverged, at unusual values of "
-            f"{listing(suspects)}. Raise `target_accept`, non-centre with `ppl.handlers.reparam`, or replace "
-            "hard edges in the density by constraints."
-        )
+    for failed, most, verb in (
+        (record.diverged, MOST_DIVERGENT, "diverged"),
+        (record.stalled & ~record.diverged, _MOST_STALLED, "stalled"),
+    ):
+        if failed.mean() > most:
+            suspects = _suspects(columns, failed.reshape(-1, record.stride).sum(1) > 0)
+            problems.append(
+                f"{failed.sum()} of {failed.size} transitions {verb}, at unusual values of "
+                f"{listing(suspects)}. Raise `target_accept`, non-centre with `ppl.handlers.reparam`, or "
+                "replace hard edges in the density by constraints."
+            )
     fraction = e_bfmi(record.energy)
     if problems and (fraction < _LEAST_E_BFMI).any():
         problems.append(f"E-BFMI is as low as {fraction.min():.2f}, which points to a funnel or heavy tails.")

@@ -14,6 +14,8 @@ from ppl.inference.mcmc.target import Target
 
 STRICTER_TARGETS = (0.93, 0.98, 0.995)
 MOST_STRIDE = 32
+_FEW_STALLS = 0.005  # as a share of the transitions
+_STALLED_ACCEPTANCE = 0.01
 _STAGES = 4  # of a stretch of sampling, after each of which divergences may end it
 _SPARE_SECONDS = 3.0  # of estimated work that may go to making good draws more independent
 _NEGLIGIBLE_CORRELATION = 0.1
@@ -56,7 +58,8 @@ class Run:
         notes = []
         if self.acceptance != self.settings.target_accept:
             notes.append(
-                f"Transitions diverged, so the run began again with a target acceptance of {self.acceptance}."
+                "Transitions diverged or stalled, so the run began again at a target acceptance of "
+                f"{self.acceptance}."
             )
         if self.stride > 1:
             notes.append(
@@ -65,7 +68,7 @@ class Run:
         return notes
 
     def _fill(self) -> bool:
-        """Draw up to the full length, unless so many transitions diverge that smaller steps are due."""
+        """Draw up to the full length, unless so many transitions fail that smaller steps are due."""
         total, done = self.settings.draws * self.stride, len(self.draws[0].energy) if self.draws else 0
         self.driver.runner.begin("sampling", len(self.chains) * (total - done))
         stages = _STAGES if self.stricter else 1
@@ -77,7 +80,11 @@ class Run:
                 [joined(parts) for parts in zip(self.draws, more, strict=True)] if self.draws else more
             )
             done = end
-            if self.stricter and self._column("diverged").sum() > MOST_DIVERGENT * total * len(self.chains):
+            record, count = self._record(), total * len(self.chains)
+            is_rough = (
+                record.diverged.sum() > MOST_DIVERGENT * count or record.stalled.sum() > _FEW_STALLS * count
+            )
+            if self.stricter and is_rough:
                 return False
         return True
 
@@ -102,6 +109,5 @@ class Run:
 
     def _record(self) -> Record:
         steps = sum(chain.steps_taken for chain in self.chains)
-        return Record(
-            self._column("diverged") > 0, self._column("energy"), self.stride, self.chains[0].step, steps
-        )
+        diverged, stalled = self._column("diverged") > 0, self._column("acceptance") < _STALLED_ACCEPTANCE
+        return Record(diverged, stalled, self._column("energy"), self.stride, self.chains[0].step, steps)
