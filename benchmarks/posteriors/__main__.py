@@ -27,6 +27,7 @@ def parse_arguments() -> argparse.Namespace:
     add("--seeds", nargs="+", type=int, default=[1, 2, 3], help="the seeds (default: 1 2 3)")
     add("--samplers", nargs="*", choices=SAMPLERS, default=SAMPLERS, help="those to run; none just prints")
     add("--python", action="append", type=Path, default=[], help="also run ppl under this interpreter")
+    add("--unrepaired", action="store_true", help="also run ppl.NUTS(), which never lengthens its run")
     add("--limit", type=float, default=60, help="seconds after which a run scores zero (default: 60)")
     add("--resume", action="store_true", help="skip the runs that the log already holds")
     add("--log", type=Path, default=RESULTS / "posteriors.jsonl", help="the file of results")
@@ -56,6 +57,8 @@ def main() -> None:
     arguments = parse_arguments()
     shared_data()
     ours = [ppl_under(python.absolute()) for python in (Path(sys.executable), *arguments.python)]
+    if arguments.unrepaired:
+        ours.append(Sampler("ppl", ours[0].python, {"unrepaired": "ppl.NUTS()"}))
     samplers = [peer(name) for name in VARIANTS if name in arguments.samplers]
     if "ppl" in arguments.samplers:
         samplers = ours + samplers
@@ -72,7 +75,7 @@ def main() -> None:
             outcome = result.fault or f"ESS {result.ess:.0f} in {result.cold_seconds:.1f} s"
             print(f"{name}, {result.column}, seed {result.seed}: {outcome}", file=sys.stderr)
 
-    our_columns = [sampler.columns["ppl"] for sampler in ours]
+    our_columns = [column for sampler in ours for column in sampler.columns.values()]
     peer_columns = list(itertools.chain(*VARIANTS.values()))
     wanted = itertools.product(arguments.names, our_columns + peer_columns, arguments.seeds)
     print(report([log.results[key] for key in wanted if key in log.results], our_columns, peer_columns))

@@ -63,14 +63,17 @@ def run_ppl(job: Job) -> None:
 
     model, data = load_model(job.posterior), load_data(job.posterior)
 
+    (variant,) = job.variants
+    engine = ppl.NUTS() if variant == "unrepaired" else None
+
     def infer() -> Draws:
-        posterior = ppl.infer(model, data, seed=job.seed)
+        posterior = ppl.infer(model, data, engine=engine, seed=job.seed)
         return {name: posterior.draws(name) for name in job.parameters}
 
     draws = infer()
     with job.charged_to("repeat"):
         infer()
-    job.finish("ppl", draws, job.apart["repeat"])
+    job.finish(variant, draws, job.apart["repeat"])
 
 
 def run_numpyro(job: Job) -> None:
