@@ -3,19 +3,23 @@
 import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Any
 
 import numpy as np
 
 from ppl.core.errors import ConvergenceWarning, ImpossibleEvidence, ModelError
 from ppl.core.names import listing
+from ppl.inference.exact_prediction import ExactPrediction
+from ppl.queries.operators import is_linear
+from ppl.queries.quadrature import NormalByCase, along_line
 from ppl.queries.quantities import Applied, Constant, Elements, Quantity, Reduced
 from ppl.results import Posterior
 from ppl.results.posterior import Outcomes
 
 ABSENT = np.inf  # in a table, the value of a site in a run that lacks it
 ENOUGH_DRAWS = 100  # with fewer, a probability may be off by 0.1
+_NEGLIGIBLE = 1e-6  # of a normal tail that leaves a formula's domain, as in E[log(x)] for x far above 0
 _REMEDY = (
     "Take more draws or widen it. For an equality, ask the model in place of the posterior, "
     "as in `ppl.query(model, text, data)`, which makes it evidence."
@@ -46,7 +50,7 @@ class World:
                 return np.ravel(self.posterior.mean(variable.name))[positions]
             case Reduced(np.mean | np.sum as function, operand):
                 return function(self.expectation(operand))
-            case Applied(function, operands) if _is_linear(quantity):
+            case Applied(function, operands) if is_linear(quantity) and not isinstance(operands[0], Elements):
                 return function(*map(self.expectation, operands))
         if self.condition is None and (site := _only_site(quantity)) is not None:
             return self._average_over_marginal(quantity, site)
@@ -76,33 +80,36 @@ class World:
     def _tabulate(self, quantities: Sequence[Quantity]) -> Outcomes:
         """The values of each quantity in the outcomes that meet the condition, and their probabilities."""
         asked = [*quantities, self.condition] if self.condition else quantities
-        leaves = {leaf: _elements(leaf) for quantity in asked for leaf in quantity.leaves()}
-        elements = list(dict.fromkeys(element for listed in leaves.values() for element in listed))
-        columns, weights, exact = self.posterior.outcomes(elements)
-        column_of = dict(zip(elements, columns, strict=True))
+        listed = cache(_elements)
+        elements = list(dict.fromkeys(each for q in asked for leaf in q.leaves() for each in listed(leaf)))
 
-        def lookup(leaf: Elements) -> np.ndarray:
-            return np.stack([column_of[element] for element in leaves[leaf]]).reshape(*leaf.shape, -1)
+        def evaluate(quantity: Quantity, columns: Sequence[np.ndarray]) -> np.ndarray:
+            column_of = dict(zip(elements, columns, strict=True))
+            return quantity.evaluate(
+                lambda leaf: np.stack([column_of[each] for each in listed(leaf)]).reshape(*leaf.shape, -1)
+            )
 
-        kept = weights > 0
-        if self.condition:
-            kept &= self.condition.evaluate(lookup) > 0
+        def meeting(outcomes: Outcomes) -> np.ndarray:
+            return (outcomes.weights > 0) & (
+                not self.condition or evaluate(self.condition, outcomes.columns) > 0
+            )
+
+        solved = self.posterior.exact if isinstance(self.posterior, ExactPrediction) else self.posterior
+        line = along_line(solved, elements, asked, evaluate) if isinstance(solved, NormalByCase) else None
+        outcomes = line if line and meeting(line).any() else self.posterior.outcomes(elements)
+        (columns, weights, exact), kept = outcomes, meeting(outcomes)
+        if self.condition and outcomes is not line:
             _check_support(int(kept.sum()), len(kept), exact, self.condition)
-        tables = [np.broadcast_to(q.evaluate(lookup), (*q.shape, len(kept)))[..., kept] for q in quantities]
-        return Outcomes(tables, weights[kept] / weights[kept].sum(), exact)
+        tables = [np.broadcast_to(evaluate(q, columns), (*q.shape, len(kept))) for q in quantities]
+        if outcomes is line:
+            defined = np.all([np.isfinite(table).reshape(-1, len(kept)).all(0) for table in tables], axis=0)
+            if weights[kept & ~defined].sum() < _NEGLIGIBLE * weights[kept].sum():
+                kept &= defined
+        return Outcomes([table[..., kept] for table in tables], weights[kept] / weights[kept].sum(), exact)
 
 
 def _elements(leaf: Elements) -> list[tuple[str, int]]:
     return [(leaf.variable.name, position) for position in leaf.positions.ravel().tolist()]
-
-
-def _is_linear(quantity: Applied) -> bool:
-    varying = [any(operand.leaves()) for operand in quantity.operands]
-    return (
-        quantity.function in (np.add, np.subtract, np.negative)
-        or (quantity.function is np.multiply and not all(varying))
-        or (quantity.function is np.divide and not varying[1])
-    )
 
 
 def _only_site(quantity: Quantity) -> Elements | None:

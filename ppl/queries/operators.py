@@ -9,6 +9,7 @@ import numpy as np
 from ppl.core.errors import ModelError
 from ppl.core.names import choices
 from ppl.queries.quantities import Applied, Quantity, Reduced
+from ppl.results import Variable
 
 _Table = dict[str, Callable[..., Any]]
 
@@ -69,6 +70,20 @@ _OF_EVENTS = {*_LOGIC, "all", "any"}
 
 def is_comparison(operator: str) -> bool:
     return operator in _COMPARISONS
+
+
+def is_linear(quantity: Applied | Reduced) -> bool:
+    """In the operands that read sites."""
+    if isinstance(quantity, Reduced):
+        return quantity.function in (np.mean, np.sum)
+    if isinstance(variable := getattr(quantity.function, "__self__", None), Variable):
+        return variable.states is None  # then `numeric` changes nothing
+    varying = [any(operand.leaves()) for operand in quantity.operands]
+    return (
+        quantity.function in (np.add, np.subtract, np.negative)
+        or (quantity.function is np.multiply and not all(varying))
+        or (quantity.function is np.divide and not varying[1])
+    )
 
 
 def apply(operator: str, operands: Sequence[Quantity]) -> Quantity:

@@ -1,6 +1,6 @@
 """Posteriors of a Gaussian chain, which can be filtered and given more steps."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Any, NamedTuple
@@ -26,7 +26,8 @@ from ppl.program.compilation import compile_around, run_once
 from ppl.program.evaluation import stage
 from ppl.program.indexing import find_indices
 from ppl.results import Diagnostics, Posterior
-from ppl.results.posterior import Assignments
+from ppl.results.cases import SampledPosterior
+from ppl.results.posterior import Assignments, Element
 from ppl.sequences.gaussian import Gaussian
 
 _MOST_SURPRISE = 10  # the mean squared standardised forecast error, which should be 1
@@ -78,6 +79,19 @@ class ChainPosterior(GaussianPosterior):
         if isinstance(self.chain, Approximate):
             raise ModelError("A filter that linearises does not locate the mode. Report `mean` instead.")
         return super().mode(names)
+
+    def predict(
+        self, data: Any = None, *, given: Assignments | None = None, do: Assignments | None = None
+    ) -> Posterior:
+        _require_replayable(self.chain, "`predict`")
+        return super().predict(data, given=given, do=do)
+
+    def _drawn(self, *names: str) -> SampledPosterior:
+        program = self.plan.program
+        for name in sorted(program.descendants(self.chain.loop.sites).intersection(names)):
+            if self._mixture(name) is None:
+                _require_replayable(self.chain, f"The site {name!r}")
+        return self.sampled
 
     def update(self, data: Any = None, *, given: Assignments | None = None) -> Posterior:
         if not self._filter.can_resume:
@@ -139,6 +153,18 @@ class FilterPosterior(Resumed):
         stream, steps = self.stream.extended(data, given)
         return self.after(stream, steps) if steps else solve(stream.problem)
 
+    def predict(
+        self, data: Any = None, *, given: Assignments | None = None, do: Assignments | None = None
+    ) -> Posterior:
+        _require_replayable(self.filter.chain, "`predict`")
+        return super().predict(data, given=given, do=do)
+
+    def by_case(self, elements: Sequence[Element]) -> tuple[np.ndarray, np.ndarray, np.ndarray] | None:
+        return self.whole.by_case(elements) if isinstance(self.whole, GaussianPosterior) else None
+
+    def sum_variance(self, elements: Sequence[Element], weights: np.ndarray) -> None:
+        """A chain keeps no covariances between steps."""
+
     def after(self, stream: Stream, steps: streaming.Steps) -> Posterior:
         result = self.filter.resume(self.progress, steps)
         if result is None:  # a full run knows what to say of whatever is wrong
@@ -154,6 +180,15 @@ class FilterPosterior(Resumed):
                 progress=progress,
                 histories=jax.tree.map(History.grown, self.histories, moments),
             )
+        )
+
+
+def _require_replayable(chain: Chain, what: str) -> None:
+    if isinstance(chain, Approximate) and chain.drifts:
+        raise ModelError(
+            f"{what} needs the scan run again on the filter's draws, but its carry accumulates a nonlinear "
+            "function, and would drift from the smoothed states. Make each part of the carry a `sample` with "
+            "a small scale, or use `ppl.NUTS()`. To forecast, `update` with NaN steps and read `filtered`."
         )
 
 

@@ -2,8 +2,9 @@
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cache, cached_property
+from functools import cached_property
 from itertools import product
+from operator import itemgetter
 from typing import Any
 
 import jax
@@ -18,6 +19,7 @@ from ppl.inference.gaussian.mixtures import Mixture
 from ppl.inference.gaussian.plan import Plan
 from ppl.inference.problem import Problem
 from ppl.inference.rewrites.gaussian.sites import is_flat
+from ppl.inference.rewrites.gaussian.static import Static
 from ppl.inference.rewrites.gaussian.system import Solution, System
 from ppl.program.compilation import BATCH_ELEMENTS, compile_around
 from ppl.program.evaluation import stage
@@ -26,7 +28,6 @@ from ppl.results.cases import SampledPosterior
 from ppl.results.posterior import CHAINS, DRAWS, Element, Marginal, Outcomes
 
 COUNT = CHAINS * DRAWS
-_GRID = 2**16  # the outcomes that stand for one continuous element
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
@@ -39,6 +40,7 @@ class GaussianPosterior(Posterior):
 
     def __post_init__(self) -> None:
         self._log_shared, self._conditional = self.plan.cases.weigh(self.solution.log_evidence)
+        self._compiled: dict[tuple[str, ...], Callable[..., Any]] = {}
         self._total = float(np.logaddexp.reduce(self._log_shared))
         self._shared = np.exp(self._log_shared - self._total)
         self._shared /= self._shared.sum()
@@ -62,31 +64,31 @@ class GaussianPosterior(Posterior):
 
     def mean(self, name: str) -> np.ndarray:
         mixture = self._mixture(name)
-        return self.sampled.mean(name) if mixture is None else mixture.mean()
+        return self._drawn(name).mean(name) if mixture is None else mixture.mean()
 
     def sd(self, name: str) -> np.ndarray:
         mixture = self._mixture(name)
-        return self.sampled.sd(name) if mixture is None else mixture.sd()
+        return self._drawn(name).sd(name) if mixture is None else mixture.sd()
 
     def quantile(self, name: str, q: ArrayLike) -> np.ndarray:
         mixture = self._mixture(name)
-        return self.sampled.quantile(name, q) if mixture is None else mixture.quantile(q)
+        return self._drawn(name).quantile(name, q) if mixture is None else mixture.quantile(q)
 
     def values(self, name: str) -> np.ndarray:
-        return self.sampled.values(name)
+        return self._drawn(name).values(name)
 
     def monte_carlo_statistics(self, name: str) -> dict[str, np.ndarray]:
-        return self.sampled.monte_carlo_statistics(name) if self._mixture(name) is None else {}
+        return self._drawn(name).monte_carlo_statistics(name) if self._mixture(name) is None else {}
 
     def marginal(self, name: str, *others: str) -> Marginal:
         names = (name, *others)
         variables, points = list(map(self.variable, names)), {node.name for node in self.plan.points}
         shapes = {variable.shape for variable in variables} - {()}
         if not points.issuperset(names) or len(shapes) > 1:
-            return self.sampled.marginal(*names)
+            return self._drawn(*names).marginal(*names)
         rows = self._one_row([self.plan.rows[each] for each in names])
         if rows is None:
-            return self.sampled.marginal(*names)
+            return self._drawn(*names).marginal(*names)
         weights = np.moveaxis(self._weights[:, rows], 0, -1)
         columns = [np.moveaxis(self.solution.moments[each][0], 0, -1) for each in names]
         levels = [
@@ -109,29 +111,53 @@ class GaussianPosterior(Posterior):
         return rows if all(np.all((part < 0) | (part == rows)) for part in parts) else None
 
     def outcomes(self, elements: Sequence[Element]) -> Outcomes:
-        """Exact for discrete elements. A lone continuous one is a fine grid with its mean and variance."""
-        moments = self.solution.moments
+        """Exact for elements that the case decides."""
         if not elements:
             return Outcomes([], np.ones(1), exact=True)
-        row = None
-        if all(name in moments for name, _ in elements):
-            row = self._one_row([self.plan.rows[name].flat[at] for name, at in elements])
-        if row is None:
-            return self.sampled.outcomes(elements)
-        cases = np.flatnonzero(self._weights[:, row])
+        moments = self.by_case(elements)
+        if moments is None or (moments[2] > 0).any():
+            return self._drawn(*dict(elements)).outcomes(elements)
+        return Outcomes(list(moments[1].astype(float)), moments[0], exact=True)
+
+    def _chances(self, elements: Sequence[Element]) -> np.ndarray | None:
+        """Of each case, in the row that the elements have in common."""
+        if not all(name in self.solution.moments for name, _ in elements):
+            return None
+        row = self._one_row(
+            [self.plan.rows[name].flat[at] if self.plan.cases.plate else -1 for name, at in elements]
+        )
+        return None if row is None else self._weights[:, row]
+
+    def by_case(self, elements: Sequence[Element]) -> tuple[np.ndarray, np.ndarray, np.ndarray] | None:
+        """The probabilities of the possible cases, and the means and variances by element and case."""
+        if (chances := self._chances(elements)) is None:
+            return None
+        moments, cases = self.solution.moments, np.flatnonzero(chances)
         means, variances = (
-            np.array(
-                [moments[name][part].reshape(len(self._weights), -1)[cases, at] for name, at in elements]
-            )
+            np.array([moments[name][part].reshape(len(chances), -1)[cases, at] for name, at in elements])
             for part in (0, 1)
         )
-        spread = int((variances > 0).any(1).sum())
-        if spread > 1:
-            return self.sampled.outcomes(elements)
-        grid = _normal_grid(max(_GRID // len(cases), 256)) if spread else np.zeros(1)
-        columns = means[..., None] + np.sqrt(np.maximum(variances, 0))[..., None] * grid
-        weights = np.repeat(self._weights[cases, row] / len(grid), len(grid))
-        return Outcomes(list(columns.reshape(len(elements), -1)), weights, exact=not spread)
+        return chances[cases], means, variances
+
+    def sum_variance(self, elements: Sequence[Element], weights: np.ndarray) -> np.ndarray | None:
+        """The variance of a weighted sum in each possible case, unless the sites form a chain."""
+        system, chances = self.plan.system, self._chances(elements)
+        if chances is None or not isinstance(system, Static):
+            return None
+        arrays = {
+            name: np.zeros(self.variables[name].shape) for name in dict(elements) if name in system.rows
+        }
+        for (name, at), weight in zip(elements, weights, strict=True):
+            if name in arrays:
+                arrays[name].flat[at] = weight
+        by_case = self.plan.cases.values(), self.solution.posterior
+        inputs = [(*jax.tree.map(itemgetter(case), by_case), arrays) for case in np.flatnonzero(chances)]
+        if (names := tuple(sorted(arrays))) not in self._compiled:
+            leaves, layout = jax.tree.flatten(inputs[0])
+            staged = stage(lambda *parts: system.sum_variance(*jax.tree.unflatten(layout, parts)), *leaves)
+            self._compiled[names] = compile_around(staged.block, call, *leaves)
+        variances = np.array([self._compiled[names](*jax.tree.leaves(each))[0] for each in inputs])
+        return variances if np.isfinite(variances).all() else None
 
     def mode(self, names: Iterable[str] | None = None) -> Mode:
         nodes, cases, moments = self.plan.program.nodes, self.plan.cases, self.solution.moments
@@ -168,6 +194,10 @@ class GaussianPosterior(Posterior):
         )
         totals = np.bincount(group.ravel(), self._shared)
         return first[totals.argmax(), None] * step, self._total + float(np.log(totals.max()))
+
+    def _drawn(self, *names: str) -> SampledPosterior:
+        """Draws that are right for these sites."""
+        return self.sampled
 
     @cached_property
     def sampled(self) -> SampledPosterior:
@@ -235,12 +265,3 @@ def require_proper(system: System) -> None:
 
 def call(function: Callable[..., Any], *arguments: Any) -> Any:
     return function(*arguments)
-
-
-@cache
-def _normal_grid(count: int) -> np.ndarray:
-    """Equally likely points of the standard normal, with its mean and variance."""
-    from scipy.special import ndtri
-
-    half = ndtri((np.arange(count // 2) + 0.5) / (count // 2 * 2))
-    return np.concatenate([half, -half[::-1]]) / np.sqrt(np.mean(half**2))

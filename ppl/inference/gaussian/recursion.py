@@ -1,7 +1,7 @@
 """Filtering step by step, with each step linearised where the filter then stands."""
 
 from collections.abc import Callable, Sequence
-from functools import partial
+from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 import jax
@@ -13,6 +13,7 @@ from ppl.inference.rewrites.gaussian.chain import Chain
 from ppl.inference.rewrites.gaussian.sites import Values, observation
 from ppl.inference.rewrites.gaussian.steps import Known, Linear, Noisy, Steps, tangent
 from ppl.inference.rewrites.gaussian.system import Solution
+from ppl.program.affine import Degree
 from ppl.sequences.gaussian import Gaussian, apply_update, lower_root, plan_update, predict
 from ppl.sequences.linalg import solve_lower
 
@@ -101,6 +102,17 @@ class Approximate(Chain):
     """A chain with nonlinear steps. Smoothing and draws use the filter's linearisation of each."""
 
     linearise: Linearise
+
+    @cached_property
+    def drifts(self) -> bool:
+        """Whether the model, run on draws of the sites, could build up a carry other than the smoother's."""
+        loop, carries = self.loop, self.layout.carries
+        sites = [loop.sites[node.name] for node in self.layout.inner]
+        return any(
+            self.linearity.degree(carry) > Degree.AFFINE
+            and not set(carries).isdisjoint(loop.cut(sites, [loop.successors[carry]]).inputs)
+            for carry in carries
+        )
 
     def solve(self, values: Values) -> Solution:
         layout, steps = self.layout, Steps(self.layout, values)

@@ -151,3 +151,27 @@ def test_histories_that_branch_do_not_disturb_each_other():
     left, right = trunk.grown(np.array([3])), trunk.grown(np.array([4]))
     assert np.shares_memory(trunk.array, left.array)
     assert [each.array.tolist() for each in (trunk, left, right)] == [[0, 1, 2], [0, 1, 2, 3], [0, 1, 2, 4]]
+
+
+def test_a_carry_that_would_drift_is_not_run_again():
+    def model(y):
+        def step(angle, y):
+            angle = angle - 0.3 * jnp.sin(angle) + ppl.sample("kick", dist.Normal(0, 0.5))
+            ppl.observe("y", dist.Normal(ppl.deterministic("angle", angle), 0.3), y)
+            return angle, None
+
+        ppl.deterministic("last", ppl.scan("time", step, 0.5, y)[0])
+
+    posterior = ppl.infer(model, {"y": Y[:4]}, engine=ppl.Kalman(), seed=0)
+    later = posterior.update({"y": [NAN]})
+    for question in (posterior.predict, later.predict, lambda: posterior.mean("last")):
+        with pytest.raises(ppl.ModelError, match="would drift"):
+            question()
+    last = posterior.mean("angle")[-1]
+    assert later.filtered("angle").mean[-1] == pytest.approx(last - 0.3 * np.sin(last))
+    assert posterior.draws("angle")[..., -1].mean() == pytest.approx(last, abs=4 * 0.3 / 4000**0.5)
+
+
+def test_a_carry_that_is_affine_in_the_sites_is_predicted_where_it_was_smoothed():
+    posterior = ppl.infer(tracker.tracker, tracker.simulate(8)[0], engine=ppl.Kalman(), seed=0)
+    np.testing.assert_allclose(posterior.predict().draws("position"), posterior.draws("position"), atol=1e-5)

@@ -90,7 +90,7 @@ def test_an_intervention_is_answered_exactly():
     assert (posterior.draws("b") == 2).all()
     assert ppl.query(network, "E[c | do(b=2)]") == pytest.approx(7, abs=1e-12)
     assert ppl.query(network, "E[c - a | b=2]") == pytest.approx(6, abs=1e-12)
-    assert ppl.query(network, "P(c > 8 | do(b=2))") == pytest.approx(stats.norm(7, 2**0.5).sf(8), abs=1e-5)
+    assert ppl.query(network, "P(c > 8 | do(b=2))") == pytest.approx(stats.norm(7, 2**0.5).sf(8), abs=1e-12)
 
 
 def test_quantiles_and_modes_are_exact():

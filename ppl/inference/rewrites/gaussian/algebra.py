@@ -60,9 +60,16 @@ class Arrow(NamedTuple):
     lever: Array
     root: Array
 
+    @property
+    def noises(self) -> int:
+        return len(self.shared.mean) + self.mean.size
+
     def draw(self, key: Array) -> tuple[Array, Array]:
+        return self.at(jax.random.normal(key, (self.noises,)))
+
+    def at(self, noise: Array) -> tuple[Array, Array]:
+        """The shared unknowns and those of the rows, where u and w are `noise`."""
         size = len(self.shared.mean)
-        noise = jax.random.normal(key, (size + self.mean.size,))
         u, w = noise[:size], noise[size:].reshape(self.mean.shape)
         own = self.mean + self.lever @ u + (self.root * w[:, None]).sum(-1)
         return self.shared.mean + self.shared.root @ u, own

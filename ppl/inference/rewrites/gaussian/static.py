@@ -25,6 +25,7 @@ from ppl.inference.rewrites.gaussian.sites import (
     formula,
     is_flat,
     own_moments,
+    place,
     standardise,
 )
 from ppl.inference.rewrites.gaussian.system import Solution, System
@@ -149,6 +150,21 @@ class Static(System):
             for name, rows in self.rows.items()
         }
         return Solution(log_evidence, moments, posterior)
+
+    def sum_variance(self, values: Values, posterior: Arrow, weights: Values) -> Array:
+        """Of a weighted sum of reported sites: the squared length of its slope in all the standard noise."""
+        derived = [node for node in self.reported if node.name in weights and node not in self.latent]
+
+        def total(noises: tuple[Array, list[Array]]) -> Array:
+            sites = self._sites(*posterior.at(noises[0]))
+            for (node, parts), noise in zip(
+                self._formulas({**values, **sites}, derived), noises[1], strict=True
+            ):
+                sites[node.name] = filled(node, at_all_steps(place, node, parts, noise))
+            return jnp.stack([jnp.sum(sites[name] * weights[name]) for name in weights]).sum()
+
+        slopes = jax.grad(total)((jnp.zeros(posterior.noises), [jnp.zeros(node.shape) for node in derived]))
+        return jnp.stack([jnp.square(slope).sum() for slope in jax.tree.leaves(slopes)]).sum()
 
     def _integrate(self, values: Values) -> tuple[Arrow, Array]:
         def residuals(shift: Array) -> tuple[Array, Array]:
