@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import sys
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from functools import partial
 from itertools import takewhile
 from pathlib import Path
@@ -22,13 +22,11 @@ from ppl.results import Posterior
 
 if TYPE_CHECKING:
     from ppl.inference.gaussian.plan import Plan
-    from ppl.program import Node, Program
 
 Run = Callable[[Problem], Posterior]
 
 _FOR_NETWORKS = Exact()
 _PACKAGE = f"{Path(__file__).parents[1]}{os.sep}"
-_GAUSSIAN = ("Normal", "MultivariateNormal")
 
 
 def solve(problem: Problem) -> Posterior:
@@ -53,6 +51,7 @@ def announced(posterior: Posterior) -> Posterior:
 
 
 def choose(problem: Problem) -> tuple[Run, str]:
+    from ppl.inference.gaussian.suitability import plan_if_exact, prior_plan
     from ppl.program import RandomControlFlow
 
     try:
@@ -61,52 +60,22 @@ def choose(problem: Problem) -> tuple[Run, str]:
         reason = f"control flow depends on a site ({error.line})"
         return Enumerate().run, f"Enumeration was chosen, because {reason}."
     unknowns = program.unknowns(program.relevant)
-    if continuous := [node for node in unknowns if not node.is_discrete]:
-        plan = _gaussian_plan(program, unknowns)
+    if continuous := [node.name for node in unknowns if not node.is_discrete]:
+        plan = plan_if_exact(program)
         if not isinstance(plan, str):
             return _gaussian_route(plan)
-        reason = f"these sites are continuous: {listing(node.name for node in continuous)}"
-        return NUTS(
-            repair=True
-        ).run, f"NUTS was chosen, because {reason}. There is no closed form, since {plan}."
+        reason = f"these sites are continuous: {listing(continuous)}. There is no closed form, since {plan}"
+        return NUTS(repair=True).run, f"NUTS was chosen, because {reason}."
     if unbounded := [node.name for node in unknowns if not node.is_finite]:
-        return (
-            Enumerate().run,
-            f"Enumeration was chosen, because these sites have no bound: {listing(unbounded)}.",
-        )
-    # No evidence bears on the continuous sites, but Gaussian ones may still have exact moments.
-    latent = [node for node in program.nodes.values() if node.is_latent]
-    finite = [node for node in latent if node.is_finite]
-    has_gaussian = any(node.law.family in _GAUSSIAN and node.observation is None for node in latent)
-    if has_gaussian and not any(node.site.time_shape for node in finite):
-        plan = _gaussian_plan(program, unknowns)
-        if not isinstance(plan, str) and plan.system.reported and len(plan.cases.nodes) == len(finite):
-            return _gaussian_route(plan)
+        reason = f"these sites have no bound: {listing(unbounded)}"
+        return Enumerate().run, f"Enumeration was chosen, because {reason}."
+    if prior := prior_plan(program):
+        return _gaussian_route(prior)
     return Exact().run, "Exact inference was chosen, because every site that the evidence bears on is finite."
-
-
-def _gaussian_plan(program: Program, unknowns: Sequence[Node]) -> Plan | str:
-    """The plan, or why there is none. Most programs fail the first test, which costs nothing."""
-    from ppl.inference.rewrites.gaussian import is_flat
-
-    for node in unknowns:
-        if node.law.family == "Flat" and not (node.is_finite or is_flat(node)):
-            return f"{node.site.place} is confined to {node.law.fixed or 'a random set'}"
-        if not (node.is_finite or node.law.family in (*_GAUSSIAN, "Flat")):
-            return f"{node.site.place} is {node.law.family}"
-    from ppl.inference.gaussian.plan import plan_exact
-    from ppl.inference.rewrites.gaussian.sites import Unsuited
-
-    try:
-        return plan_exact(program)
-    except Unsuited as reason:
-        return str(reason)
 
 
 def _gaussian_route(plan: Plan) -> tuple[Run, str]:
     from ppl.inference.gaussian.solving import run_plan
 
-    given = ", given its discrete sites" if plan.cases.nodes else ""
-    return partial(
-        run_plan, plan=plan
-    ), f"Exact inference was chosen, because the model is linear-Gaussian{given}."
+    reason = "the model is linear-Gaussian" + (", given its discrete sites" if plan.cases.nodes else "")
+    return partial(run_plan, plan=plan), f"Exact inference was chosen, because {reason}."

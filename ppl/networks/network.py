@@ -217,6 +217,9 @@ class Network:
 
         return run(self, self._tables())
 
+    def _repr_svg_(self) -> str | None:
+        return self.graph._repr_svg_()
+
     def __repr__(self) -> str:
         return f"<Network of {len(self._states)} variables: {listing(self._states, 6)}>"
 

@@ -19,6 +19,7 @@ from ppl.inference.exact.summed import SummedPosterior, summed_posterior
 from ppl.inference.exact.tabulation import Tabulation
 from ppl.inference.forward import Completion, random_keys
 from ppl.inference.gaussian import infer_gaussian
+from ppl.inference.gaussian.suitability import prior_plan
 from ppl.inference.problem import Problem
 from ppl.inference.streaming import Stream
 from ppl.inference.variables import describe_all
@@ -146,6 +147,8 @@ def infer_program(problem: Problem, max_bytes: int | None) -> Posterior:
     if not all(node.is_discrete for node in program.unknowns(program.relevant)):
         return infer_gaussian(problem)
     _require_finite(program)
+    if prior_plan(program):
+        return infer_gaussian(problem)
     exact = _by_sites(problem, max_bytes) or _by_elements(problem, max_bytes)
     variables = describe_all(program)
     variables |= {name: site.variable for name, site in exact.sites.items()}

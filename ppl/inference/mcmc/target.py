@@ -7,6 +7,7 @@ import jax
 import numpy as np
 
 from ppl.core.errors import ModelError
+from ppl.core.names import listing
 from ppl.inference.rewrites.marginal import Marginal
 from ppl.program import Node, Program
 from ppl.program.audit import require_sound
@@ -31,6 +32,7 @@ class Target:
         self.unknowns = self.marginal.unknowns
         _require_continuous(self.unknowns)
         self.nodes = [node for name, node in program.nodes.items() if name in self.names]
+        _refuse_exact_equality(program, self.nodes)
         self.coordinates = Unconstrained(program, self.unknowns)
         if not self.coordinates.dimension:
             raise ModelError("NUTS has no continuous site to sample. Give no engine, or use `ppl.Exact()`.")
@@ -92,6 +94,17 @@ class Target:
                 rows = rows[:, moves]
             columns[node.name] = rows
         return columns
+
+
+def _refuse_exact_equality(program: Program, nodes: list[Node]) -> None:
+    for node in nodes:
+        if node.observation is not None and node.law.family == "Delta" and not node.is_discrete:
+            causes = (program.nodes[name] for name in program.inputs_of(node))
+            if continuous := [each.name for each in causes if each.is_latent and not each.is_discrete]:
+                raise ModelError(
+                    f"The site {node.site.place} is a function of {listing(continuous)}, so no "
+                    "sampler can hit its exact value. Observe it with some noise, or solve for one of those."
+                )
 
 
 def _require_continuous(unknowns: list[Node]) -> None:

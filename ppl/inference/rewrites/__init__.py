@@ -1,1 +1,1 @@
-"""Exact changes to a program's density that make it cheaper to sample, each able to recover what it removed."""
+"""Exact changes that make a program's density cheaper to sample, each able to recover what it removed."""

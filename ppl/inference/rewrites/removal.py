@@ -20,7 +20,7 @@ class Removal(ABC):
 
     @abstractmethod
     def log_marginal(self, values: Mapping[str, Any]) -> Array:
-        """The log of the product of the absorbed terms, over all values of the removed sites, constants included."""
+        """The log of the absorbed terms' product, totalled over the removed sites, constants included."""
 
     @abstractmethod
     def recover(self, values: Mapping[str, Any], key: Array) -> dict[str, Array]:
