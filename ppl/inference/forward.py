@@ -156,6 +156,8 @@ class _Keep(Handler):
         self.values, self.kept, self.program = values, kept, program
 
     def process(self, site: Site, forward: Forward) -> Site:
+        if site.kind == "subsample":  # as in the trace, a plate has all its elements
+            return site
         if site.kind != "sample" or site.value is not None:
             return forward(site)
         if not self.program.nodes[site.name].is_latent:  # in a scan, where gaps cannot be seen

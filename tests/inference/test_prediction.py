@@ -198,3 +198,14 @@ def test_changing_a_frame_afterwards_changes_nothing():
     before = posterior.predict().mean("y")
     frame.loc[0, "x"] = 100
     np.testing.assert_array_equal(posterior.predict().mean("y"), before)
+
+
+def test_a_subsampled_plate_is_whole_outside_minibatch_engines():
+    def model(x, y):
+        b = ppl.sample("b", dist.Normal(0, 1))
+        with ppl.plate("row", len(x), subsample=2) as rows:
+            ppl.observe("y", dist.Normal(b * x[rows], 1), y[rows])
+
+    posterior = ppl.infer(model, {"x": [1.0, 2, 3], "y": [2.0, 3, 7]}, seed=0)
+    assert posterior.mean("b") == pytest.approx(29 / 15)
+    assert posterior.predict({"x": [10.0, -5]}).mean("y") == pytest.approx([58 / 3, -29 / 3], abs=within(3))
