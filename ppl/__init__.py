@@ -6,6 +6,7 @@ Public names load on first use, so that a query on a network file never imports 
 from importlib import import_module
 from typing import Any
 
+from ppl.core.garbage import collector_paused
 from ppl.core.runtime import configure_jax
 
 configure_jax()
@@ -35,12 +36,11 @@ __all__ = sorted([*_HOMES, *_MODULES])
 
 
 def __getattr__(name: str) -> Any:
-    if name in _MODULES:
-        value: Any = import_module(_MODULES[name])
-    elif name in _HOMES:
-        value = getattr(import_module(_HOMES[name]), name)
-    else:
+    if name not in __all__:
         raise AttributeError(f"module 'ppl' has no attribute {name!r}")
+    with collector_paused():  # importing JAX makes many objects, and no garbage
+        module = import_module(_MODULES.get(name) or _HOMES[name])
+    value = module if name in _MODULES else getattr(module, name)
     globals()[name] = value
     return value
 
