@@ -68,7 +68,7 @@ def along_line(
     return Outcomes(columns(cases, scores), weights * chances[cases], exact=False)
 
 
-def _direction(asked: Sequence[Quantity], evaluate: Evaluate, varies: np.ndarray) -> np.ndarray | None:
+def _direction(asked: Sequence[Quantity], evaluate: Evaluate, varies: Any) -> np.ndarray | None:
     """The weights of the one sum through which the formulas read the elements that vary, if there is one."""
     units = list(np.eye(len(varies), len(varies) + 1))  # the last outcome is the origin
     rows = []
