@@ -6,7 +6,8 @@ import traceback
 import warnings
 from collections.abc import Sequence
 
-from ppl.cli.commands import app
+from ppl.cli import causal, commands, decisions, learning  # noqa: F401  (each registers its commands)
+from ppl.cli.app import app
 from ppl.cli.inputs import is_model_file
 from ppl.cli.output import complain
 from ppl.core.errors import Error

@@ -1,0 +1,1 @@
+"""Causal questions: identification, estimation and counterfactuals."""

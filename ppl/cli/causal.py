@@ -1,0 +1,1 @@
+"""The commands that identify and estimate causal effects."""

@@ -1,0 +1,1 @@
+"""The command that solves a decision problem."""

@@ -1,0 +1,1 @@
+"""The command that learns a network from a table."""
