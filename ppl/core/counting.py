@@ -1,0 +1,203 @@
+"""Contingency tables of coded columns, many to a call of `bincount` or BLAS."""
+
+from collections.abc import Callable, Iterable, Sequence
+from functools import cached_property
+from math import prod
+from typing import NamedTuple, TypeVar
+
+import numpy as np
+
+from ppl.core.runtime import available_cores
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+_BLOCK = 2**16  # keys counted at once: enough to hide the call, few enough to stay in the cache
+_WORTH_THREADS = 2**20
+_WORD = 64
+
+
+def spread(function: Callable[[T], R], items: Iterable[T], work: float) -> list[R]:
+    """Map on all cores, if `work` array entries repay starting the threads."""
+    if work < _WORTH_THREADS or available_cores() == 1:
+        return list(map(function, items))
+    from concurrent.futures import ThreadPoolExecutor
+
+    with ThreadPoolExecutor(available_cores()) as pool:
+        return list(pool.map(function, items))
+
+
+def joint_codes(codes: Iterable[np.ndarray], sizes: Sequence[int], rows: int) -> np.ndarray:
+    """Each row's place in the flattened table of some columns, in the smallest type that holds it."""
+    keys = np.zeros(rows, np.min_scalar_type(prod(sizes)))
+    for column, size in zip(codes, sizes, strict=True):
+        keys *= size
+        np.add(keys, column, out=keys, casting="unsafe")
+    return keys
+
+
+def distinct_rows(codes: np.ndarray, sizes: Sequence[int]) -> tuple[np.ndarray, np.ndarray]:
+    """For codes of shape (variable, row): one row of each kind, by number, and each row's kind."""
+    rows, sizes = codes.shape[1], [int(size) for size in sizes]
+    keys, span = np.zeros(rows, dtype=np.int64), 1
+    for group in _groups(sizes, 2**16 - 1):
+        size = prod(sizes[group])
+        if span * size >= 2**63:
+            keys, span = np.unique(keys, return_inverse=True)[1], rows
+        keys *= size
+        keys += joint_codes(codes[group], sizes[group], rows)
+        span *= size
+    distinct, kinds = np.unique(keys, return_inverse=True)
+    examples = np.empty(len(distinct), np.intp)
+    examples[kinds[::-1]] = np.arange(rows)[::-1]
+    return examples, kinds
+
+
+def _groups(sizes: Sequence[int], most: int) -> list[slice]:
+    """Runs of neighbouring variables with at most `most` joint states, or of one that has more."""
+    starts, span = [], most + 1
+    for variable, size in enumerate(sizes):
+        if span * size > most:
+            starts.append(variable)
+            span = 1
+        span *= size
+    return list(map(slice, starts, [*starts[1:], len(sizes)]))
+
+
+class _Packing(NamedTuple):
+    """Columns joined in groups, so that one pass over the rows counts several of them."""
+
+    keys: np.ndarray  # (group, row), offset by the group's place in its batch
+    batch: int
+    margins: np.ndarray  # (group, state, joint state): ones where a joint state holds a member's state
+    used: np.ndarray  # the (group, state) pairs that are not padding
+
+
+class Sample:
+    """Weighted rows of discrete variables. `codes[v]` runs from 0 to `sizes[v] - 1`.
+
+    The states of all the variables are also numbered end to end, those of `v` from `starts[v]`.
+    """
+
+    def __init__(self, codes: np.ndarray, sizes: Sequence[int], weights: np.ndarray | None = None) -> None:
+        self.codes, self.sizes, self.weights = codes, [int(size) for size in sizes], weights
+        self.rows: int = codes.shape[1]
+        self.total = float(self.rows if weights is None else weights.sum())
+        self.starts = np.cumsum([0, *self.sizes])[:-1]
+        self._batch = max(1, _BLOCK // max(self.rows, 1))
+        self._packings: dict[int, _Packing] = {}
+
+    def merged(self) -> "Sample":
+        """The same counts from the distinct rows, weighted."""
+        examples, kinds = distinct_rows(self.codes, self.sizes)
+        weights = np.bincount(kinds, self.weights).astype(float)
+        return Sample(self.codes.take(examples[weights > 0], axis=1), self.sizes, weights[weights > 0])
+
+    def table(self, scope: Sequence[int]) -> np.ndarray:
+        """The counts, with an axis for each variable of `scope`."""
+        shape = [self.sizes[variable] for variable in scope]
+        return self._tally(self._keys(scope), prod(shape)).reshape(shape)
+
+    def seen(self, scope: Sequence[int]) -> np.ndarray:
+        """The counts of `scope` in no order, perhaps without their zeros, so that it may be of any size."""
+        sizes = [self.sizes[variable] for variable in scope]
+        if prod(sizes) <= 8 * self.rows:
+            return self.table(scope).ravel()
+        return np.bincount(distinct_rows(self.codes[list(scope)], sizes)[1], self.weights)
+
+    def tables(self, scopes: np.ndarray) -> np.ndarray:
+        """The flattened counts of each row of `scopes`, end to end. They must all have one shape."""
+        shape = [self.sizes[variable] for variable in scopes[0]]
+        cells, words = prod(shape), -(-self.rows // _WORD)
+        by_bits = self.weights is None and cells <= 2 * _WORD
+        step = max(1, _BLOCK // (cells * words)) if by_bits else self._batch
+
+        def count_bits(part: np.ndarray) -> np.ndarray:
+            held = np.full((len(part), 1, 1), ~np.uint64(0))
+            for starts, size in zip(self.starts[part].T, shape, strict=True):
+                states = self._bits[starts[:, None] + np.arange(size)]
+                held = (held[:, :, None] & states[:, None]).reshape(len(part), -1, words)
+            return np.bitwise_count(held).sum(axis=2, dtype=np.uint32).ravel()
+
+        def count_keys(part: np.ndarray) -> np.ndarray:
+            keys = np.arange(len(part), dtype=np.min_scalar_type(len(part) * cells))[:, None]
+            for variables, size in zip(part.T, shape, strict=True):
+                keys = np.add(keys * size, self.codes[variables], dtype=keys.dtype, casting="unsafe")
+            return self._tally(keys, len(part) * cells)
+
+        parts = [scopes[at : at + step] for at in range(0, len(scopes), step)]
+        counted = spread(count_bits if by_bits else count_keys, parts, len(parts) * max(_BLOCK, self.rows))
+        return np.concatenate(counted, dtype=float)
+
+    def against(self, scope: Sequence[int]) -> np.ndarray:
+        """The counts of `scope` beside every state of every variable, of shape (state, *scope)."""
+        shape = [self.sizes[variable] for variable in scope]
+        cells = prod(shape)
+        if len(scope) == 1:
+            return self.pairs[:, self.starts[scope[0]] :][:, :cells]
+        keys, batch, margins, used = self._packing(self.rows // (2 * cells))
+        width = margins.shape[2]
+        length = cells * batch * width
+        shared = self._keys(scope).astype(np.min_scalar_type(length)) * (batch * width)
+
+        def count(at: int) -> np.ndarray:
+            part = keys[at : at + batch]
+            joint = self._tally(part + shared, length).reshape(cells, batch, width)
+            return margins[at : at + batch] @ joint.transpose(1, 2, 0)[: len(part)]
+
+        counts = np.concatenate(spread(count, range(0, len(keys), batch), keys.size))
+        return counts.reshape(-1, cells)[used].reshape(-1, *shape)
+
+    @cached_property
+    def pairs(self) -> np.ndarray:
+        """How often each two states occur together."""
+        owners = np.arange(len(self.sizes)).repeat(self.sizes)
+        states = (np.arange(len(owners)) - self.starts[owners]).astype(self.codes.dtype)[:, None]
+        weights = self.weights
+        whole = weights is None or (self.total < 2**24 and not (weights % 1).any())  # so exact in float32
+        counts, step = np.zeros((len(owners), len(owners))), 2**12
+        for at in range(0, self.rows, step):
+            held = (self.codes[owners, at : at + step] == states).astype(np.float32 if whole else float)
+            counts += (
+                held @ (held if weights is None else held * weights[at : at + step].astype(held.dtype)).T
+            )
+        return counts
+
+    @cached_property
+    def _bits(self) -> np.ndarray:
+        """For each state, a bit for each row."""
+        bits = np.zeros((sum(self.sizes), -(-self.rows // _WORD) * 8), np.uint8)
+        for column, start, size in zip(self.codes, self.starts, self.sizes, strict=True):
+            packed = np.packbits(column == np.arange(size, dtype=column.dtype)[:, None], axis=1)
+            bits[start : start + size, : packed.shape[1]] = packed
+        return bits.view(np.uint64)
+
+    @cached_property
+    def _repeated_weights(self) -> np.ndarray | None:
+        return None if self.weights is None else np.tile(self.weights, self._batch)
+
+    def _keys(self, scope: Sequence[int]) -> np.ndarray:
+        return joint_codes([self.codes[v] for v in scope], [self.sizes[v] for v in scope], self.rows)
+
+    def _tally(self, keys: np.ndarray, length: int) -> np.ndarray:
+        weights = self._repeated_weights
+        weights = weights if weights is None else weights[: keys.size]
+        return np.bincount(keys.ravel().astype(np.intp), weights, length).astype(float, copy=False)
+
+    def _packing(self, room: int) -> _Packing:
+        """The widest of a few packings whose groups have at most `room` joint states."""
+        most = next((most for most in (2048, 256, 32) if most <= room), 8)
+        if most not in self._packings:
+            groups = _groups(self.sizes, most)
+            shapes = [self.sizes[group] for group in groups]
+            width, states = max(map(prod, shapes)), max(map(sum, shapes))
+            batch = min(self._batch, len(groups))
+            keys = np.empty((len(groups), self.rows), np.min_scalar_type(batch * width))
+            margins = np.zeros((len(groups), states, width))
+            for at, (group, shape) in enumerate(zip(groups, shapes, strict=True)):
+                keys[at] = joint_codes(self.codes[group], shape, self.rows)
+                keys[at] += at % batch * width
+                firsts = self.starts[group, None] - self.starts[group.start]
+                margins[at, firsts + np.indices(shape).reshape(len(shape), -1), np.arange(prod(shape))] = 1
+            self._packings[most] = _Packing(keys, batch, margins, np.flatnonzero(margins.any(axis=2)))
+        return self._packings[most]

@@ -1,0 +1,114 @@
+"""Tests of conditional independence: G², Pearson's chi-square and Fisher's z.
+
+`independence_test` makes one test on plain columns. The others make many at once: each row of their
+`questions` is (x, y, *given), by the numbers of the variables.
+"""
+
+from collections.abc import Sequence
+from math import prod
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ppl.core.counting import Sample, distinct_rows
+from ppl.core.errors import DataError
+from ppl.core.names import require_known
+
+TESTS = ("g2", "chi_square", "fisher_z")
+
+_MOST_CELLS = 2**20  # of the tables that are held at once
+_DETERMINED = 1e-12  # a share of variance so small that it is rounding
+
+
+class Outcome(NamedTuple):
+    """Numbers for one test, and arrays for many. With no degrees of freedom left the p-value is 1."""
+
+    statistic: Any
+    dof: Any
+    p_value: Any
+
+
+def independence_test(x: Any, y: Any, given: Sequence[Any] = (), test: str = "g2") -> Outcome:
+    """Test whether the columns `x` and `y` are independent given the others. No cell may be empty.
+
+    The columns hold numbers for `"fisher_z"`, and labels of any kind for `"g2"` and `"chi_square"`.
+    """
+    require_known([test], TESTS, "test")
+    columns = [np.asarray(column) for column in (x, y, *given)]
+    if any((np.equal(column, np.array(None)) | (column != column)).any() for column in columns):
+        raise DataError("A test of independence needs complete rows. Drop those with empty cells.")
+    question = np.arange(len(columns))[None]
+    if test == "fisher_z":
+        outcome = fisher_z(np.cov(np.array(columns, dtype=float)), len(columns[0]), question)
+    else:
+        codes = np.array([np.unique(column, return_inverse=True)[1] for column in columns])
+        outcome = contingency_tests(Sample(codes, codes.max(axis=1, initial=0) + 1), question, test)
+    return Outcome(*(float(part[0]) for part in outcome))
+
+
+def fisher_z(covariance: np.ndarray, rows: float, questions: np.ndarray) -> Outcome:
+    """Test partial correlations. A variable that the given ones determine is independent of all."""
+    from scipy.special import ndtr
+
+    order = questions.T
+    block = covariance[order[:, None], order[None]]  # (variable, variable, question)
+    floors = _DETERMINED * covariance[order, order]
+    for last in range(len(order) - 1, 1, -1):
+        pivot = np.where(block[last, last] > floors[last], block[last, last], np.inf)
+        block = block[:last, :last] - block[:last, last, None] * (block[last, :last] / pivot)
+    varies = (block[0, 0] > floors[0]) & (block[1, 1] > floors[1])
+    correlation = block[0, 1] / np.sqrt(np.where(varies, block[0, 0] * block[1, 1], np.inf))
+    dof = np.full(len(questions), max(rows - len(order) - 1, 0))
+    statistic = np.sqrt(dof) * np.arctanh(np.clip(correlation, _DETERMINED - 1, 1 - _DETERMINED))
+    return Outcome(statistic, dof, 2 * ndtr(-np.abs(statistic)))
+
+
+def contingency_tests(sample: Sample, questions: np.ndarray, test: str = "g2") -> Outcome:
+    """G² or chi-square tests. In each stratum, only the states that occur add degrees of freedom."""
+    from scipy.special import chdtrc
+
+    # Neither test minds the order within the pair or within the rest, so sorting leaves few shapes.
+    sizes = np.array(sample.sizes)
+    ranks = sizes[questions] + (np.arange(questions.shape[1]) > 1) * sizes.max()
+    questions = np.take_along_axis(questions, ranks.argsort(axis=1), axis=1)
+    examples, kinds = distinct_rows(sizes[questions].T, [sizes.max() + 1] * questions.shape[1])
+    statistic, dof = np.empty((2, len(questions)))
+    for kind, example in enumerate(examples):
+        alike, cells = np.flatnonzero(kinds == kind), prod(sizes[questions[example]].tolist())
+        step = 1 if _is_sparse(sample, cells) else max(1, _MOST_CELLS // cells)
+        for at in range(0, len(alike), step):
+            part = alike[at : at + step]
+            statistic[part], dof[part] = _statistics(_strata(sample, questions[part]), test)
+    return Outcome(statistic, dof, np.where(dof > 0, chdtrc(np.maximum(dof, 1), statistic), 1.0))
+
+
+def _is_sparse(sample: Sample, cells: int) -> bool:
+    return cells > max(16 * sample.rows, 2**12)
+
+
+def _strata(sample: Sample, questions: np.ndarray) -> np.ndarray:
+    """The tables of questions of one shape, with axes (x, y, stratum, question)."""
+    shape = [sample.sizes[variable] for variable in questions[0]]
+    if len(shape) == 2 and len(sample.sizes) > 2:
+        x, y = sample.starts[questions].T
+        across, down = np.indices((*shape, 1, 1), sparse=True)[:2]
+        return sample.pairs[x + across, y + down]
+    if _is_sparse(sample, prod(shape)):  # keep only the strata that occur
+        codes = sample.codes[questions[0]]
+        examples, strata = distinct_rows(codes[2:], shape[2:])
+        narrow = Sample(np.vstack([codes[:2], strata]), [*shape[:2], len(examples)], sample.weights)
+        return narrow.table((0, 1, 2))[..., None]
+    counts = sample.tables(questions).reshape(len(questions), *shape[:2], -1)
+    return np.ascontiguousarray(counts.transpose(1, 2, 3, 0))
+
+
+def _statistics(counts: np.ndarray, test: str) -> tuple[np.ndarray, np.ndarray]:
+    of_x, of_y = counts.sum(axis=1), counts.sum(axis=0)
+    totals = of_x.sum(axis=0)
+    expected = of_x[:, None] * (of_y / np.where(totals > 0, totals, 1))
+    if test == "g2":
+        terms = 2 * counts * np.log(np.divide(counts, expected, out=np.ones_like(counts), where=counts > 0))
+    else:
+        terms = (counts - expected) ** 2 / np.where(expected > 0, expected, 1)
+    dof = ((of_x > 0).sum(axis=0) - 1) * ((of_y > 0).sum(axis=0) - 1) * (totals > 0)
+    return np.maximum(terms.sum(axis=(0, 1, 2)), 0), dof.sum(axis=0)
