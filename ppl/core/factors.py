@@ -1,9 +1,11 @@
 """Tables over numbered discrete variables, and the distribution that their product defines."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
+
+NONE = -1  # no variable
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,3 +28,22 @@ class FactorGraph:
 
     sizes: Sequence[int]
     factors: Sequence[Factor]
+
+
+@dataclass(frozen=True, eq=False)
+class Batch:
+    """Factors side by side: a row of `scopes` and an entry of `children` for each, and a last axis of `tables`.
+
+    A factor whose scope holds `NONE` is constant along that axis.
+    """
+
+    scopes: np.ndarray
+    tables: np.ndarray
+    children: np.ndarray
+    log: bool = False
+
+    def factors(self) -> Iterator[Factor]:
+        for at, (scope, child) in enumerate(zip(self.scopes.tolist(), self.children.tolist(), strict=True)):
+            index = [0 if number == NONE else slice(None) for number in scope]
+            own = tuple(number for number in scope if number != NONE)
+            yield Factor(own, np.array(self.tables[(*index, at)]), None if child == NONE else child, self.log)

@@ -5,13 +5,16 @@ colours meets every case of every term: K runs for a mixture of any length, and 
 """
 
 import math
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 
+from ppl.core.grouping import colour_graph, distinct_rows
 from ppl.program.elements import NONE, Reads
+
+_MOST_FOLDED = 3  # elements of one site in a term; more seldom get different colours by chance
 
 
 @dataclass(frozen=True)
@@ -53,6 +56,28 @@ class Colouring:
         count = self.counts[name]
         return np.indices((size,) * count).reshape(count, -1).T[:, self.colours[name]]
 
+    def folded(self) -> Iterator[tuple["Colouring", np.ndarray]]:
+        """Colourings that have as few colours as one term needs, each with the terms for which it serves.
+
+        The edges of a dense graph need many colours at once, but each random split in two serves half of them.
+        """
+        reads = {name: self.scopes[:, np.array(self.owners) == name] != NONE for name in self.counts}
+        widths = {name: int(read.sum(1).max(initial=1)) for name, read in reads.items()}
+        spare = [
+            name for name, width in widths.items() if width < self.counts[name] and width <= _MOST_FOLDED
+        ]
+        kinds = {name: distinct_rows(reads[name]) for name in spare}
+        waiting, generator = np.ones(len(self.slots), bool), np.random.default_rng(0)
+        while waiting.any():
+            colours, served = dict(self.colours), waiting.copy()
+            for name, (patterns, kind) in kinds.items():
+                merged = generator.permutation(self.counts[name]) % widths[name]
+                colours[name] = merged[colours[name]]
+                served &= (patterns @ np.eye(widths[name])[merged] <= 1).all(1)[kind]
+            if served.any():
+                yield replace(self, colours=colours, slots=self.slots[served]), served
+                waiting &= ~served
+
 
 def colour(found: Reads, shape: tuple[int, ...], numbers: Mapping[str, np.ndarray]) -> Colouring:
     """A colouring for terms of the given shape that read `found`. Each site's `numbers` rise in C order."""
@@ -68,16 +93,10 @@ def colour(found: Reads, shape: tuple[int, ...], numbers: Mapping[str, np.ndarra
 
 
 def _distinct_in_rows(rows: np.ndarray, own: np.ndarray) -> np.ndarray:
-    """Colours for one site's elements: each takes the first that no earlier one in any of its rows has."""
-    if not len(rows):
-        return np.zeros(own.shape, int)
-    earlier: dict[int, list[int]] = {}
-    later, former = np.broadcast_arrays(rows[:, :, None], rows[:, None, :])
-    ordered = (later > former) & (former != NONE)
-    for number, other in zip(later[ordered].tolist(), former[ordered].tolist(), strict=True):
-        earlier.setdefault(number, []).append(other)
-    chosen: dict[int, int] = {}
-    for number in sorted(earlier):
-        taken = {chosen.get(other, 0) for other in earlier[number]}
-        chosen[number] = min(set(range(len(taken) + 1)) - taken)
-    return np.array([chosen.get(number, 0) for number in own.ravel().tolist()]).reshape(own.shape)
+    """Colours for one site's elements, which differ within each row."""
+    numbers = own[own != NONE]
+    colours = np.zeros(own.shape, int)
+    if len(rows):
+        positions = np.where(rows == NONE, NONE, np.searchsorted(numbers, rows))
+        colours[own != NONE] = colour_graph(len(numbers), [positions])
+    return colours

@@ -11,13 +11,13 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
+from ppl.core.factors import NONE
 from ppl.program.compilation import run_once
 from ppl.program.flow import marked_site
 from ppl.program.ir import CUSTOM_DERIVATIVES, Block, Op, Value
 from ppl.program.primitives import ALONG_AXIS, MOVES, POINTWISE, REDUCTIONS
 from ppl.program.slicing import reads, slice_between
 
-NONE = -1
 _MOST_SLOTS = 32  # elements that one element may depend on before it counts as depending on whole sites
 _MOST_LAGS = 8
 

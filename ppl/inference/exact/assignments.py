@@ -1,6 +1,7 @@
 """Whole assignments, found by retracing an elimination: the most probable one, and exact draws."""
 
 from collections.abc import Callable, Iterable, Sequence
+from functools import partial
 from graphlib import TopologicalSorter
 from itertools import accumulate
 from typing import Any, NamedTuple
@@ -54,15 +55,8 @@ def draw(
     for variable, code in zip(planner.observed, evidence, strict=False):
         codes[variable] = code
 
-    def choose(weights: np.ndarray) -> np.ndarray:
-        cumulative = list(accumulate(weights))
-        level = generator.random(count) * cumulative.pop()
-        return sum((below <= level for below in cumulative), np.zeros(count, dtype))
-
     retrace = structure.cache.get((planner, "draw"), _plan, planner, None)
-    _follow(
-        planner, retrace, evidence, max_bytes, codes, lambda logs: choose(np.exp(logs - logs.max(axis=0)))
-    )
+    _follow(planner, retrace, evidence, max_bytes, codes, partial(_choose_by_logs, generator, (count,)))
 
     # Whatever the evidence does not descend from is drawn from its own table, parents first.
     done = set(planner.framer.needed())
@@ -72,14 +66,38 @@ def draw(
         if factor := rest.get(child):
             table = np.moveaxis(factor.table, factor.scope.index(child), 0)
             weights = _columns(table, child, parents[child], structure.sizes, codes)
-            codes[child] = choose(np.exp(weights) if factor.log else weights)
+            codes[child] = choose(np.exp(weights) if factor.log else weights, generator.random(count))
     return codes
 
 
-def _plan(planner: Planner, maximised: Scope | None) -> Retrace:
+def plan_redraw(planner: Planner, rows: int) -> Retrace:
+    return _plan(planner, None, rows)
+
+
+def redraw(planner: Planner, retrace: Retrace, codes: np.ndarray, generator: np.random.Generator) -> None:
+    """In each column of `codes`, draw the unobserved variables afresh given the observed ones."""
+    rows = codes.shape[1]
+    evidence = codes[list(planner.observed)].astype(np.intp)
+    _follow(planner, retrace, evidence, None, codes, partial(_choose_by_logs, generator, (rows,)), rows)
+
+
+def choose(weights: np.ndarray, levels: np.ndarray) -> np.ndarray:
+    """The state, along the first axis of the weights, in which each level between 0 and 1 falls."""
+    *cumulative, total = accumulate(weights)
+    levels, codes = levels * total, np.zeros(levels.shape, np.min_scalar_type(len(weights)))
+    for below in cumulative:
+        codes += below <= levels
+    return codes
+
+
+def _choose_by_logs(generator: np.random.Generator, shape: tuple[int, ...], logs: np.ndarray) -> np.ndarray:
+    return choose(np.exp(logs - logs.max(axis=0)), generator.random(shape))
+
+
+def _plan(planner: Planner, maximised: Scope | None, rows: int | None = None) -> Retrace:
     last = frozenset(maximised or ())
     problem = planner.framer.frame(planner.framer.needed([maximised or ()]), last=last)
-    algebra, terms = planner.terms(problem)
+    algebra, terms = planner.terms(problem, rows)
     roots, buckets = eliminate_singly(algebra, terms, problem.elimination.order, last)
     outputs: list[Output] = [(root, ()) for root in roots]
     choices = []
@@ -88,17 +106,17 @@ def _plan(planner: Planner, maximised: Scope | None) -> Retrace:
             scopes = [tuple(term.free - {variable}) for term in members]
             outputs += [(term, (variable, *scope)) for term, scope in zip(members, scopes, strict=True)]
             choices.append((variable, scopes))
-    return Retrace(make_plan(algebra, outputs), len(roots), choices)
+    return Retrace(make_plan(algebra, outputs, rows or 1), len(roots), choices)
 
 
 def _columns(
-    table: np.ndarray, variable: int, others: Sequence[int], sizes: Sequence[int], codes: Any
+    table: np.ndarray, variable: int, others: Sequence[int], sizes: Sequence[int], codes: Any, rows: int = 0
 ) -> np.ndarray:
     """The entries for each state of a table's first variable, at the codes of the others."""
     index = np.zeros(1, dtype=np.intp)
     for other in others:
         index = index * sizes[other] + codes[other]
-    return table.reshape(sizes[variable], -1).take(index, axis=1)
+    return table.reshape(sizes[variable], -1).take(index * rows + np.arange(rows) if rows else index, axis=1)
 
 
 def _follow(
@@ -108,11 +126,12 @@ def _follow(
     max_bytes: int | None,
     codes: Any,
     choose: Callable[[Any], Any],
+    rows: int = 0,
 ) -> float:
     """Fill in `codes`, choosing each from its log weights. Gives the logarithm of the total."""
     outputs = run_in_logs(retrace.plan, evidence, max_bytes)
-    tables = iter(outputs[retrace.parts :])
+    tables, sizes = iter(outputs[retrace.parts :]), planner.structure.sizes
     for variable, scopes in retrace.choices:
-        terms = (_columns(next(tables), variable, scope, planner.structure.sizes, codes) for scope in scopes)
+        terms = (_columns(next(tables), variable, scope, sizes, codes, rows) for scope in scopes)
         codes[variable] = choose(sum(terms))
     return float(np.sum(outputs[: retrace.parts]))

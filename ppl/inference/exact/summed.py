@@ -13,13 +13,13 @@ import jax.numpy as jnp
 import numpy as np
 
 from ppl.core.errors import ImpossibleEvidence, ModelError, TooLarge
+from ppl.core.grouping import packed
 from ppl.core.names import listing
 from ppl.core.records import Mode
 from ppl.inference.exact.limits import require_memory
 from ppl.inference.exact.sites import DiscreteSite, TabulatedPosterior, elementwise
 from ppl.inference.forward import random_keys
 from ppl.inference.rewrites.summing.filtering import Filtering
-from ppl.inference.rewrites.summing.grouping import packed
 from ppl.inference.rewrites.summing.planning import plan_elimination
 from ppl.inference.rewrites.summing.sums import Sum
 from ppl.inference.rewrites.summing.tables import Layout, Rows

@@ -1,19 +1,20 @@
 """The tables of a program's discrete sites: a variable for each element, and a factor for each term."""
 
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from ppl.core.errors import ModelError, TooLarge
-from ppl.core.factors import Factor, FactorGraph
+from ppl.core.factors import Batch, FactorGraph
+from ppl.core.grouping import distinct_rows
 from ppl.core.names import listing
 from ppl.inference.exact.limits import in_units
 from ppl.inference.exact.posterior import DiscreteSite, exact_posterior
 from ppl.inference.exact.summed import not_a_weight
-from ppl.inference.rewrites.summing.grouping import distinct_rows
+from ppl.inference.rewrites.summing.terms import summands
 from ppl.inference.variables import describe, fixed_range
 from ppl.program import Node, Program
 from ppl.program.audit import first_fault, survey
@@ -24,15 +25,16 @@ from ppl.program.ir import Value
 MOST_ENTRIES = 2**27  # that tabulating one site may compute
 _MOST_OPTIONAL_ENTRIES = 2**22  # for a site that could be drawn instead
 _MOST_OPTIONAL_ELEMENTS = 2**14
+_FEW_RUNS = 64  # of a formula, which are not worth making fewer
 
 
 class Tabulation:
     """The factor graph of every site that the evidence bears on, and of the others where that is cheap."""
 
-    def __init__(self, program: Program) -> None:
-        self.program = program
+    def __init__(self, program: Program, most_optional: float = _MOST_OPTIONAL_ELEMENTS) -> None:
+        self.program, self.most_optional = program, most_optional
         self.sizes: list[int] = []
-        self.factors: list[Factor] = []
+        self.batches: list[Batch] = []
         self.sites: dict[str, DiscreteSite] = {}
         self.evidence: dict[int, Any] = {}
         self.numbers: dict[str, np.ndarray] = {}  # of the elements that formulas read, if unseen
@@ -46,7 +48,7 @@ class Tabulation:
 
     @property
     def graph(self) -> FactorGraph:
-        return FactorGraph(self.sizes, self.factors)
+        return FactorGraph(self.sizes, [factor for batch in self.batches for factor in batch.factors()])
 
     def _declare_if_fixed(self, node: Node) -> None:
         """A site in a scan may be read, a step later, by one that comes before it."""
@@ -64,17 +66,13 @@ class Tabulation:
         """Tabulate a site that could be drawn afterwards instead, and say whether that was done."""
         inputs = (self.program.nodes[name] for name in self.program.inputs_of(node, self.numbers))
         at_hand = all(each is node or each.name in self.numbers or not each.is_latent for each in inputs)
-        if (
-            not at_hand
-            or node.value.size > _MOST_OPTIONAL_ELEMENTS
-            or (node.is_random and not node.is_finite)
-        ):
+        if not at_hand or node.value.size > self.most_optional or (node.is_random and not node.is_finite):
             return False
-        variables, factors = len(self.sizes), len(self.factors)
+        variables, batches = len(self.sizes), len(self.batches)
         try:
             (self._add_latent if node.is_random else self._add_function)(node, _MOST_OPTIONAL_ENTRIES)
         except TooLarge:
-            del self.sizes[variables:], self.factors[factors:]
+            del self.sizes[variables:], self.batches[batches:]
             for table in (self.sites, self.numbers, self.levels):
                 table.pop(node.name, None)
             self.evidence = {number: code for number, code in self.evidence.items() if number < variables}
@@ -97,7 +95,8 @@ class Tabulation:
         if node.name not in self.sites:
             span = fixed_range(node)
             if span is None:
-                _, (low, high) = self._tabulate(node, node.bounds, limit, own=False)
+                colouring = self._colour(node, node.bounds, own=False)
+                low, high = self._tabulate(node, node.bounds, colouring, limit, own=False)
                 span = range(int(low.min()), int(high.max()) + 1)
             if len(span) > limit:
                 raise self._too_large(node, [node.name], len(span))
@@ -106,46 +105,36 @@ class Tabulation:
 
     def _add_terms(self, node: Node, limit: int) -> None:
         assert node.log_prob is not None
-        colouring, (terms,) = self._tabulate(node, [node.log_prob], limit)
-        children = np.full(terms.shape[-1], NONE)
-        if node.name in self.numbers:
-            if not (node.is_weighted or node.law.event_dim) and node.law.is_proper:
-                children = self.numbers[node.name].ravel()
-        elif node.missing is not None:
-            terms = np.where(node.gaps.ravel(), 0.0, terms)
-        scopes = colouring.scopes
-        if (children == NONE).all():  # terms that read the same elements make one factor
-            scopes, groups = distinct_rows(scopes)
-            rows = terms.reshape(math.prod(terms.shape[:-1]), -1)[
-                :, np.argsort(groups.ravel(), kind="stable")
-            ]
-            counts = np.bincount(groups.ravel())
-            terms = (
-                np.add.reduceat(rows, counts.cumsum() - counts, 1).reshape(*terms.shape[:-1], -1)
-                if len(scopes)
-                else terms
-            )
-            children = children[: len(scopes)]
-        for (scope, table), child in zip(_tables(scopes, terms), children.tolist(), strict=True):
-            self.factors.append(Factor(scope, table, None if child == NONE else child, log=True))
+        parts = summands(node, node.missing is not None) if not node.is_random or node.law.event_dim else []
+        for output in [part.scaled() for part in parts if part.array is not node.log_prob] or [node.log_prob]:
+            children, gaps = np.full(output.size, NONE), np.zeros(output.size, bool)
+            if node.name in self.numbers:
+                if not (node.is_weighted or node.law.event_dim) and node.law.is_proper:
+                    children = self.numbers[node.name].ravel()
+            elif node.missing is not None:
+                gaps = node.gaps.ravel()
+            whole = self._colour(node, [output])
+            is_dear = math.prod(len(self.levels[name]) for name in whole.owners) > _FEW_RUNS and output.size
+            for colouring, served in whole.folded() if is_dear else [(whole, slice(None))]:
+                (terms,) = self._tabulate(node, [output], colouring, limit)
+                terms = np.where(gaps, 0.0, terms) if gaps.any() else terms
+                self.batches.append(_merged(colouring.scopes, terms[..., served], children[served]))
 
     def _add_function(self, node: Node, limit: int) -> None:
-        colouring, (values,) = self._tabulate(node, [node.value], limit)
+        colouring = self._colour(node, [node.value])
+        (values,) = self._tabulate(node, [node.value], colouring, limit)
         values = values.astype(int) if values.dtype == bool else values
         levels = np.unique(values) if node.site.states is None else np.arange(len(node.site.states))
         if node.value.dtype == bool:
             levels = np.arange(2)
         if len(levels) * values.size > limit or np.isnan(levels).any():
             raise self._too_large(node, colouring.owners, len(levels) * values.size)
-        ids = self._declare(node, levels).ravel().tolist()
-        for (scope, table), child in zip(_tables(colouring.scopes, values), ids, strict=True):
-            self.factors.append(Factor((*scope, child), (table[..., None] == levels).astype(float), child))
+        ids = self._declare(node, levels).ravel()
+        tables = (values[..., None, :] == levels[:, None]).astype(float)
+        self.batches.append(Batch(np.column_stack([colouring.scopes, ids]), tables, ids))
 
-    def _tabulate(
-        self, node: Node, outputs: Iterable[Value], limit: int, own: bool = True
-    ) -> tuple[Colouring, list[np.ndarray]]:
-        """The outputs in every case, with an axis for each colour and then one for their elements."""
-        program, outputs = self.program, list(outputs)
+    def _colour(self, node: Node, outputs: Sequence[Value], own: bool = True) -> Colouring:
+        program = self.program
         names = program.inputs_of(node, self.numbers)
         numbers = {name: self.numbers[name] for name in names if name in self.numbers}
         if pending := [
@@ -163,7 +152,14 @@ class Tabulation:
         if any(each.ndim for each in numbers.values()):
             reads = element_reads(program.block(names, outputs), names, numbers)
             found = joined(reads, outputs[0].shape)
-        colouring = colour(found, outputs[0].shape, numbers)
+        return colour(found, outputs[0].shape, numbers)
+
+    def _tabulate(
+        self, node: Node, outputs: Sequence[Value], colouring: Colouring, limit: int, own: bool = True
+    ) -> list[np.ndarray]:
+        """The outputs in every case, with an axis for each colour and then one for their elements."""
+        program, numbers = self.program, colouring.numbers
+        names = program.inputs_of(node, self.numbers)
         shape = [len(self.levels[name]) for name in colouring.owners]
         count = math.prod(shape)
         if count * (outputs[0].size + sum(each.size for each in numbers.values())) > limit:
@@ -180,7 +176,7 @@ class Tabulation:
             self._refuse_if_possible(node, codes, points, verdicts > 0)
             fill = results[0][verdicts.argmin()] if node.log_prob is None else -np.inf
             results[0][verdicts > 0] = fill
-        return colouring, [result.reshape(*shape, -1) for result in results]
+        return [result.reshape(*shape, -1) for result in results]
 
     def _values(self, node: Node, codes: np.ndarray | None, count: int) -> np.ndarray:
         if node.name not in self.numbers:
@@ -194,7 +190,9 @@ class Tabulation:
         """A fault in a case that the parents can never be in is no fault."""
         parents = [name for name in codes if name != node.name]
         if parents and not node.shape and not any(self.program.nodes[name].shape for name in parents):
-            prior = FactorGraph(self.sizes, [factor for factor in self.factors if factor.child is not None])
+            prior = FactorGraph(
+                self.sizes, [factor for factor in self.graph.factors if factor.child is not None]
+            )
             joint = exact_posterior(prior, {name: self.sites[name] for name in parents}, {})
             columns = joint.outcomes([(name, 0) for name in parents]).columns
             possible = set(zip(*(column.tolist() for column in columns), strict=True))
@@ -227,8 +225,14 @@ def _finite_loops(program: Program) -> set[str]:
     return found
 
 
-def _tables(scopes: np.ndarray, cases: np.ndarray) -> Iterable[tuple[tuple[int, ...], np.ndarray]]:
-    """For each row of `scopes`, the elements that it reads and its own table over them."""
-    for term, scope in enumerate(scopes.tolist()):
-        index = [0 if number == NONE else slice(None) for number in scope]
-        yield tuple(number for number in scope if number != NONE), np.array(cases[(*index, term)])
+def _merged(scopes: np.ndarray, terms: np.ndarray, children: np.ndarray) -> Batch:
+    """Terms that read the same elements make one factor, unless they are conditional distributions."""
+    if len(scopes) and (children == NONE).all():
+        distinct, groups = distinct_rows(scopes)
+        if len(distinct) < len(scopes):
+            counts = np.bincount(groups)
+            terms = np.add.reduceat(
+                terms[..., np.argsort(groups, kind="stable")], counts.cumsum() - counts, -1
+            )
+            scopes, children = distinct, children[: len(distinct)]
+    return Batch(scopes, terms, children, log=True)

@@ -13,7 +13,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from ppl.inference.rewrites.summing.grouping import components, rank_within, ranks_of
+from ppl.core.grouping import components, rank_within, ranks_of
 from ppl.inference.rewrites.summing.planning import Plan
 from ppl.inference.rewrites.summing.sums import Sum
 from ppl.inference.rewrites.summing.tables import Layout, Rows

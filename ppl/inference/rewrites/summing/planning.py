@@ -16,7 +16,7 @@ import numpy as np
 from jax import Array
 
 from ppl.core.errors import TooLarge
-from ppl.inference.rewrites.summing.grouping import (
+from ppl.core.grouping import (
     apart,
     components,
     distinct_rows,

@@ -14,7 +14,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from ppl.inference.rewrites.summing.grouping import distinct_rows
+from ppl.core.grouping import distinct_rows
 from ppl.program.elements import NONE
 
 _MOST_PATTERNS = 3  # ways for the rows' axes to lie, beyond which one gather is cheaper than a choice

@@ -1,10 +1,13 @@
 """Grouping, ranking and graph searches on arrays of variables, with no loop over their elements."""
 
 from collections.abc import Sequence
+from itertools import pairwise
 
 import numpy as np
 
-from ppl.program.elements import NONE
+from ppl.core.factors import NONE
+
+_FEW_VARIABLES = 256  # that are quicker to colour one by one
 
 
 def distinct_rows(matrix: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -23,7 +26,11 @@ def ranks_of(*columns: np.ndarray) -> np.ndarray:
 
 def components(count: int, scopes: Sequence[np.ndarray]) -> np.ndarray:
     """For each of `count` variables, the least one that a path through the scopes reaches."""
-    (one, other), roots = edges(scopes, count), np.arange(count)
+    return _roots(count, *edges(scopes, count))
+
+
+def _roots(count: int, one: np.ndarray, other: np.ndarray) -> np.ndarray:
+    roots = np.arange(count)
     while (roots[one] != roots[other]).any():
         np.minimum.at(roots, roots[one], roots[other])
         while (roots != (jumped := roots[roots])).any():
@@ -61,6 +68,29 @@ def apart(open_: np.ndarray, one: np.ndarray, other: np.ndarray, lottery: np.nda
         open_ &= ~winners
         open_[other[winners[one]]] = False
     return np.flatnonzero(chosen)
+
+
+def colour_graph(count: int, scopes: Sequence[np.ndarray]) -> np.ndarray:
+    """Few colours for `count` variables, such that no row of the scopes holds a colour twice."""
+    one, other = edges(scopes, count)
+    if count > _FEW_VARIABLES:
+        # Two colours do if no path joins a variable to its copy, when every edge crosses between the copies.
+        own, copied = _roots(2 * count, np.r_[one, other + count], np.r_[other + count, one]).reshape(2, -1)
+        if (own != copied).all():
+            return (own > copied).astype(int)
+    ends = np.bincount(one[other < one], minlength=count).cumsum().tolist()
+    earlier, colours = other[other < one].tolist(), [0] * count
+    for variable, (start, end) in enumerate(pairwise([0, *ends])):
+        taken = {colours[neighbour] for neighbour in earlier[start:end]}
+        while colours[variable] in taken:
+            colours[variable] += 1
+    return np.array(colours, int)
+
+
+def grouped(keys: np.ndarray) -> list[np.ndarray]:
+    """The positions of each different key, in the keys' order."""
+    order = np.argsort(keys, kind="stable")
+    return np.split(order, np.flatnonzero(np.diff(keys[order])) + 1) if len(keys) else []
 
 
 def edges(scopes: Sequence[np.ndarray], count: int) -> tuple[np.ndarray, np.ndarray]:
