@@ -140,7 +140,7 @@ class Static(System):
             sites = self._shifted(posterior.shared.mean, posterior.mean, shift)
             derived = [node for node in self.reported if node.name not in sites]
             noises = {}
-            for node, parts in self._formulas({**values, **sites}, derived):
+            for node, parts in _formulas(self.program, {**values, **sites}, derived):
                 sites[node.name], noises[node.name] = own_moments(node, parts)
             return sites, noises
 
@@ -158,7 +158,7 @@ class Static(System):
         def total(noises: tuple[Array, list[Array]]) -> Array:
             sites = self._sites(*posterior.at(noises[0]))
             for (node, parts), noise in zip(
-                self._formulas({**values, **sites}, derived), noises[1], strict=True
+                _formulas(self.program, {**values, **sites}, derived), noises[1], strict=True
             ):
                 sites[node.name] = filled(node, at_all_steps(place, node, parts, noise))
             return jnp.stack([jnp.sum(sites[name] * weights[name]) for name in weights]).sum()
@@ -169,14 +169,7 @@ class Static(System):
     def _integrate(self, values: Values) -> tuple[Arrow, Array]:
         def residuals(shift: Array) -> tuple[Array, Array]:
             sites = {**values, **self._shifted(np.zeros(self.shared), np.zeros(self.used.shape), shift)}
-            errors, constants = [jnp.zeros(0)], [jnp.zeros(0)]
-            for node, parts in self._formulas(sites, self._gaussian):
-                value = sites[node.name] if node.name in sites else lifted(node.known_value)
-                error, log_scale = at_all_steps(standardise, node, parts, value)
-                counts = True if node.name in sites or node.missing is None else ~node.missing
-                errors.append(jnp.where(counts, error, 0).ravel())
-                constants.append(jnp.where(counts, log_scale + LOG_SQRT_2PI, 0).ravel())
-            return jnp.concatenate(errors), jnp.concatenate(constants)
+            return standard_residuals(self.program, sites, self._gaussian)
 
         (offset, constants), (design, _) = linearised(residuals, self.used.shape[1] + self.shared)
         count = len(self.used)
@@ -198,6 +191,19 @@ class Static(System):
             sites[node.name] = filled(node, value)
         return sites
 
-    def _formulas(self, sites: Values, nodes: Sequence[Node]) -> list[tuple[Node, list[Any]]]:
-        parts = iter(self.program.evaluate(sites, [value for node in nodes for value in formula(node)]))
-        return [(node, [next(parts) for _ in formula(node)]) for node in nodes]
+
+def standard_residuals(program: Program, sites: Values, nodes: Sequence[Node]) -> tuple[Array, Array]:
+    """The noise behind each element of some Gaussian sites, and the log of what its density is divided by."""
+    errors, constants = [jnp.zeros(0)], [jnp.zeros(0)]
+    for node, parts in _formulas(program, sites, nodes):
+        value = sites[node.name] if node.name in sites else lifted(node.known_value)
+        error, log_scale = at_all_steps(standardise, node, parts, value)
+        counts = True if node.name in sites or node.missing is None else ~node.missing
+        errors.append(jnp.where(counts, error, 0).ravel())
+        constants.append(jnp.where(counts, log_scale + LOG_SQRT_2PI, 0).ravel())
+    return jnp.concatenate(errors), jnp.concatenate(constants)
+
+
+def _formulas(program: Program, sites: Values, nodes: Sequence[Node]) -> list[tuple[Node, list[Any]]]:
+    parts = iter(program.evaluate(sites, [value for node in nodes for value in formula(node)]))
+    return [(node, [next(parts) for _ in formula(node)]) for node in nodes]
