@@ -22,7 +22,9 @@ class TooLarge(Error):
 
 
 class NotIdentifiable(Error):
-    """The observed variables do not determine the answer."""
+    """The observed variables do not determine the answer. `hedge` is the graph at fault, if there is one."""
+
+    hedge: object = None
 
 
 class ParseError(Error):
