@@ -46,6 +46,12 @@ def log_mean(log_weights: ArrayLike) -> np.ndarray:
         return largest + np.log(np.exp(log_weights - largest).mean(0))
 
 
+def resample(weights: np.ndarray, count: int, generator: np.random.Generator) -> np.ndarray:
+    """`count` rows in ascending order, by systematic resampling of one set of probabilities."""
+    totals = weights.cumsum()
+    return np.searchsorted(totals, (np.arange(1, count + 1) - generator.random()) / count * totals[-1])
+
+
 def pareto_smooth(log_weights: ArrayLike, efficiency: float = 1.0) -> tuple[np.ndarray, np.ndarray]:
     """Normalised log weights whose largest lie on a fitted Pareto tail, and its shape k. Over 0.7 is poor.
 
