@@ -20,7 +20,10 @@ _EXPORTS = {
     "ppl.handlers": "deterministic factor index observe param plate sample scan",
     "ppl.networks": "Decision Network Table Utility read",
     "ppl.results": "Posterior",
-    "ppl.inference": "Engine Enumerate Exact Kalman NUTS condition do graph infer simulate",
+    "ppl.inference": (
+        "Engine Enumerate Exact HMC Importance Kalman Metropolis NUTS Rejection "
+        "condition do graph infer simulate"
+    ),
     "ppl.inference.exact.rows": "infer_rows",
     "ppl.queries": "query sensitivity",
     "ppl.learning": "fit",

@@ -5,6 +5,22 @@ from ppl.inference.editing import condition, do
 from ppl.inference.engine import Engine
 from ppl.inference.exact.engine import Enumerate, Exact
 from ppl.inference.gaussian import Kalman
-from ppl.inference.mcmc.engine import NUTS
+from ppl.inference.importance.engine import Importance, Rejection
+from ppl.inference.mcmc.engine import HMC, NUTS, Metropolis
 
-__all__ = ["NUTS", "Engine", "Enumerate", "Exact", "Kalman", "condition", "do", "graph", "infer", "simulate"]
+__all__ = [
+    "HMC",
+    "NUTS",
+    "Engine",
+    "Enumerate",
+    "Exact",
+    "Importance",
+    "Kalman",
+    "Metropolis",
+    "Rejection",
+    "condition",
+    "do",
+    "graph",
+    "infer",
+    "simulate",
+]

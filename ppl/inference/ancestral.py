@@ -1,6 +1,6 @@
 """Draws from a network, parents first, on NumPy alone. The cost is linear in its size, whatever its width."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -16,13 +16,14 @@ from ppl.results import Variable
 from ppl.results.cases import SampledPosterior
 
 
-def network_variables(network: Network) -> Mapping[str, Variable]:
+def network_variables(network: Network, observed: Collection[str] = ()) -> Mapping[str, Variable]:
     if "variables" not in network.cache:
         states = {name: network.states(name) for name in network.variables}
         network.cache["variables"] = {
             name: Variable(name, values=tuple(range(len(each))), states=each) for name, each in states.items()
         }
-    return network.cache["variables"]
+    variables = network.cache["variables"]
+    return variables | {name: replace(variables[name], observed=True) for name in observed}
 
 
 def is_generative(network: Network) -> bool:
@@ -67,19 +68,37 @@ def complete(
         table, stream = network.table(name), generator(name)
         parents = [codes[parent] for parent in table.parents]
         if isinstance(table, NoisyMax):
-            codes[name] = _choose(table.leak, [], stream.random(layout))
+            codes[name] = Chooser(table.leak)([], stream.random(layout))
             for step, parent in zip(table.steps, parents, strict=True):
-                codes[name] = _choose(step, [parent, codes[name]], stream.random(layout))
+                codes[name] = Chooser(step)([parent, codes[name]], stream.random(layout))
         else:
-            codes[name] = _choose(table.probs, parents, stream.random(layout))
+            codes[name] = Chooser(table.probs)(parents, stream.random(layout))
     return codes
 
 
-def _choose(probs: np.ndarray, parents: list[np.ndarray], levels: np.ndarray) -> np.ndarray:
-    """The state in which each level falls, in its parents' row."""
-    rows = np.ravel_multi_index(parents, probs.shape[:-1]) if parents else 0
-    cumulative = probs.reshape(-1, probs.shape[-1]).cumsum(axis=1)
-    codes = np.zeros(levels.shape, int)
-    for bounds in (cumulative[:, :-1] / cumulative[:, -1:]).T:
-        codes += bounds[rows] <= levels
-    return codes
+class Chooser:
+    """Finds the state in which each uniform level falls, in its parents' row of `probs`, by bisection."""
+
+    def __init__(self, probs: np.ndarray) -> None:
+        *self.shape, size = probs.shape
+        self.bits = (size - 1).bit_length()
+        cumulative = probs.reshape(-1, size).cumsum(axis=1)
+        bounds = np.full((len(cumulative), 1 << self.bits), np.inf)
+        bounds[:, : size - 1] = cumulative[:, :-1] / cumulative[:, -1:]
+        self.bounds = bounds.ravel()
+
+    def __call__(self, parents: Sequence[np.ndarray], levels: np.ndarray) -> np.ndarray:
+        places = (row_numbers(parents, self.shape) << self.bits) + np.zeros(levels.shape, np.intp)
+        for half in 1 << np.arange(self.bits)[::-1]:
+            is_above = self.bounds[half - 1 :].take(places) <= levels
+            places += is_above * half if half > 1 else is_above
+        return places & (1 << self.bits) - 1
+
+
+def row_numbers(codes: Sequence[np.ndarray], shape: Sequence[int]) -> np.ndarray:
+    """Like `ravel_multi_index`, but several times as fast for trusting its input."""
+    rows = codes[0].astype(np.intp) if codes else np.zeros((), np.intp)
+    for column, size in zip(codes[1:], shape[1:], strict=True):
+        rows *= size
+        rows += column
+    return rows

@@ -119,7 +119,7 @@ class Completion(Mapping[str, np.ndarray]):
 
     def _from_model(self, weighed: Collection[str] = ()) -> tuple[Block, dict[str, Value]]:
         def run(key: Any, *known: Any) -> dict[str, Any]:
-            keep = _Keep(dict(zip(self.known, known, strict=True)), self.kept, self.program)
+            keep = Keep(dict(zip(self.known, known, strict=True)), self.kept, self.program)
             with isolated(), seed(jax.random.wrap_key_data(key)), keep, trace() as sites:
                 self.program.model()
             if weighed:
@@ -151,7 +151,9 @@ class Deferred(Mapping[str, np.ndarray]):
         return len(self.names)
 
 
-class _Keep(Handler):
+class Keep(Handler):
+    """Give latent sites these `values`: wholly, or where their mask in `kept` is true."""
+
     def __init__(self, values: Mapping[str, Any], kept: Arrays, program: Program) -> None:
         self.values, self.kept, self.program = values, kept, program
 

@@ -18,6 +18,7 @@ from ppl.inference.variables import describe_all
 from ppl.program import Program
 from ppl.results import Posterior
 from ppl.results.cases import SampledPosterior
+from ppl.results.weights import normalise, resample
 
 _FEWEST_EFFECTIVE = 400
 _MOST_REPEATS = 64
@@ -135,8 +136,7 @@ def _conditioned(
         )
         if not log_weights.max() > -np.inf:
             continue
-        weights = np.exp(log_weights - log_weights.max())
-        weights /= weights.sum()
+        weights = normalise(log_weights)
         by_draw = np.bincount(rows, weights) if known else weights
         effective = min(1 / np.square(by_draw).sum(), count)
         if effective >= count / 4:
@@ -145,9 +145,7 @@ def _conditioned(
         raise ImpossibleEvidence(
             f"No draw agrees with what is given of {listing(problem.given)}. Check those values."
         )
-    chosen = generator.permutation(
-        np.searchsorted(weights.cumsum()[:-1], (generator.random() + np.arange(count)) / count)
-    )
+    chosen = generator.permutation(resample(weights, count, generator))
     return {name: draws[chosen] for name, draws in repeated.items()}, tried[chosen], effective
 
 

@@ -1,4 +1,4 @@
-"""The continuous sites of a program as one vector of unconstrained reals."""
+"""The continuous sites and counts of a program as one vector of unconstrained reals."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -15,6 +15,7 @@ from ppl.program.evaluation import stage
 from ppl.program.program import Node, Program
 
 _JACOBIAN = " (jacobian)"
+_LARGEST_COUNT = 2.0**53
 
 
 class Unconstrained:
@@ -54,6 +55,9 @@ class Unconstrained:
             raise ModelError(
                 f"The site {node.site.place} can take no starting value: its support is not fixed."
             )
+        if node.is_discrete:
+            low, _ = node.law.fixed.bounds or (0, None)
+            return np.ravel(np.where(np.isfinite(low), np.log(value - low + 0.5), value + 0.5))
         return np.ravel(node.law.fixed.bijection().inverse(value))
 
 
@@ -77,8 +81,19 @@ def _free_array(node: Node, coordinates: Any) -> Any:
 
 
 def _mapped(support: Constraint, free: Any) -> tuple[Any, Any]:
+    if support.is_discrete:
+        return _counted(support, free)
     bijection = support.bijection()
     return bijection.forward(free), bijection.log_det_jacobian(free)
+
+
+def _counted(support: Constraint, free: Any) -> tuple[Any, Any]:
+    """The probability of an integer k is spread over [k, k + 1), on a log scale if there is a least one."""
+    low = support.bounds[0] if support.bounds else 0
+    has_least = jnp.isfinite(low)
+    real = jnp.where(has_least, low + jnp.exp(free), free)
+    log_jacobian = jnp.where(jnp.abs(real) < _LARGEST_COUNT, jnp.where(has_least, free, 0), -jnp.inf)
+    return jnp.floor(real).astype(int), log_jacobian.sum(tuple(range(-support.event_dim, 0)))
 
 
 def _merged(node: Node, value: Any) -> Any:

@@ -14,6 +14,7 @@ from ppl.core.names import listing
 from ppl.core.records import Mode
 from ppl.results.convergence import mcse_mean, mixing
 from ppl.results.posterior import CHAINS, DRAWS, Element, Marginal, Outcomes, Posterior
+from ppl.results.weights import effective_size, normalise, resample
 
 _MOST_STATES = 2**20
 
@@ -42,7 +43,7 @@ class CasePosterior(Posterior):
                 f"The marginal of {listing(names)} has {joint_size:.0f} states. Use `draws` instead."
             )
         cells = np.ravel_multi_index(codes, [len(each) for each in states]).reshape(elements, count)
-        weights = self._cases(name)[1]
+        weights = next((each for _, each in map(self._cases, names) if each is not None), None)
         totals = np.bincount(
             (cells * elements + np.arange(elements)[:, None]).ravel(),
             None if weights is None else np.tile(weights, elements),
@@ -83,13 +84,10 @@ class CasePosterior(Posterior):
 
     def _coded(self, name: str) -> tuple[list[Any], np.ndarray]:
         """The site's states, and each case's position among them."""
-        variable, (values, weights) = self.variable(name), self._cases(name)
+        variable, (values, _) = self.variable(name), self._cases(name)
         levels = np.union1d(np.array(variable.values or (), values.dtype), values)
-        if (
-            weights is None
-            and not variable.is_discrete
-            and len(levels) > max(len(values) // 4, values[0].size)
-        ):
+        is_varied = not variable.is_discrete and len(levels) > max(len(values) // 4, values[0].size)
+        if is_varied and not self.outcomes([]).exact:
             raise ModelError(
                 f"{name!r} is continuous, so it has no table. Use `mean`, `quantile` or `draws`."
             )
@@ -131,7 +129,7 @@ class SampledPosterior(CasePosterior):
             )
         return self.evidence
 
-    def _cases(self, name: str) -> tuple[np.ndarray, None]:
+    def _cases(self, name: str) -> tuple[np.ndarray, np.ndarray | None]:
         values = self.values(name)
         if not any(values.strides[:2]):  # an observation, which every draw repeats
             return values[0, :1], None
@@ -182,3 +180,42 @@ class WeightedPosterior(CasePosterior):
     @cached_property
     def _drawn(self) -> np.ndarray:
         return np.random.default_rng(self.seed).choice(len(self._weights), (CHAINS, DRAWS), p=self._weights)
+
+
+@dataclass(eq=False, repr=False, kw_only=True)
+class WeightedDraws(SampledPosterior):
+    """`arrays` has one chain, whose draws count by `log_weights`. Only `draws` resamples them."""
+
+    log_weights: np.ndarray
+    seed: int
+
+    def values(self, name: str) -> np.ndarray:
+        values, weights = self._cases(name)
+        if weights is None:
+            return np.broadcast_to(values, (CHAINS, DRAWS, *values.shape[1:]))
+        return values[self._resampled]
+
+    def outcomes(self, elements: Sequence[Element]) -> Outcomes:
+        columns = [self._column(name).reshape(len(self._weights), -1)[:, at] for name, at in elements]
+        return Outcomes(columns, self._weights, exact=False)
+
+    def monte_carlo_statistics(self, name: str) -> dict[str, np.ndarray]:
+        deviations = self.variable(name).numeric(self._column(name)) - self.mean(name)
+        error = np.sqrt(np.tensordot(self._weights**2, deviations**2, 1))
+        return {"mcse": error, "ess_bulk": np.full_like(error, effective_size(self.log_weights))}
+
+    def _column(self, name: str) -> np.ndarray:
+        return super().values(name)[0]
+
+    def _cases(self, name: str) -> tuple[np.ndarray, np.ndarray | None]:
+        values = self._column(name)
+        return (values, self._weights) if values.strides[0] else (values[:1], None)
+
+    @cached_property
+    def _weights(self) -> np.ndarray:
+        return normalise(self.log_weights)
+
+    @cached_property
+    def _resampled(self) -> np.ndarray:
+        generator = np.random.default_rng(self.seed)
+        return generator.permutation(resample(self._weights, CHAINS * DRAWS, generator)).reshape(CHAINS, -1)

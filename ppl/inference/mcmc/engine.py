@@ -1,44 +1,120 @@
-"""The settings of NUTS."""
+"""The settings of the samplers that move chains through continuous space."""
 
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, ClassVar
 
 from ppl.core.errors import ModelError
 from ppl.inference.engine import Engine, require_count
 
 if TYPE_CHECKING:
+    from ppl.inference.mcmc.kernel import Transition
     from ppl.inference.problem import Problem
     from ppl.results import Posterior
 
+MAX_DEPTH = 10
+
 
 @dataclass(frozen=True)
-class NUTS(Engine):
-    """The No-U-Turn sampler, which keeps `draws` from each of `chains`.
+class ChainSampler(Engine):
+    """Keeps `draws` from each of `chains`.
 
     `warmup` is the number of adapting transitions for each chain, once a short search has found where the
-    mass lies. `init` gives starting values by name. With `repair`, as when `infer` chooses NUTS itself, a run
-    that diverges starts again with smaller steps, and one with correlated draws goes on, for up to 32 times
-    as long, and is thinned.
+    mass lies. `init` gives starting values by name.
     """
 
     draws: int = 1000
     chains: int = 4
     warmup: int = 300
     target_accept: float = 0.8
-    max_depth: int = 10
-    init: Mapping[str, Any] | None = None
-    repair: bool = False
+    init: Mapping[str, Any] | None = field(default=None, kw_only=True)
+
+    uses_gradients: ClassVar[bool] = True
 
     def __post_init__(self) -> None:
-        for name in ("draws", "chains", "warmup", "max_depth"):
-            require_count(f"NUTS's {name}", getattr(self, name))
-        if not 0 < self.target_accept < 1 or self.max_depth > 20:
-            raise ModelError("NUTS needs a target_accept between 0 and 1, and a max_depth of at most 20.")
+        for setting in ("draws", "chains", "warmup"):
+            require_count(f"{self.name}'s {setting}", getattr(self, setting))
+        if not 0 < self.target_accept < 1:
+            raise ModelError(f"{self.name} needs a target_accept between 0 and 1.")
+
+    @property
+    def name(self) -> str:
+        return type(self).__name__
+
+    @property
+    def transition(self) -> Transition:
+        raise NotImplementedError
 
     def run(self, problem: Problem) -> Posterior:
         from ppl.inference.mcmc.sampling import sample_posterior
 
         return sample_posterior(problem, self)
+
+
+@dataclass(frozen=True)
+class NUTS(ChainSampler):
+    """The No-U-Turn sampler, which takes fewer than 2 ** `max_depth` steps to a transition.
+
+    With `repair`, as when `infer` chooses NUTS itself, a run that diverges starts again with smaller steps,
+    and one with correlated draws goes on, for up to 32 times as long, and is thinned.
+    """
+
+    max_depth: int = MAX_DEPTH
+    repair: bool = False
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require_count("NUTS's max_depth", self.max_depth)
+        if self.max_depth > 20:
+            raise ModelError("NUTS needs a max_depth of at most 20.")
+
+    @property
+    def transition(self) -> Transition:
+        from ppl.inference.mcmc.nuts import transition
+
+        return transition
+
+
+@dataclass(frozen=True)
+class HMC(ChainSampler):
+    """Hamiltonian Monte Carlo with `steps` leapfrog steps to a transition; by default, a random number."""
+
+    steps: int | None = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.steps is not None:
+            require_count("HMC's steps", self.steps)
+
+    @property
+    def transition(self) -> Transition:
+        from ppl.inference.mcmc.hmc import Paths
+
+        return Paths(self.steps)
+
+
+@dataclass(frozen=True)
+class Metropolis(ChainSampler):
+    """A random walk that learns the posterior's covariance, and needs no gradient. It can move counts too.
+
+    Each draw is `steps` proposals after the last; by default, about ten for each dimension.
+    """
+
+    warmup: int = 500
+    target_accept: float = 0.3
+    steps: int | None = None
+
+    uses_gradients: ClassVar[bool] = False
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.steps is not None:
+            require_count("Metropolis's steps", self.steps)
+
+    @property
+    def transition(self) -> Transition:
+        from ppl.inference.mcmc.walk import Walks
+
+        return Walks(self.steps)

@@ -1,4 +1,4 @@
-"""One compiled chunk of NUTS transitions, which serves warm-up and sampling alike."""
+"""One compiled chunk of transitions, which serves warm-up and sampling alike."""
 
 from collections.abc import Callable
 from functools import partial
@@ -10,10 +10,13 @@ import numpy as np
 from jax import Array, lax
 
 from ppl.core.runtime import ONE_KERNEL
+from ppl.inference.mcmc import nuts
 from ppl.inference.mcmc.metric import MOST_DIRECTIONS, Metric
-from ppl.inference.mcmc.nuts import Move, Point, transition
+from ppl.inference.mcmc.nuts import Move, Point
 from ppl.program.compilation import compile_around, work
 from ppl.program.ir import Block
+
+Transition = Callable[..., tuple[Point, Move]]  # hashable, with the arguments of `nuts.transition`
 
 _MOST_ROWS = 128
 _MOST_CHUNK_ELEMENTS = 2**20
@@ -60,7 +63,7 @@ class Draws(NamedTuple):
 class Kernel:
     """`block` maps a position to the log density and its gradient."""
 
-    def __init__(self, block: Block, max_depth: int) -> None:
+    def __init__(self, block: Block, max_depth: int, transition: Transition = nuts.transition) -> None:
         (position,) = block.inputs
         self.dimension, self.dtype = position.size, position.dtype
         self.gradient_cost = work(block)
@@ -76,7 +79,7 @@ class Kernel:
         )
         noise = np.zeros((self.rows, self.dimension), self.dtype), np.zeros(self.rows, np.uint32)
         self.compiled = compile_around(
-            block, _chunk, *example, *noise, static=(max_depth,), options=ONE_KERNEL
+            block, _chunk, *example, *noise, static=(transition, max_depth), options=ONE_KERNEL
         )
 
     def run(
@@ -133,6 +136,7 @@ class Kernel:
 
 def _chunk(
     density: Callable[[Array], list[Array]],
+    transition: Transition,
     levels: int,
     start: Any,
     shape: Any,

@@ -71,6 +71,18 @@ def fit_metric(draws: np.ndarray, gradients: np.ndarray, previous: Metric, gradi
     return Metric(fitted.scale, directions[chosen], np.sqrt(variances[chosen]))
 
 
+def fit_covariance(draws: np.ndarray, previous: Metric) -> Metric:
+    """The fit to draws alone: their spreads, and their correlations once there are enough to show them."""
+    count, size = draws.shape
+    spread = draws.std(0)
+    fitted = Metric.diagonal(np.where(spread > 1e-12 * previous.scale, spread, previous.scale))
+    if not 1 < size <= MOST_DIRECTIONS or count < 3 * size:
+        return fitted
+    x = (draws - draws.mean(0)) / fitted.scale
+    variances, directions = np.linalg.eigh(x.T @ x / count)
+    return Metric(fitted.scale, directions.T, np.sqrt(np.maximum(variances, _RIDGE**2)))
+
+
 def _principal_directions(x: np.ndarray, g: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The eigenvalues and vectors of the matrix S that has S cov(g) S = cov(x)."""
     count, size = x.shape

@@ -13,7 +13,7 @@ import numpy as np
 from jax import Array, lax
 
 GOING, TURNED, DIVERGED = 0, 1, 2
-_MOST_ENERGY_ERROR = 1000.0
+MOST_ENERGY_ERROR = 1000.0
 
 
 class Point(NamedTuple):
@@ -58,6 +58,14 @@ class _Tree(NamedTuple):
     status: Any
 
 
+def leapfrog(
+    evaluate: Callable[[Array], Point], position: Array, momentum: Array, gradient: Array, step: Array
+) -> tuple[Point, Array]:
+    halfway = momentum + 0.5 * step * gradient
+    point = evaluate(position + step * halfway)
+    return point, halfway + 0.5 * step * point.gradient
+
+
 def transition(
     evaluate: Callable[[Array], Point],
     start: Point,
@@ -71,18 +79,17 @@ def transition(
     initial_energy = 0.5 * momentum @ momentum - start.log_density
 
     def grow(tree: _Tree) -> _Tree:
-        side = (_uniform(seed, -2 * tree.depth - 1) < 0.5).astype(int)
+        side = (uniform(seed, -2 * tree.depth - 1) < 0.5).astype(int)
         signed_step = (2 * side - 1) * step
         near = _at(tree.ends, side)
 
         def add_leaf(new: _Subtree) -> _Subtree:
-            halfway = new.momentum + 0.5 * signed_step * new.gradient
-            position, log_density, gradient = evaluate(new.position + signed_step * halfway)
-            momentum = halfway + 0.5 * signed_step * gradient
+            point, momentum = leapfrog(evaluate, new.position, new.momentum, new.gradient, signed_step)
+            position, log_density, gradient = point
             energy = 0.5 * momentum @ momentum - log_density
             gain = jnp.where(jnp.isfinite(energy), initial_energy - energy, -jnp.inf)
             log_weight = jnp.logaddexp(new.log_weight, gain)
-            is_chosen = _uniform(seed, tree.steps + new.size) < jnp.exp(gain - log_weight)
+            is_chosen = uniform(seed, tree.steps + new.size) < jnp.exp(gain - log_weight)
             level = lax.population_count(new.size >> 1)
             marks = _put(new.marks, level + (new.size & 1), jnp.stack([momentum, new.momentum, new.total]))
             total = new.total + momentum
@@ -106,7 +113,7 @@ def transition(
                 levels=jnp.where(is_chosen, jnp.stack([log_density, energy]), new.levels),
                 log_weight=log_weight,
                 acceptance=new.acceptance + jnp.exp(jnp.minimum(gain, 0)),
-                status=jnp.where(gain < -_MOST_ENERGY_ERROR, DIVERGED, jnp.where(turned, TURNED, GOING)),
+                status=jnp.where(gain < -MOST_ENERGY_ERROR, DIVERGED, jnp.where(turned, TURNED, GOING)),
             )
 
         inherited = tree.marks, tree.chosen, tree.levels  # each is overwritten before it is read
@@ -116,7 +123,7 @@ def transition(
         new = lax.while_loop(lambda new: (new.size < 1 << tree.depth) & (new.status == GOING), add_leaf, new)
         # Favouring the new half moves further, and leaves the target invariant.
         odds = jnp.exp(new.log_weight - tree.log_weight)
-        is_chosen = (new.status == GOING) & (_uniform(seed, -2 * tree.depth - 2) < odds)
+        is_chosen = (new.status == GOING) & (uniform(seed, -2 * tree.depth - 2) < odds)
         far = _at(tree.ends, 1 - side)
         turned = _turns(far[1], near[1], tree.total, new.marks[0, 0], new.momentum, new.total)
         return _Tree(
@@ -164,7 +171,7 @@ def _put(array: Array, index: Array, row: Array) -> Array:
     return lax.dynamic_update_index_in_dim(array, row, index, 0, allow_negative_indices=False)
 
 
-def _uniform(seed: Array, counter: Any) -> Array:
+def uniform(seed: Array, counter: Any) -> Array:
     """MurmurHash3's finaliser on a counter: a few integer operations, where `jax.random` would be a loop."""
     bits = seed + jnp.asarray(counter).astype(np.uint32) * np.uint32(0x9E3779B9)
     bits = (bits ^ (bits >> 16)) * np.uint32(0x85EBCA6B)

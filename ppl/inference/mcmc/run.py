@@ -8,7 +8,7 @@ import numpy as np
 from ppl.inference.mcmc import warmup
 from ppl.inference.mcmc.chains import Chain, Driver, joined
 from ppl.inference.mcmc.checks import FEWEST_EFFECTIVE, MOST_DIVERGENT, ChainDiagnostics, Record, judge
-from ppl.inference.mcmc.engine import NUTS
+from ppl.inference.mcmc.engine import NUTS, ChainSampler
 from ppl.inference.mcmc.kernel import Draws
 from ppl.inference.mcmc.target import Target
 
@@ -24,11 +24,12 @@ _NEGLIGIBLE_CORRELATION = 0.1
 class Run:
     """Each chain keeps one draw in every `stride` transitions, so a longer run needs no more memory."""
 
-    def __init__(self, driver: Driver, target: Target, chains: Sequence[Chain], settings: NUTS) -> None:
+    def __init__(
+        self, driver: Driver, target: Target, chains: Sequence[Chain], settings: ChainSampler
+    ) -> None:
         self.driver, self.target, self.chains, self.settings = driver, target, chains, settings
-        self.stricter = [
-            each for each in STRICTER_TARGETS if settings.repair and each > settings.target_accept
-        ]
+        self.repair = isinstance(settings, NUTS) and settings.repair
+        self.stricter = [each for each in STRICTER_TARGETS if self.repair and each > settings.target_accept]
         self.acceptance = settings.target_accept
         self.stride = 1
         self.draws: list[Draws] = []
@@ -44,9 +45,7 @@ class Run:
             self.driver.runner.begin("checking")
             values = self.target.sites(np.concatenate([draws.position for draws in self.draws]))
             diagnostics = judge(self.target.moving_elements(values), self._record(), self.driver.runner)
-            factor = (
-                min(self._lengthening(diagnostics), MOST_STRIDE // self.stride) if self.settings.repair else 1
-            )
+            factor = min(self._lengthening(diagnostics), MOST_STRIDE // self.stride) if self.repair else 1
             if factor == 1:
                 return values, diagnostics
             self.stride *= factor
@@ -80,13 +79,13 @@ class Run:
                 [joined(parts) for parts in zip(self.draws, more, strict=True)] if self.draws else more
             )
             done = end
-            record, count = self._record(), total * len(self.chains)
-            is_rough = (
-                record.diverged.sum() > MOST_DIVERGENT * count or record.stalled.sum() > _FEW_STALLS * count
-            )
-            if self.stricter and is_rough:
+            if self.stricter and self._is_rough(total * len(self.chains)):
                 return False
         return True
+
+    def _is_rough(self, count: int) -> bool:
+        record = self._record()
+        return record.diverged.sum() > MOST_DIVERGENT * count or record.stalled.sum() > _FEW_STALLS * count
 
     def _lengthening(self, diagnostics: ChainDiagnostics) -> int:
         """How many times as long the run should be: until it has mixed, and further if that is cheap."""

@@ -1,10 +1,10 @@
-"""NUTS on a program, from its trace to its posterior."""
+"""A chain sampler on a program, from its trace to its posterior."""
 
 from ppl.core.names import listing
 from ppl.inference.forward import Completion, Deferred, random_keys
 from ppl.inference.mcmc import starting, warmup
 from ppl.inference.mcmc.chains import Driver
-from ppl.inference.mcmc.engine import NUTS
+from ppl.inference.mcmc.engine import MAX_DEPTH, NUTS, ChainSampler
 from ppl.inference.mcmc.kernel import Kernel
 from ppl.inference.mcmc.run import Run
 from ppl.inference.mcmc.target import Target
@@ -15,18 +15,20 @@ from ppl.results import Posterior
 from ppl.results.cases import SampledPosterior
 
 
-def sample_posterior(problem: Problem, settings: NUTS) -> Posterior:
+def sample_posterior(problem: Problem, settings: ChainSampler) -> Posterior:
     program, generator = problem.program, problem.generator("nuts")
     layout, count = (settings.chains, settings.draws), settings.chains * settings.draws
-    target = Target(program)
+    target = Target(program, settings.name, settings.uses_gradients)
+    depth = settings.max_depth if isinstance(settings, NUTS) else MAX_DEPTH
     with running(problem.progress) as runner:
         runner.begin("compiling")
         audit = runner.pool.submit(target.audit_at_random, problem.generator("audit"), count)
-        driver = Driver(Kernel(target.block, settings.max_depth), runner)
+        driver = Driver(Kernel(target.block, depth, settings.transition), runner)
         audit.result()
         wanted = max(warmup.SCOUTS, settings.chains)
         starts = starting.find_starts(target, driver.kernel, wanted, settings.init or {}, generator)
-        chains, dropped = warmup.scout(driver, starts, settings.chains, generator)
+        acceptance = warmup.SCOUT_ACCEPTANCE if settings.uses_gradients else settings.target_accept
+        chains, dropped = warmup.scout(driver, starts, settings.chains, generator, acceptance)
         run = Run(driver, target, chains, settings)
         values, diagnostics = run.sample()
     target.audit(values)
@@ -40,9 +42,9 @@ def sample_posterior(problem: Problem, settings: NUTS) -> Posterior:
     # Removed sites can be as large as the data in every draw, so they wait until they are asked for.
     arrays = Deferred(sampled, complete, list(variables)) if target.marginal.removals else complete()
     explanation = [
-        f"NUTS sampled {listing(target.coordinates.slices)} (dimension {target.coordinates.dimension}) with "
-        f"seed {problem.entropy}: {layout[0]} chains of {layout[1]} draws, under a {chains[0].metric.kind} "
-        "metric.",
+        f"{settings.name} sampled {listing(target.coordinates.slices)} (dimension "
+        f"{target.coordinates.dimension}) with seed {problem.entropy}: {layout[0]} chains of {layout[1]} "
+        f"draws, under a {chains[0].metric.kind} metric.",
         *(removal.explanation for removal in target.marginal.removals),
         *run.repairs(),
         f"R-hat is at most {diagnostics.r_hat:.3f}, bulk ESS at least {diagnostics.ess_bulk:.0f} and tail "

@@ -20,7 +20,9 @@ _AUDITED_POINTS = 16
 
 
 class Target:
-    def __init__(self, program: Program) -> None:
+    """`engine` is for messages. Without `gradients`, counts may be among the unknowns."""
+
+    def __init__(self, program: Program, engine: str = "NUTS", gradients: bool = True) -> None:
         self.program = program
         self.names = program.relevant
         if not program.unknowns(self.names):  # there is nothing to learn, so sample the prior as asked
@@ -30,17 +32,24 @@ class Target:
             self.names |= program.ancestors(continuous)
         self.marginal = Marginal(program, self.names)
         self.unknowns = self.marginal.unknowns
-        _require_continuous(self.unknowns)
+        _require_movable(self.unknowns, engine, gradients)
         self.nodes = [node for name, node in program.nodes.items() if name in self.names]
-        _refuse_exact_equality(program, self.nodes)
+        refuse_exact_equality(program, self.nodes)
         self.coordinates = Unconstrained(program, self.unknowns)
         if not self.coordinates.dimension:
-            raise ModelError("NUTS has no continuous site to sample. Give no engine, or use `ppl.Exact()`.")
-        self.block = stage(jax.value_and_grad(self.log_density), np.zeros(self.coordinates.dimension)).block
+            raise ModelError(
+                f"{engine} has no continuous site to sample. Give no engine, or use `ppl.Exact()`."
+            )
+        origin = np.zeros(self.coordinates.dimension)
+        evaluate = jax.value_and_grad(self.log_density) if gradients else self._with_zero_gradient
+        self.block = stage(evaluate, origin).block
 
     def log_density(self, x: Any) -> Any:
         values, log_jacobian = self.coordinates.constrain(x)
         return self.marginal.log_density(values) + log_jacobian
+
+    def _with_zero_gradient(self, x: Any) -> tuple[Any, Any]:
+        return self.log_density(x), jax.numpy.zeros_like(x)
 
     def sites(self, positions: np.ndarray) -> dict[str, np.ndarray]:
         """The sites' values for each row of `positions`."""
@@ -96,7 +105,7 @@ class Target:
         return columns
 
 
-def _refuse_exact_equality(program: Program, nodes: list[Node]) -> None:
+def refuse_exact_equality(program: Program, nodes: list[Node]) -> None:
     for node in nodes:
         if node.observation is not None and node.law.family == "Delta" and not node.is_discrete:
             causes = (program.nodes[name] for name in program.inputs_of(node))
@@ -107,16 +116,16 @@ def _refuse_exact_equality(program: Program, nodes: list[Node]) -> None:
                 )
 
 
-def _require_continuous(unknowns: list[Node]) -> None:
+def _require_movable(unknowns: list[Node], engine: str, gradients: bool) -> None:
     for node in unknowns:
         place, family = node.site.place, node.law.family
-        if node.is_discrete:
+        if node.is_discrete and gradients:
             raise ModelError(
-                f"NUTS needs gradients, but the latent site {place} is {family}, whose support is discrete "
-                "and unbounded. Bound it with `dist.Truncated`, or use a continuous distribution."
+                f"{engine} needs gradients, but the latent site {place} is {family}, whose support is "
+                "discrete and unbounded. Bound it with `dist.Truncated`, or use `ppl.Gibbs()` or `ppl.SMC()`."
             )
-        if not node.law.has_density:
+        if not (node.is_discrete or node.law.has_density):
             raise ModelError(
-                f"NUTS cannot visit the point masses of the latent site {place}, which is {family}. Sample "
-                "the underlying value, and derive this one with `ppl.deterministic`."
+                f"{engine} cannot visit the point masses of the latent site {place}, which is {family}. "
+                "Sample the underlying value, and derive this one with `ppl.deterministic`."
             )

@@ -7,19 +7,23 @@ import numpy as np
 
 from ppl.inference.mcmc.chains import Chain, Driver, joined
 from ppl.inference.mcmc.kernel import Draws
-from ppl.inference.mcmc.metric import Metric, fit_metric
+from ppl.inference.mcmc.metric import Metric, fit_covariance, fit_metric
 from ppl.inference.mcmc.nuts import Point
 
 SCOUTS = 12
 _SCOUT_WINDOWS = (4, 4, 6, 8, 10, 12, 16, 20, 24, 32, 40, 48)
 _FEWEST_WINDOWS = 6
 _SCOUT_DEPTH = 5
-_SCOUT_ACCEPTANCE = 0.7
+SCOUT_ACCEPTANCE = 0.7
 _SHARES = (0.06, 0.1, 0.2, 0.44, 0.2)  # of the warm-up, for each window; the last tunes the step alone
 
 
 def scout(
-    driver: Driver, starts: Sequence[Point], count: int, generator: np.random.Generator
+    driver: Driver,
+    starts: Sequence[Point],
+    count: int,
+    generator: np.random.Generator,
+    acceptance: float = SCOUT_ACCEPTANCE,
 ) -> tuple[list[Chain], int]:
     """`count` chains from a short run of many, and how many were dropped for lying where there is no mass.
 
@@ -33,7 +37,7 @@ def scout(
         earlier: list[Draws] = []
         masses = []
         for window, length in enumerate(_SCOUT_WINDOWS):
-            draws = driver.adapt(chain, length, _SCOUT_ACCEPTANCE, _SCOUT_DEPTH)
+            draws = driver.adapt(chain, length, acceptance, _SCOUT_DEPTH)
             _refit([chain], joined([*earlier, draws]), driver)
             earlier = [draws]
             masses.append(_log_mass(draws, chain.metric))
@@ -75,7 +79,10 @@ def _adapt(driver: Driver, chains: Sequence[Chain], lengths: Sequence[float], ta
 
 
 def _refit(chains: Sequence[Chain], draws: Draws, driver: Driver) -> None:
-    metric = fit_metric(draws.position, draws.gradient, chains[0].metric, driver.kernel.gradient_cost)
+    if draws.gradient.any():
+        metric = fit_metric(draws.position, draws.gradient, chains[0].metric, driver.kernel.gradient_cost)
+    else:
+        metric = fit_covariance(draws.position, chains[0].metric)
     for chain in chains:
         chain.metric = metric
 

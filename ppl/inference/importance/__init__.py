@@ -1,0 +1,1 @@
+"""Independent proposals, weighed by the evidence: importance and rejection sampling."""
