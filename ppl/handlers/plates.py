@@ -1,7 +1,7 @@
 """Independent repetition, and the positions of labels along it."""
 
 import operator
-from collections.abc import Hashable
+from collections.abc import Collection, Hashable, Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -12,7 +12,7 @@ from ppl.core.names import choices, listing
 from ppl.handlers.primitives import new_site
 from ppl.handlers.repetition import Repetition, require_free_name
 from ppl.handlers.site import Frame, Site, is_traced
-from ppl.handlers.stack import Forward, active, send
+from ppl.handlers.stack import Forward, Handler, active, send
 from ppl.handlers.values import TextAtStep, as_array, is_gap, label_text, map_cells
 
 
@@ -29,8 +29,14 @@ class plate(Repetition):
         labels = _distinct(name, size) if np.ndim(size) or isinstance(size, dict | set) else None
         size = _size(name, size) if labels is None else len(labels)
         self.frame = Frame(name, size, labels=labels)
-        if subsample is not None:
+        engine = next((handler for handler in active() if isinstance(handler, Minibatch)), None)
+        self.scales = not (engine and engine.covers(name, subsample))
+        if engine and not self.scales:
+            self.frame = replace(self.frame, subsample=engine.indices[name])
+        elif subsample is not None:
             self.frame = replace(self.frame, subsample=_minibatch(self.frame, subsample))
+        if subsample is not None and not np.ndim(subsample):
+            self.frame = replace(self.frame, batch_size=subsample)
         if active():
             _declare(self.frame)
 
@@ -50,9 +56,22 @@ class plate(Repetition):
         return np.arange(frame.size) if frame.subsample is None else frame.subsample
 
     def process(self, site: Site, forward: Forward) -> Site:
-        if self.frame.subsample is not None and site.kind in ("sample", "factor"):
+        if self.scales and self.frame.subsample is not None and site.kind in ("sample", "factor"):
             site = site.weighted(self.frame.size / self.frame.extent)
         return forward(site)
+
+
+class Minibatch(Handler):
+    """Gives `indices` to the plates that ask for a minibatch, and to those in `shared` though they do not.
+
+    Their terms are left unscaled, since an engine must sum discrete sites out before it scales.
+    """
+
+    def __init__(self, indices: Mapping[str, np.ndarray], shared: Collection[str]) -> None:
+        self.indices, self.shared = indices, shared
+
+    def covers(self, name: str, subsample: Any) -> bool:
+        return name in self.shared if subsample is None else name in self.indices and not np.ndim(subsample)
 
 
 def index(plate_name: str, column: Any) -> Any:
@@ -113,7 +132,7 @@ def _size(name: str, size: Any) -> int:
 def _minibatch(frame: Frame, subsample: Any) -> Any:
     if np.ndim(subsample):
         indices = as_array(subsample)
-    elif 0 < subsample <= frame.size:
+    elif np.asarray(subsample).dtype.kind in "iu" and 0 < subsample <= frame.size:
         request = replace(new_site(frame.name, "subsample"), frames=(), init=(frame.size, subsample))
         indices = send(request).value
     else:

@@ -26,6 +26,7 @@ class Frame:
     dim: int | None = None
     labels: tuple[Hashable, ...] | None = None
     subsample: Any = None  # the indices in use, if not all
+    batch_size: int | None = None  # of the minibatches that a plate asks for
 
     @property
     def extent(self) -> int:

@@ -7,16 +7,20 @@ from ppl.inference.exact.engine import Enumerate, Exact
 from ppl.inference.gaussian import Kalman
 from ppl.inference.importance.engine import Importance, Rejection
 from ppl.inference.mcmc.engine import HMC, NUTS, Metropolis
+from ppl.inference.variational.engine import SVI, Laplace, Pathfinder
 
 __all__ = [
     "HMC",
     "NUTS",
+    "SVI",
     "Engine",
     "Enumerate",
     "Exact",
     "Importance",
     "Kalman",
+    "Laplace",
     "Metropolis",
+    "Pathfinder",
     "Rejection",
     "condition",
     "do",

@@ -30,7 +30,7 @@ def read_data(model: Callable[..., Any], data: Any) -> dict[str, Any]:
                 f"arguments ({listing(parameters(model))}) to their values."
             )
         return _from_table(model, data)
-    if not _takes_any(model):
+    if not takes_any(model):
         require_known(data, parameters(model), "argument of the model", DataError)
     return {name: _as_data(name, value) for name, value in data.items()}
 
@@ -56,14 +56,14 @@ def require_no_data(data: Any) -> None:
         )
 
 
-def _takes_any(model: Callable[..., Any]) -> bool:
+def takes_any(model: Callable[..., Any]) -> bool:
     return any(each.kind is each.VAR_KEYWORD for each in inspect.signature(model).parameters.values())
 
 
 def _from_table(model: Callable[..., Any], table: Any) -> dict[str, Any]:
     """A column that differs from an argument only in case would leave it silently at its default."""
     wanted = parameters(model)
-    if _takes_any(model):
+    if takes_any(model):
         return {name: _as_data(name, column) for name, column in read_columns(table).items()}
     folded = {name.casefold(): name for name in wanted}
     columns = read_columns(table, only=_Folded(folded))

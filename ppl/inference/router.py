@@ -35,7 +35,8 @@ def solve(problem: Problem) -> Posterior:
         return _FOR_NETWORKS.run(problem)
     run, reason = (problem.engine.run, "") if problem.engine else choose(problem)
     posterior = run(problem)
-    posterior.origin = problem
+    if not (posterior.origin and posterior.params):  # else it knows the model at the params that it learned
+        posterior.origin = problem
     if reason:
         posterior.explanation = (reason, *posterior.explanation)
     return announced(posterior)

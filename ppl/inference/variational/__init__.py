@@ -1,0 +1,1 @@
+"""Approximating a posterior by optimisation: SVI, Laplace's method and Pathfinder."""

@@ -1,0 +1,197 @@
+"""Stochastic gradient ascent in compiled chunks, with averaged iterates and a test of convergence."""
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+from jax import Array, lax
+
+from ppl.core.errors import ModelError
+from ppl.core.runtime import ONE_KERNEL
+from ppl.inference.parameters import Parameters
+from ppl.inference.runner import Runner
+from ppl.inference.variational.engine import SVI
+from ppl.program.compilation import compile_around, work
+from ppl.program.evaluation import stage
+
+Arrays = Mapping[str, Any]
+Noise = Callable[[int], Sequence[np.ndarray]]  # the random inputs of that many steps
+
+_MOST_ROWS = 256
+_MOST_CHUNK_ELEMENTS = 2**20
+_MOST_CHUNK_WORK = 2**28
+_SMALL_WORK = 2**17  # of a step, below which calling libraries costs more than it saves
+_STEP_RANGE = 3000, 300_000
+_MOST_WORK = 2**35
+_PARTICLE_WORK = 2**13
+_FIRST_WINDOW = 100
+_BLOCKS = 8  # of a comparison, whose means give its standard error
+
+
+class Objective(NamedTuple):
+    """`estimate(arrays, *noise)` is unbiased for the ELBO, and so is its gradient for the ELBO's."""
+
+    estimate: Callable[..., Array]
+    start: Arrays
+    step_sizes: Mapping[str, float]  # that suit Adam at first
+    noise: Callable[[np.random.Generator], Noise]
+
+
+class State(NamedTuple):
+    position: Any  # all the arrays, as one vector
+    optimizer: Any
+    total: Any  # of the positions in this window
+
+
+class Ascent(NamedTuple):
+    arrays: Arrays
+    steps: int
+    converged: bool
+
+
+def param_step_sizes(parameters: Parameters) -> dict[str, float]:
+    """Short steps for a network's weights, which come as a pytree or a matrix, and long ones for the rest."""
+    return {
+        name: 0.1
+        if name in parameters.sites and start.ndim < 2
+        else min(0.1, 0.1 / math.sqrt(start.size + 1))
+        for name, start in parameters.starts.items()
+    }
+
+
+def default_particles(cost: int) -> int:
+    """Draws cost little beside a step's fixed work if the density, of this cost, is small."""
+    return int(np.clip(_PARTICLE_WORK // (cost + 1), 1, 8))
+
+
+class _Stepper:
+    """The compiled steps. Their length is an argument, so steps of no length serve to measure the ELBO."""
+
+    def __init__(self, objective: Objective, optimizer: Any, runner: Runner) -> None:
+        self.objective, self.optimizer, self.runner = objective, optimizer, runner
+        position = self.packed(objective.start, np).astype(jnp.result_type(float))
+        if optimizer is None:
+            moments = jax.eval_shape(optax.scale_by_adam().init, position)
+            fresh = jax.tree.map(lambda like: np.zeros(like.shape, like.dtype), moments)
+        else:
+            fresh = jax.tree.map(np.asarray, optimizer.init(self.unpacked(position)))
+        self.start = State(position, fresh, np.zeros_like(position))
+        leaves, self.layout = jax.tree.flatten(self.start)
+        example = [rows[0] for rows in objective.noise(np.random.default_rng(0))(1)]
+        block = stage(self._step, *leaves, position, *example).block
+        self.cost = work(block)
+        most = _MOST_CHUNK_ELEMENTS // (1 + sum(row.size for row in example))
+        self.rows = max(1, min(_MOST_ROWS, most, _MOST_CHUNK_WORK // self.cost))
+        self.padding = [np.zeros((self.rows, *row.shape), row.dtype) for row in example]
+        options = ONE_KERNEL if self.cost < _SMALL_WORK else None
+        self.compiled = compile_around(
+            block, _chunk, leaves, position, np.uint32(0), self.padding, options=options
+        )
+
+    def packed(self, arrays: Arrays, xp: Any = jnp) -> Any:
+        return xp.concatenate([xp.ravel(arrays[name]) for name in self.objective.start])
+
+    def unpacked(self, vector: Any) -> dict[str, Any]:
+        arrays, start = {}, 0
+        for name, like in self.objective.start.items():
+            arrays[name] = vector[start : (start := start + np.size(like))].reshape(np.shape(like))
+        return arrays
+
+    def run(self, state: State, sizes: np.ndarray, count: int, noise: Noise) -> tuple[State, np.ndarray]:
+        """The state after `count` steps, and the estimate of the ELBO before each."""
+        leaves, elbos = jax.tree.leaves(state), []
+        for done in range(0, count, self.rows):
+            rows = min(self.rows, count - done)
+            inputs = [
+                np.concatenate([drawn, blank[rows:]], dtype=blank.dtype)
+                for drawn, blank in zip(noise(rows), self.padding, strict=True)
+            ]
+            if elbos:
+                elbos[-1] = np.asarray(elbos[-1])  # the noise was drawn while that chunk ran
+            leaves, found = self.compiled(leaves, sizes.astype(leaves[0].dtype), np.uint32(rows), inputs)
+            elbos.append(found)
+            self.runner.advance(rows if sizes.any() else 0)
+        return self.layout.unflatten(map(np.asarray, leaves)), np.concatenate(elbos)[:count]
+
+    def measure(self, position: np.ndarray, count: int, seed: int) -> np.ndarray:
+        noise = self.objective.noise(np.random.default_rng(seed))
+        return self.run(self.start._replace(position=position), np.zeros(position.size), count, noise)[1]
+
+    def _step(self, *inputs: Array) -> list[Array]:
+        count = self.layout.num_leaves
+        (position, before, total), (sizes, *noise) = self.layout.unflatten(inputs[:count]), inputs[count:]
+        elbo, slope = jax.value_and_grad(lambda x: self.objective.estimate(self.unpacked(x), *noise))(
+            position
+        )
+        is_finite = jnp.isfinite(elbo + slope @ slope)
+        slope = jnp.where(is_finite, slope, 0)
+        if self.optimizer is None:
+            move, after = optax.scale_by_adam().update(slope, before)
+        else:
+            moves, after = self.optimizer.update(self.unpacked(-slope), before, self.unpacked(position))
+            move = self.packed(moves)
+        position = position + sizes * move
+        return [
+            *jax.tree.leaves(State(position, after, total + position)),
+            jnp.where(is_finite, elbo, jnp.nan),
+        ]
+
+
+def _chunk(step: Callable[..., list[Array]], leaves: Any, sizes: Array, count: Array, noise: Any) -> Any:
+    def advance(row: Array, carry: Any) -> Any:
+        *leaves, elbo = step(*carry[0], sizes, *(rows[row] for rows in noise))
+        return leaves, carry[1].at[row].set(elbo)
+
+    return lax.fori_loop(np.uint32(0), count, advance, (leaves, jnp.zeros(len(noise[0]))))
+
+
+def ascend(objective: Objective, settings: SVI, generator: np.random.Generator, runner: Runner) -> Ascent:
+    """Step in windows. When a window's average is no better than the last one's, shorten the steps."""
+    stepper = _Stepper(objective, settings.optimizer, runner)
+    most = settings.steps or int(np.clip(_MOST_WORK // stepper.cost, *_STEP_RANGE))
+    is_ours, is_prescribed = settings.optimizer is None, None not in (settings.optimizer, settings.steps)
+    state, noise, average = stepper.start, objective.noise(generator), stepper.start.position
+    first = {
+        name: np.full(np.shape(objective.start[name]), size) for name, size in objective.step_sizes.items()
+    }
+    sizes = stepper.packed(first, np) if is_ours else np.ones(average.size)
+    boost, tolerance = np.ones(average.size), 0.003 + 0.001 * average.size
+    done, calm, window = 0, 0, most / 8 if is_prescribed else min(_FIRST_WINDOW, most / 4)
+    runner.begin("optimising", settings.steps)
+    while done < most and (calm < 2 or is_prescribed):
+        count, origin, earlier = min(math.ceil(window), most - done), state.position, average
+        count = most - done if most - done < 1.5 * count else count
+        # Adam starts afresh, since it would long remember the huge gradients of a poor start.
+        state = stepper.start._replace(position=origin, **({} if is_ours else {"optimizer": state.optimizer}))
+        state, elbos = stepper.run(state, sizes * boost, count, noise)
+        if np.isnan(elbos).all():
+            raise ModelError(
+                f"The ELBO or its gradient is not finite at any of the steps {done + 1} to {done + count}. "
+                "Check that the guide draws only values that the model allows and that each param has the "
+                "constraint it needs, or take shorter steps."
+            )
+        done, average = done + count, state.total / count
+        rise, error = _compare(stepper, earlier, average, count, int(generator.integers(2**63)))
+        calm = calm + 1 if abs(rise) + error < tolerance else 0
+        if is_prescribed:
+            calm = 2 * (rise < tolerance + 2 * error)
+        elif not rise > tolerance + 2 * error:
+            sizes, window = 0.45 * sizes, 1.5 * window
+        elif is_ours:  # what moved one way throughout has far to go
+            is_far = np.abs(state.position - origin) > 0.5 * count * sizes * boost
+            boost, window = np.where(is_far, 3 * boost, np.maximum(boost / 2, 1)), 1.1 * window
+    return Ascent(stepper.unpacked(average), done, calm >= 2)
+
+
+def _compare(
+    stepper: _Stepper, old: np.ndarray, new: np.ndarray, steps: int, seed: int
+) -> tuple[float, float]:
+    """The ELBO's rise and its standard error. Both positions meet the same noise, so most of it cancels."""
+    count = _BLOCKS * max(2, steps // (6 * _BLOCKS))
+    rises = np.nan_to_num(stepper.measure(new, count, seed) - stepper.measure(old, count, seed))
+    means = rises.reshape(_BLOCKS, -1).mean(1)
+    return float(means.mean()), float(means.std(ddof=1)) / math.sqrt(_BLOCKS)

@@ -1,0 +1,104 @@
+"""SVI with an automatic guide."""
+
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from ppl.core.names import listing
+from ppl.inference.mcmc.metric import Metric
+from ppl.inference.problem import Problem
+from ppl.inference.variational.checks import Run, judge
+from ppl.inference.variational.density import Density
+from ppl.inference.variational.engine import SVI
+from ppl.inference.variational.gaussian import Gaussian
+from ppl.inference.variational.landscape import Draws, Landscape, approximate
+from ppl.inference.variational.newton import Dense, Diagonal, Outcome, maximise_elbo, rough_scales
+from ppl.inference.variational.paths import Candidate
+from ppl.inference.variational.quick import PATHS, STARTING_STEPS, require_dense_fits, rival_modes
+from ppl.inference.variational.report import report, weighed_count
+from ppl.results import Posterior
+
+MOST_FULL_RANK = 400  # dimensions, up to which Newton's method is used too
+MOST_LOW_RANK = 20_000
+_ROWS_FOR_CURVATURE = 100  # in a minibatch, for each dimension
+_FEWEST_ROWS = 1024
+
+
+def fit_automatic(problem: Problem, settings: SVI) -> Posterior:
+    return approximate(problem, "SVI", partial(_fit, settings=settings))
+
+
+def _fit(land: Landscape, settings: SVI) -> Posterior:
+    size, is_small = land.size, land.size <= MOST_FULL_RANK
+    family: Any = settings.guide or (
+        "full_rank" if is_small else "low_rank" if size <= MOST_LOW_RANK else "mean_field"
+    )
+    family = family if size else "mean_field"
+    if family == "full_rank":
+        require_dense_fits("A full-rank guide", size)
+    is_natural = family in ("full_rank", "mean_field") and is_small and settings.optimizer is None
+    is_natural &= not land.parameters.starts
+    density = land.density(max(_FEWEST_ROWS, _ROWS_FOR_CURVATURE * size * is_small))
+    candidates = land.explore(density, PATHS, STARTING_STEPS) if size else []
+    outcome = _start(land, density, candidates, settings if is_natural else SVI())
+    if is_natural:
+        draws = _polished(land, density, outcome, family, settings)
+    else:
+        from ppl.inference.variational.stochastic import fit_family
+
+        draws = fit_family(land, outcome.gaussian, family, settings)
+
+    weighed = weighed_count(land.count, density.cost)
+    log_weights = density.local(land.generator)(draws.points[:weighed])[0] - draws.log_probs[:weighed]
+    values = land.target.sites(land.whole.filled(draws.points))
+    learned = {name: values[name][0] for name in land.parameters.starts}
+    log_weights -= land.params_log_jacobian(land.whole.anchor)
+    is_comparable = size and density is land.whole and not learned
+    rivals = rival_modes(land, outcome.gaussian, log_weights.mean(), candidates) if is_comparable else ()
+    richer = {"full_rank": '`guide="flow"` or ', "flow": ""}.get(family, '`guide="full_rank"` or ')
+    run = Run(draws.steps, draws.converged, f"Use {richer}`ppl.NUTS()`.", rivals)
+    diagnostics = judge(log_weights, land.columns(values), run)
+    explanation = [
+        f"SVI fitted a {family.replace('_', '-')} guide to {listing(land.sites) or 'no site'} (dimension "
+        f"{size}) with seed {land.problem.entropy}, in {draws.steps} steps of "
+        f"{'the natural' if is_natural else 'a stochastic'} gradient.",
+        *([f"It learned {listing(land.parameters.sites)} too."] if learned else []),
+        *land.notes,
+    ]
+    params = {**land.problem.program.params, **land.parameters.trees(learned)}
+    return report(
+        land.problem,
+        land.target,
+        values,
+        diagnostics,
+        explanation,
+        diagnostics.elbo,
+        params if learned else None,
+    )
+
+
+def _start(land: Landscape, density: Density, candidates: list[Candidate], settings: SVI) -> Outcome:
+    """The best Gaussian, or in many dimensions a rough one, with any params where they start."""
+    if not candidates:
+        return Outcome(Gaussian(np.zeros(0), Metric.diagonal(np.zeros(0))), 0, True)
+    start = candidates[0].gaussian
+    land.runner.begin("optimising")
+    if land.size > MOST_FULL_RANK:
+        return Outcome(rough_scales(density, start, land.generator, land.runner), 0, False)
+    fit = Dense(start.mean, start.factor)
+    return maximise_elbo(density, fit, land.generator, land.runner, settings.steps, settings.particles)
+
+
+def _polished(land: Landscape, density: Density, outcome: Outcome, family: str, settings: SVI) -> Draws:
+    gaussian, steps, converged = outcome
+    if family == "mean_field":
+        fit = Diagonal(gaussian.mean, gaussian.conditional_sd, gaussian.metric)
+        gaussian, converged = fit.gaussian, False
+        if (left := settings.steps and settings.steps - steps) != 0:
+            gaussian, more, converged = maximise_elbo(
+                density, fit, land.generator, land.runner, left, settings.particles
+            )
+            steps += more
+    points, log_probs = gaussian.draw(land.generator.standard_normal((land.count, land.size)))
+    return Draws(points, log_probs, steps, converged)

@@ -1,0 +1,140 @@
+"""A model and a guide that the user wrote, matched site by site."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from typing import Any
+
+import jax
+import numpy as np
+
+from ppl import handlers
+from ppl.core.errors import ModelError
+from ppl.core.names import listing, require_known
+from ppl.distributions import Mixture, VonMises
+from ppl.handlers import Handler, Site, seed, trace
+from ppl.handlers.stack import Forward, isolated
+from ppl.inference.arguments import parameters as arguments_of
+from ppl.inference.arguments import require_complete, takes_any
+from ppl.inference.mcmc.target import Target
+from ppl.inference.parameters import Parameters
+from ppl.inference.problem import Problem
+from ppl.inference.rewrites.marginal import Marginal
+from ppl.inference.rewrites.summing import sum_out
+from ppl.program import Node, Program, read_program
+from ppl.program.evaluation import Staged, stage
+
+
+class Pairing(Target):
+    """The target of a written guide, whose unknowns are the guide's sites and the model's params."""
+
+    def __init__(self, problem: Problem, guide: Callable[..., Any]) -> None:
+        self.parameters = Parameters()
+        model = problem.program
+        if model.params:
+            model = read_program(self.parameters.as_latent(problem.bound), problem.data)
+        self.guide = read_program(self.parameters.as_latent(_bound(guide, problem)), problem.data)
+        own = {name: node for name, node in self.guide.nodes.items() if name not in self.parameters.starts}
+        _require_only_draws(own, model)
+        self.guided = [
+            name
+            for name in own
+            if name in model.nodes and model.nodes[name].is_latent and model.nodes[name].observation is None
+        ]
+        for name in self.guided:
+            _require_alike(own[name], model.nodes[name])
+        self.names = model.relevant | model.ancestors(self.guided)
+        unsummed = (model.nodes[name] for name in self.guided)
+        marked = {node.name: replace(node, support=replace(node.law, is_finite=False)) for node in unsummed}
+        self.program = replace(model, nodes={**model.nodes, **marked})
+        self.marginal = Marginal(self.program, self.names, [sum_out])
+        self.unknowns = self.marginal.unknowns
+        self.nodes = [node for name, node in self.program.nodes.items() if name in self.names]
+        given = {*self.guided, *self.parameters.starts}
+        if left := [node.name for node in self.unknowns if node.name not in given]:
+            raise ModelError(
+                f"The guide has no site for {listing(left)}, or cannot fill their gaps. Only finite sites may "
+                "be left out, since they are summed over. Add the others, or use an automatic guide."
+            )
+
+    def sampler(self, guide: Program) -> tuple[Staged, set[str]]:
+        """The guide's values from a key and its params, and the sites that no gradient can pass through."""
+        params, scored = [name for name in self.parameters.starts if name in guide.nodes], set[str]()
+
+        def draw(key: Any, *arrays: Any) -> dict[str, Any]:
+            drawing = _Drawing(dict(zip(params, arrays, strict=True)), scored)
+            with isolated(), seed(jax.random.wrap_key_data(key)), drawing, trace() as sites:
+                guide.model()
+            wanted = (name for name, site in sites.items() if site.kind == "sample" or name in self.guided)
+            return {name: sites[name].value for name in wanted if name not in params}
+
+        starts = (self.parameters.starts[name] for name in params)
+        return stage(draw, np.zeros(2, np.uint32), *starts, lift=True), scored
+
+
+class _Drawing(Handler):
+    def __init__(self, params: Mapping[str, Any], scored: set[str]) -> None:
+        self.params, self.scored = params, scored
+
+    def process(self, site: Site, forward: Forward) -> Site:
+        if site.kind == "subsample":
+            return site
+        if site.name in self.params:
+            return forward(replace(site, value=self.params[site.name]))
+        site = forward(site)
+        if site.kind != "sample" or all(map(_is_reparameterised, site.law.nested())):
+            return site
+        self.scored.add(site.name)
+        return replace(site, value=jax.lax.stop_gradient(site.value))
+
+
+def _is_reparameterised(part: Any) -> bool:
+    """Whether a draw is a smooth function of the parameters. Of a user's own family that is not known."""
+    is_ours = type(part).__module__.startswith("ppl.")
+    is_smooth = part.has_density and not part.support.is_discrete and not isinstance(part, Mixture | VonMises)
+    return is_smooth and (is_ours or part.is_location_scale)
+
+
+def _bound(guide: Callable[..., Any], problem: Problem) -> Callable[[], Any]:
+    """The guide on the data that it names, after any intervention on those arguments."""
+    named = arguments_of(guide)
+    data = {name: value for name, value in problem.data.items() if name in named or takes_any(guide)}
+    require_complete(guide, data)
+    changed = {
+        name: value
+        for name, value in problem.do.items()
+        if name in named and name not in problem.program.nodes
+    }
+    edited = handlers.do(changed).wrap(guide) if changed else guide
+    return lambda: edited(**data)
+
+
+def _require_only_draws(sites: Mapping[str, Node], model: Program) -> None:
+    for name, node in sites.items():
+        if node.is_evidence:
+            raise ModelError(
+                f"The guide's site {node.site.place} is observed, weighted, improper or a factor. A guide must "
+                "be a plain distribution: use `ppl.sample`, and leave the evidence to the model."
+            )
+        if node.is_random:
+            require_known([name], model.nodes, "site of the model")
+
+
+def _require_alike(ours: Node, theirs: Node) -> None:
+    place = f"The guide's site {ours.site.place}"
+    if ours.shape != theirs.shape:
+        raise ModelError(
+            f"{place} has shape {ours.shape}, but the model's has {theirs.shape}. Put both in the same plates."
+        )
+    if not ours.is_random:
+        return
+    if ours.is_discrete != theirs.is_discrete or ours.site.states not in (None, theirs.site.states):
+        raise ModelError(
+            f"{place} is {ours.law.family}, whose values are not those of the model's {theirs.law.family}. "
+            "Give both the same support, and the same states in the same order."
+        )
+    inner, outer = (getattr(node.law.fixed, "bounds", None) for node in (ours, theirs))
+    if inner and outer and (np.any(inner[0] < outer[0]) or np.any(inner[1] > outer[1])):
+        raise ModelError(
+            f"{place} ranges over {ours.law.fixed}, but the model allows only {theirs.law.fixed}. Choose a "
+            "family with that support, such as LogNormal for a positive site or Beta for a probability."
+        )

@@ -1,0 +1,80 @@
+"""From the draws of an approximation to a posterior."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from ppl.inference.forward import Completion, Deferred, random_keys
+from ppl.inference.mcmc.target import Target
+from ppl.inference.parameters import StartingAt
+from ppl.inference.problem import Problem
+from ppl.inference.variables import describe_all
+from ppl.inference.variational.checks import VariationalDiagnostics
+from ppl.results import Posterior
+from ppl.results.cases import SampledPosterior
+from ppl.results.posterior import CHAINS, DRAWS
+
+_MOST_DRAWN_ELEMENTS = 2**23
+_FEWEST_DRAWS = 25  # in a chain
+_MOST_WEIGHING_WORK = 2**29
+_FEWEST_WEIGHED = 100
+
+
+def draw_count(size: int) -> int:
+    """The usual number of draws, or fewer if each holds so many numbers."""
+    return CHAINS * int(np.clip(_MOST_DRAWN_ELEMENTS // (CHAINS * size + 1), _FEWEST_DRAWS, DRAWS))
+
+
+def weighed_count(count: int, cost: int) -> int:
+    """How many of the draws to find the weights of."""
+    return min(count, max(_MOST_WEIGHING_WORK // (cost + 1), _FEWEST_WEIGHED))
+
+
+def report(
+    problem: Problem,
+    target: Target,
+    values: Mapping[str, np.ndarray],
+    diagnostics: VariationalDiagnostics,
+    explanation: Sequence[str],
+    evidence: float,
+    params: Mapping[str, Any] | None = None,
+) -> Posterior:
+    """`values` has a row for each draw of the target's unknowns, which may include the learned `params`."""
+    target.audit(values)
+    count = len(next(iter(values.values())))
+    layout = CHAINS, count // CHAINS
+    if params and problem.program.params:
+        problem = replace(problem, model=StartingAt(params).wrap(problem.model), seed=problem.entropy)
+    program = problem.program
+
+    def sites(rows: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
+        return {name: each for name, each in rows.items() if name in program.nodes}
+
+    def complete() -> Completion:
+        known = sites(target.recovered(values, random_keys(problem.generator("recovery"), count)))
+        return Completion(program, known, layout, random_keys(problem.generator("forward"), count)).checked()
+
+    variables = describe_all(program)
+    drawn = {name: rows.reshape(*layout, *rows.shape[1:]) for name, rows in sites(values).items()}
+    is_proper = all(
+        node.law.is_proper for node in program.nodes.values() if node.is_latent and not node.is_finite
+    )
+    verdict = (
+        f"The ELBO is {diagnostics.elbo:.6g} ± {diagnostics.elbo_error:.2g}. Of {diagnostics.weighed} draws' "
+        f"importance weights, Pareto k is {diagnostics.pareto_k:.2f} and the ESS {diagnostics.ess:.0f}."
+    )
+    return SampledPosterior(
+        variables=variables,
+        arrays=Deferred(drawn, complete, list(variables)) if target.marginal.removals else complete(),
+        evidence=evidence if is_proper else None,
+        diagnostics=diagnostics,
+        explanation=(
+            *explanation,
+            *(removal.explanation for removal in target.marginal.removals),
+            verdict + (f" The log evidence is {diagnostics.log_evidence_is}." if is_proper else ""),
+        ),
+        params=params or program.params,
+        origin=problem,
+    )

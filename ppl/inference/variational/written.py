@@ -1,0 +1,186 @@
+"""SVI with a guide that the user wrote."""
+
+from collections.abc import Callable, Mapping, Sequence
+from functools import cached_property
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from ppl.core.names import listing
+from ppl.inference.forward import random_keys
+from ppl.inference.problem import Problem
+from ppl.inference.rewrites.summing import sum_out
+from ppl.inference.runner import running
+from ppl.inference.variational.ascent import Noise, Objective, ascend, default_particles, param_step_sizes
+from ppl.inference.variational.checks import Run, judge
+from ppl.inference.variational.credit import Credit, find_credit
+from ppl.inference.variational.engine import SVI
+from ppl.inference.variational.minibatches import Batched, Plates, Unsplittable, row_constants, split
+from ppl.inference.variational.pairing import Pairing
+from ppl.inference.variational.report import draw_count, report, weighed_count
+from ppl.program.compilation import run_batched, work
+from ppl.program.evaluation import evaluate, lifted, stage
+from ppl.program.slicing import slice_between
+from ppl.results import Posterior
+
+Arrays = Mapping[str, Any]
+_FEWEST_SCORED = 2  # particles, since each one's baseline comes from the others
+_USUAL_SCORED = 8
+
+
+class Elbo:
+    """The ELBO's estimator, on minibatches of the `plates`."""
+
+    def __init__(self, pairing: Pairing, plates: Plates) -> None:
+        self.pairing, self.plates = pairing, plates
+        self.model, self.guide, self.marginal = (
+            Batched(pairing.program),
+            Batched(pairing.guide),
+            pairing.marginal,
+        )
+        self.sampler, self.scored = pairing.sampler(pairing.guide)
+        self.rows = {}
+        if plates.sizes:
+            self.model = split(pairing.program, pairing.names, plates)
+            self.guide = split(pairing.guide, pairing.guide.nodes, plates)
+            if odd := [name for name in pairing.guided if self.model.within[name] != self.guide.within[name]]:
+                raise Unsplittable(f"the model and the guide subsample {listing(odd)} differently")
+            self.marginal = self.model.marginal(pairing.names, [sum_out])
+            whole, self.sampler = self.sampler, pairing.sampler(self.guide.program)[0]
+            self.rows = row_constants(self.sampler.block, whole.block, plates, "the guide")
+        nodes = self.guide.program.nodes
+        self.drawn = [name for name in pairing.guided if nodes[name].is_random]
+        # Where a guide's support moves with its params, the term that sticking the landing drops is not zero.
+        self.moving = [name for name in self.drawn if nodes[name].law.fixed is None]
+
+    @cached_property
+    def credits(self) -> dict[str, Credit]:
+        program, guided = self.guide.program, self.pairing.guided
+        scored = (node for name, node in program.nodes.items() if name in self.scored)
+        return {node.name: find_credit(node, program, self.marginal, guided) for node in scored}
+
+    @property
+    def cost(self) -> int:
+        program = self.model.program
+        terms = [node.log_prob for node in program.nodes.values() if node.log_prob is not None]
+        return work(program.block([], terms)) + work(self.sampler.block)
+
+    def draw(self, params: Arrays, key: Array, indices: Sequence[Any] = ()) -> tuple[Arrays, Arrays, Arrays]:
+        """The guide's values, and the terms that the model and the guide add to the log weight."""
+        own = {name: array for name, array in params.items() if name in self.guide.program.nodes}
+        constants = {value: rows.take(indices) for value, rows in self.rows.items()}
+        values = self.sampler.layout.unflatten(evaluate(self.sampler.block, [key, *own.values()], constants))
+        nodes = self.model.program.nodes
+        given = {name: values[name].astype(nodes[name].value.dtype) for name in self.pairing.guided}
+        given |= {name: array for name, array in params.items() if name in nodes}
+        stuck = [name for name in self.drawn if name not in self.moving]
+        log_probs = self._log_probs(values, lax.stop_gradient(own), indices, stuck)
+        log_probs |= self._log_probs(values, own, indices, self.moving)
+        guide_terms = {name: -self.guide.scaled(name, term) for name, term in log_probs.items()}
+        return values, self.model.terms(self.marginal, {**given, **self.model.data(indices)}), guide_terms
+
+    def estimate(self, free: Arrays, keys: Array, *indices: Array) -> Array:
+        supports = self.pairing.parameters.supports
+        params = {name: supports[name].bijection().forward(free[name]) for name in supports}
+
+        def particle(key: Array) -> tuple[Array, Arrays, Arrays]:
+            values, model_terms, guide_terms = self.draw(params, key, indices)
+            totals = {name: credit.totals(guide_terms, model_terms) for name, credit in self.credits.items()}
+            return (
+                _total(model_terms, guide_terms),
+                totals,
+                self._log_probs(values, params, indices, [*totals]),
+            )
+
+        if len(keys) == 1:
+            return particle(keys[0])[0]
+        log_weights, totals, log_probs = jax.vmap(particle)(keys)
+        elbo = log_weights.mean()
+        for name, total in lax.stop_gradient(totals).items():
+            # Measured from the mean of the other particles. The term is zero, and its gradient the score's.
+            advantage = (total - total.mean(0)) / (len(keys) - 1)
+            elbo += (advantage * (log_probs[name] - lax.stop_gradient(log_probs[name]))).sum()
+        return elbo
+
+    def _log_probs(
+        self, values: Arrays, params: Arrays, indices: Sequence[Any], names: list[str]
+    ) -> dict[str, Any]:
+        nodes = self.guide.program.nodes
+        known = {
+            name: array
+            for name, array in {**values, **params}.items()
+            if name in nodes and nodes[name].is_random
+        }
+        return self.guide.program.log_terms({**known, **self.guide.data(indices)}, names) if names else {}
+
+
+def _total(*terms: Arrays) -> Any:
+    return sum((term.sum() for each in terms for term in each.values()), jnp.zeros(()))
+
+
+def fit_written(problem: Problem, guide: Callable[..., Any], settings: SVI) -> Posterior:
+    pairing, generator = Pairing(problem, guide), problem.generator("variational")
+    parameters, whole = pairing.parameters, Elbo(pairing, Plates({}))
+    elbo, plates = whole, Plates.of(pairing.program, pairing.guide)
+    notes = plates.explanation
+    try:
+        elbo = Elbo(pairing, plates) if plates.sizes else whole
+    except Unsplittable as reason:
+        notes = [reason.explanation]
+
+    free, steps, converged = {name: parameters.free(name) for name in parameters.starts}, 0, True
+    if free:
+        with running(problem.progress) as runner:
+            runner.begin("compiling")
+            objective = _objective(elbo, dict(free), settings.particles)
+            arrays, steps, converged = ascend(objective, settings, generator, runner)
+        free = dict(arrays)
+    params = {name: np.asarray(parameters.supports[name].bijection().forward(free[name])) for name in free}
+    values, log_weights = _weighed_draws(whole, params, generator)
+    columns = {name: values[name].reshape(len(values[name]), -1) for name in whole.drawn}
+    remedy = "Give the guide more freedom, or use an automatic one or `ppl.NUTS()`."
+    diagnostics = judge(log_weights, columns, Run(steps, converged, remedy))
+    explanation = [
+        f"SVI fitted the guide of {listing(pairing.guided) or 'no site'} with seed {problem.entropy}, in "
+        f"{steps} steps on {listing(parameters.sites) or 'no param'}.",
+        *([f"Score-function gradients served for {listing(elbo.credits)}."] if elbo.scored else []),
+        *notes,
+    ]
+    learned = {**problem.program.params, **parameters.trees(params)}
+    return report(problem, pairing, values, diagnostics, explanation, diagnostics.elbo, learned)
+
+
+def _objective(elbo: Elbo, start: Arrays, particles: int | None) -> Objective:
+    count = particles or (_USUAL_SCORED if elbo.scored else default_particles(elbo.cost))
+    count = max(count, _FEWEST_SCORED) if elbo.scored else count
+
+    def noise(generator: np.random.Generator) -> Noise:
+        batches = elbo.plates.epochs(generator.spawn(1)[0])
+        return lambda steps: [random_keys(generator, steps * count).reshape(steps, count, 2), *batches(steps)]
+
+    return Objective(elbo.estimate, start, param_step_sizes(elbo.pairing.parameters), noise)
+
+
+def _weighed_draws(elbo: Elbo, params: Arrays, generator: np.random.Generator) -> tuple[Arrays, np.ndarray]:
+    """Rows of the model's unknowns, and the log weights of as many of the first as there is time for."""
+    guided, nodes = elbo.pairing.guided, elbo.pairing.program.nodes
+
+    def draw(key: Array) -> list[Array]:
+        values, *terms = elbo.draw({name: lifted(array) for name, array in params.items()}, key)
+        return [_total(*terms), *(values[name].astype(nodes[name].value.dtype) for name in guided)]
+
+    keys = random_keys(generator, draw_count(sum(nodes[name].value.size for name in guided)))
+    block = stage(draw, keys[0]).block
+    weighed = weighed_count(len(keys), work(block))
+    log_weights, *rows = run_batched(block, [keys], weighed)
+    if weighed < len(keys) and guided:
+        rows = run_batched(slice_between(block.inputs, block.outputs[1:]), [keys], len(keys))
+    held = {
+        name: np.broadcast_to(array, (len(keys), *array.shape))
+        for name, array in params.items()
+        if name in nodes
+    }
+    return dict(zip(guided, rows, strict=True)) | held, log_weights
