@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ppl.core.errors import DataError
+from ppl.core.errors import DataError, NotIdentifiable
 from ppl.core.names import listing, state_position
 
 
@@ -22,6 +22,11 @@ class Bounds(NamedTuple):
 
     low: float
     high: float
+
+    def __float__(self) -> float:
+        if not np.isclose(self.low, self.high, rtol=1e-9, atol=1e-12):
+            raise NotIdentifiable(f"The model allows anything in {self}. Use `.low` and `.high`.")
+        return (self.low + self.high) / 2
 
 
 @dataclass(frozen=True)

@@ -2,6 +2,7 @@
 
 from ppl.handlers.blocking import block
 from ppl.handlers.conditioning import condition
+from ppl.handlers.decisions import decide, utility
 from ppl.handlers.intervention import do
 from ppl.handlers.plates import index, plate
 from ppl.handlers.primitives import deterministic, factor, observe, param, sample
@@ -16,6 +17,7 @@ from ppl.handlers.tracing import trace
 from ppl.handlers.weighting import mask, scale
 
 __all__ = [
-    "Handler", "Site", "block", "condition", "deterministic", "do", "factor", "index", "mask", "observe",
-    "param", "plate", "reparam", "sample", "scale", "scan", "scope", "seed", "substitute", "trace",
+    "Handler", "Site", "block", "condition", "decide", "deterministic", "do", "factor", "index", "mask",
+    "observe", "param", "plate", "reparam", "sample", "scale", "scan", "scope", "seed", "substitute", "trace",
+    "utility",
 ]  # fmt: skip

@@ -57,6 +57,8 @@ class Site:
     intervened: bool = False
     follows_nature: bool = False  # whether the intervention starts from the site's natural value
     stands_for: str | None = None  # the site that this unreported helper serves
+    knows: tuple[str, ...] | None = None  # of a decision, the sites that are seen when it is made
+    is_utility: bool = False
     init: Any = None
     constraint: Any = None
     location: str = ""

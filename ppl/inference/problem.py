@@ -95,3 +95,11 @@ class Problem:
                 f"There is evidence on {listing(changed)} already. To replace it, call `ppl.infer`."
             )
         return longer
+
+
+def problem_behind(posterior: Posterior) -> Problem:
+    """The model, data, evidence and interventions that a posterior or a prediction is for."""
+    problem = getattr(posterior.origin, "problem", posterior.origin)
+    if not isinstance(problem, Problem):
+        raise ModelError("This question needs the model, which this posterior lacks. Ask it of the model.")
+    return problem
