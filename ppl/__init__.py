@@ -25,6 +25,8 @@ _EXPORTS = {
         "condition do graph infer simulate"
     ),
     "ppl.inference.exact.rows": "infer_rows",
+    "ppl.causal.identification": "identify",
+    "ppl.causal.estimation": "check_graph effect",
     "ppl.queries": "query sensitivity",
     "ppl.learning": "fit",
 }

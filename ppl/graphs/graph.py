@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING
 
 from ppl.core.errors import ModelError
 from ppl.core.names import listing, require_known
+from ppl.graphs.diagram import Diagram, Names
 from ppl.graphs.sets import Edge, OrderedSet, SymmetricEdges
 from ppl.syntax.graph import Link, format_graph, parse_graph
 
@@ -18,7 +19,9 @@ if TYPE_CHECKING:
     import graphviz
     import networkx as nx
 
+    from ppl.graphs.criteria import Criteria
     from ppl.graphs.junction import JunctionTree
+    from ppl.graphs.separation import Independence
     from ppl.results import Posterior
 
 Nodes = str | Iterable[str]
@@ -77,28 +80,91 @@ class Graph:
         return OrderedSet(self._parents[self._known(node)])
 
     def children(self, node: str) -> OrderedSet[str]:
-        return OrderedSet(self._arrows.successors(self._known(node)))
+        return OrderedSet(self._diagram.children[self._known(node)])
 
     def ancestors(self, node: str) -> OrderedSet[str]:
         """The other nodes with a directed path to `node`."""
-        import networkx as nx
-
-        return self._in_order(nx.ancestors(self._arrows, self._known(node)))
+        return self._in_order(self._diagram.ancestors(self.named(node)) - {node})
 
     def descendants(self, node: str) -> OrderedSet[str]:
         """The other nodes with a directed path from `node`."""
-        import networkx as nx
-
-        return self._in_order(nx.descendants(self._arrows, self._known(node)))
+        return self._in_order(self._diagram.descendants(self.named(node)) - {node})
 
     def d_separated(self, a: Nodes, b: Nodes, given: Nodes = ()) -> bool:
         """Whether the graph makes `a` independent of `b` once `given` is known.
 
         With bidirected edges this is m-separation, and in an undirected graph it is plain separation.
         """
-        from ppl.graphs.separation import separated
+        return self._diagram.separated(self.named(a), self.named(b), self.named(given))
 
-        return separated(self, *({self._known(node) for node in _as_list(side)} for side in (a, b, given)))
+    def implied_independences(self, hidden: Nodes = ()) -> list[Independence]:
+        """For each pair of seen nodes that some others separate, a minimal set that does."""
+        from ppl.graphs.separation import independences
+
+        dag = self
+        if self.undirected_edges:
+            from ppl.graphs.equivalence import extension
+
+            dag = extension(self)
+        return list(independences(dag.causal_diagram().projected(self.named(hidden))))
+
+    def adjustment_sets(
+        self, x: Nodes, y: Nodes, hidden: Nodes = (), *, kind: str = "all"
+    ) -> list[OrderedSet[str]]:
+        """The sets z for which P(y | do(x)) = Σ_z P(y | x, z) P(z), smallest first.
+
+        `kind` is "all"; "minimal", for those with no valid subset; or "efficient", for the one set of
+        ancestors of `x` and `y` that gives estimates the least variance.
+        """
+        from ppl.graphs.separation import listed
+
+        require_known([kind], ["all", "minimal", "efficient"], "kind of adjustment set")
+        sets = self.criteria(x, y, hidden).adjustments()
+        if kind == "efficient":
+            return [] if (best := sets.around_b()) is None else [self._in_order(best)]
+        if kind == "minimal":
+            return list(map(self._in_order, listed(sets.minimal(), 'Ask for kind="efficient".')))
+        return list(map(self._in_order, listed(sets.every(), 'Ask for kind="minimal" or "efficient".')))
+
+    def is_adjustment_set(self, x: Nodes, y: Nodes, nodes: Nodes) -> bool:
+        return self.named(nodes).isdisjoint(self.named(y)) and self.criteria(x, y).adjusts(self.named(nodes))
+
+    def front_door_sets(self, x: Nodes, y: Nodes, hidden: Nodes = ()) -> list[OrderedSet[str]]:
+        """The sets of ancestors of `y` that meet the front-door criterion, smallest first."""
+        from ppl.graphs.separation import listed
+
+        sets = listed(self.criteria(x, y, hidden).front_doors(), "`ppl.identify` finds a minimal one.")
+        return list(map(self._in_order, sets))
+
+    def instruments(self, x: Nodes, y: Nodes, hidden: Nodes = ()) -> dict[str, OrderedSet[str]]:
+        """Each instrument for the total effect of `x` on `y`, with a minimal set to condition on."""
+        return {z: self._in_order(given) for z, given in self.criteria(x, y, hidden).instruments().items()}
+
+    def rule_applies(self, rule: int, y: Nodes, z: Nodes, *, do: Nodes = (), given: Nodes = ()) -> bool:
+        """Whether, in P(y | do(`do`), `given`, ·), rule 1 drops z, 2 turns do(z) into z, or 3 drops do(z)."""
+        from ppl.graphs.criteria import rule_applies
+
+        return rule_applies(self.causal_diagram(), rule, *map(self.named, (y, z, do, given)))
+
+    def criteria(self, x: Nodes, y: Nodes, hidden: Nodes = ()) -> Criteria:
+        """The graphical criteria for the effect of `x` on `y`."""
+        from ppl.graphs.criteria import Criteria
+
+        diagram = self.causal_diagram()
+        return Criteria(diagram, self.named(x), self.named(y), diagram.nodes - self.named(hidden))
+
+    def causal_diagram(self) -> Diagram:
+        """The graph as causal algorithms take it, which is with every edge's direction known."""
+        if self.undirected_edges:
+            raise ModelError(
+                f"A causal question needs every edge's direction, but {listing(self.undirected_edges)} "
+                "are joined by --. Write each as ->, <- or <->."
+            )
+        return self._diagram
+
+    def named(self, nodes: Nodes) -> Names:
+        """One name or several, checked, as a set."""
+        return frozenset(map(self._known, _as_list(nodes)))
 
     def markov_blanket(self, node: str) -> OrderedSet[str]:
         """The fewest nodes that separate `node` from all the others."""
@@ -196,12 +262,9 @@ class Graph:
         return parents
 
     @cached_property
-    def _arrows(self) -> nx.DiGraph[str]:
-        import networkx as nx
-
-        arrows: nx.DiGraph[str] = nx.DiGraph(list(self.directed_edges))
-        arrows.add_nodes_from(self.nodes)
-        return arrows
+    def _diagram(self) -> Diagram:
+        edges = self.directed_edges, self.bidirected_edges, self.undirected_edges
+        return Diagram.of(self.topological_order, *edges)
 
     @cached_property
     def _moral(self) -> Graph:

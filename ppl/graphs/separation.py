@@ -1,52 +1,156 @@
-"""Moralisation, and separation by the moral graph of the ancestors (Lauritzen's criterion).
+"""Moral graphs, and the sets that separate two groups of nodes (van der Zander, Liśkiewicz and Textor, 2019)."""
 
-The one criterion is d-separation in a DAG or its CPDAG, m-separation with bidirected edges, plain separation
-in an undirected graph, and the usual (LWF) reading of a chain graph.
-"""
+from __future__ import annotations
 
-from collections.abc import Collection, Hashable, Iterator, Set
+from collections.abc import Hashable, Iterable, Iterator
+from dataclasses import dataclass
+from functools import cached_property
 from itertools import combinations
+from typing import TYPE_CHECKING, NamedTuple
 
-import networkx as nx
-
-from ppl.graphs.graph import Graph
+from ppl.core.errors import TooLarge
+from ppl.graphs.diagram import NOBODY, Diagram, Names
 from ppl.graphs.sets import Edge
 
+if TYPE_CHECKING:
+    from ppl.graphs.graph import Graph
 
-def separated(graph: Graph, a: Set[str], b: Set[str], given: Set[str]) -> bool:
-    upwards: nx.DiGraph[str] = nx.DiGraph([edge[::-1] for edge in graph.directed_edges])
-    upwards.add_edges_from(way for edge in graph.undirected_edges for way in (edge, edge[::-1]))
-    upwards.add_nodes_from(graph.nodes)
-    ties = _ties(graph, _reached(upwards, a | b | given))
-    ties.remove_nodes_from(given)
-    return _reached(ties, a - given).isdisjoint(b)
+MOST_SETS = 20_000
+
+
+class Span(NamedTuple):
+    """The sets that hold all of `least` and nothing outside `most`."""
+
+    least: Names
+    most: Names
+
+
+class Independence(NamedTuple):
+    """`a` is independent of `b` once `given` is known."""
+
+    a: str
+    b: str
+    given: tuple[str, ...]
+
+    def __str__(self) -> str:
+        return f"{self.a} ⊥ {self.b}" + (f" | {', '.join(self.given)}" if self.given else "")
+
+
+@dataclass(frozen=True)
+class Separators:
+    """The sets of `allowed` nodes that, together with `given`, separate `a` from `b`."""
+
+    diagram: Diagram
+    a: Names
+    b: Names
+    allowed: Names
+    given: Names = NOBODY
+
+    def around_b(self) -> Names | None:
+        """The one made of all the allowed nodes that `b` meets first. None if nothing separates."""
+        return self._frontier(self.b, self._candidates, self.a)
+
+    def nearest_b(self) -> Names | None:
+        """The minimal one that lies nearest to `b`."""
+        wall = self.around_b()
+        return wall and self._frontier(self.a, wall, self.b)
+
+    def nearest_a(self, passed: Names = NOBODY) -> Names | None:
+        """The minimal one that lies nearest to `a`, once beyond the nodes `passed`."""
+        wall = self._frontier(self.a, self._candidates - passed, self.b)
+        return wall and self._frontier(self.b, wall, self.a)
+
+    def smallest_end(self) -> Names | None:
+        """The smaller of the two outermost minimal ones."""
+        near = self.nearest_b()
+        return near and min(near, self.nearest_a() or near, key=len)
+
+    def minimal(self) -> Iterator[Span]:
+        """Each minimal one: a node of the nearest is either kept or passed (Takata, 2010)."""
+        waiting = [(NOBODY, NOBODY)]
+        while waiting:
+            passed, kept = waiting.pop()
+            wall = self.nearest_a(passed)
+            if wall is not None and kept <= wall:
+                yield Span(wall, wall)
+                passed = self._candidates & (
+                    self.diagram.reach(self.a, wall | self.given, self._moral) - wall
+                )
+                for node in self.diagram.ordered(wall - kept):
+                    waiting.append((passed | {node}, kept))
+                    kept |= {node}
+
+    def every(self) -> Iterator[Span]:
+        """All of them, in disjoint spans."""
+        diagram, ends = self.diagram, self.a | self.b | self.given
+        waiting = [Span(NOBODY, self.allowed)]
+        while waiting:
+            least, most = span = waiting.pop()
+            if not diagram.separated(self.a, self.b, self.given | (most & diagram.ancestors(ends | least))):
+                continue
+            # What separates in the largest moral graph in question does so in all the others.
+            walls, moral = self.given | least, diagram.ancestors(ends | most)
+            reached = diagram.reach(self.b, walls, moral)
+            if reached.isdisjoint(self.a):
+                yield span
+            else:
+                undecided = most - least
+                suspects = undecided & diagram.reach(self.b, walls | undecided, moral) & self._moral
+                node = diagram.ordered(suspects or undecided)[-1]
+                waiting += Span(least, most - {node}), Span(least | {node}, most)
+
+    @cached_property
+    def _moral(self) -> Names:
+        return self.diagram.ancestors(self.a | self.b | self.given)
+
+    @cached_property
+    def _candidates(self) -> Names:
+        return self.allowed & self._moral
+
+    def _frontier(self, start: Names, walls: Names, goal: Names) -> Names | None:
+        reached = self.diagram.reach(start, walls | self.given, self._moral)
+        return walls & reached if reached.isdisjoint(goal) else None
+
+
+def listed(spans: Iterable[Span], remedy: str) -> list[Names]:
+    """The sets of all the spans, smallest first."""
+    kept, count = [], 0
+    for least, most in spans:
+        kept.append((least, most - least))
+        count += 2 ** len(most - least)
+        if count > MOST_SETS:
+            raise TooLarge(f"There are more than {MOST_SETS:,} such sets. {remedy}")
+    sets = (
+        least.union(extra)
+        for least, free in kept
+        for size in range(len(free) + 1)
+        for extra in combinations(free, size)
+    )
+    return sorted(sets, key=lambda nodes: (len(nodes), sorted(nodes)))
+
+
+def independences(diagram: Diagram) -> Iterator[Independence]:
+    """One for each pair of nodes that some set separates, given a minimal such set."""
+    for a, b in combinations(diagram.parents, 2):
+        pair = frozenset([a]), frozenset([b])
+        given = Separators(diagram, *pair, diagram.nodes - {a, b}).nearest_b()
+        if given is not None:
+            yield Independence(a, b, tuple(diagram.ordered(given)))
 
 
 def moral_edges(graph: Graph) -> list[Edge]:
-    ties = _ties(graph, set(graph.nodes))
+    """The edges that join every family. A bidirected edge stands as a hidden parent of its two ends."""
+    import networkx as nx
+
+    ties: nx.Graph = nx.Graph(list(graph.undirected_edges))
+    ties.add_nodes_from(graph.nodes)
+    # Where a clique would be, a nameless hub joins its nodes.
+    hub_of = {node: hub for hub, block in enumerate(nx.connected_components(ties)) for node in block}
+    causes: list[tuple[Hashable, str]] = [(edge, end) for edge in graph.bidirected_edges for end in edge]
+    for parent, child in [*graph.directed_edges, *causes]:
+        ties.add_edges_from([(parent, child), (parent, hub_of[child])])
     hubs = ties.subgraph(node for node in ties if not isinstance(node, str))
     edges = list(ties.subgraph(graph.nodes).edges)
     for connected in nx.connected_components(hubs):
         edges += combinations(nx.node_boundary(ties, connected), 2)
     return sorted((min(edge), max(edge)) for edge in edges)
-
-
-def _ties(graph: Graph, nodes: Set[str]) -> nx.Graph:
-    """The moral graph of `nodes`, in linear size: where a clique would be, a nameless hub joins its nodes."""
-    ties: nx.Graph = nx.Graph([edge for edge in graph.undirected_edges if edge[0] in nodes])
-    ties.add_nodes_from(nodes)
-    hub_of = {node: hub for hub, block in enumerate(nx.connected_components(ties)) for node in block}
-    for parent, child in _causes(graph):
-        if child in nodes:
-            ties.add_edges_from([(parent, child), (parent, hub_of[child])])
-    return ties
-
-
-def _causes(graph: Graph) -> Iterator[tuple[Hashable, str]]:
-    """The directed edges, with each bidirected edge standing as a hidden parent of its two ends."""
-    yield from graph.directed_edges
-    yield from ((edge, end) for edge in graph.bidirected_edges for end in edge)
-
-
-def _reached(graph: nx.Graph, sources: Collection[str]) -> set[str]:
-    return {node for layer in nx.bfs_layers(graph, list(sources)) for node in layer}

@@ -1,0 +1,203 @@
+"""Columns as features, and design matrices of their products, made a block of rows at a time."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import combinations, groupby
+from math import prod
+from typing import NamedTuple
+
+import numpy as np
+
+from ppl.causal.columns import States, coded, is_discrete
+from ppl.core.errors import DataError, TooLarge
+from ppl.core.names import listing
+
+MOST_TERMS = 2000
+_GLANCE = 50_000  # the rows that suffice to choose terms and to check overlap
+_BLOCK = 2**18  # entries, to stay in the cache
+_KEPT = 2**22  # a matrix with no more entries is made only once
+_MOST_STRATA = 64
+
+
+class Feature(NamedTuple):
+    """A standardised column of numbers or, with a `level`, the indicator of a category."""
+
+    name: str
+    level: int = 0
+
+
+Term = tuple[Feature, ...]  # a product, sorted
+Setting = Mapping[str, float | np.ndarray]  # values to stand in for those of some variables
+
+
+class Variable(NamedTuple):
+    """Positions among `states` if it is categorical, and otherwise (value - centre) / scale."""
+
+    values: np.ndarray
+    states: States = ()
+    centre: float = 0.0
+    scale: float = 1.0
+
+    @classmethod
+    def of(cls, column: np.ndarray, categorical: bool) -> Variable:
+        if categorical or is_discrete(column):
+            states, codes = coded(column)
+            if categorical or column.dtype == object or len(states) <= 2:
+                return cls(codes, states)
+        values = column - (centre := column.mean())
+        values /= (scale := np.sqrt(values @ values / len(values)))
+        return cls(values, (), float(centre), float(scale))
+
+    def categories(self) -> Variable | None:
+        """The same as a categorical variable, if it has few values."""
+        if self.states or not is_discrete(self.values):
+            return self if self.states else None
+        levels, codes = coded(self.values)
+        return Variable(codes, tuple(f"{self.centre + self.scale * level:.6g}" for level in np.array(levels)))
+
+
+@dataclass(frozen=True, eq=False)
+class Sample:
+    variables: Mapping[str, Variable]
+
+    def __len__(self) -> int:
+        return len(next(iter(self.variables.values())).values)
+
+    @cached_property
+    def glanced(self) -> np.ndarray | slice:
+        """A fixed random choice among the rows of a long table, and all those of a short one."""
+        if len(self) <= _GLANCE:
+            return slice(None)
+        return np.sort(np.random.default_rng(0).choice(len(self), _GLANCE, replace=False))
+
+    @cached_property
+    def glance(self) -> Sample:
+        rows = self.glanced
+        return Sample(
+            {name: each._replace(values=each.values[rows]) for name, each in self.variables.items()}
+        )
+
+    def terms(self, names: Iterable[str]) -> list[Term]:
+        """The intercept, and the main effects of some variables. A category's first state is its baseline."""
+        levels = (
+            (name, range(1, len(states)) if (states := self.variables[name].states) else [0])
+            for name in names
+        )
+        return [(), *((Feature(name, level),) for name, found in levels for level in found)]
+
+    def strata(self, names: Collection[str]) -> Variable | None:
+        """The combinations of some variables that occur, if they are few."""
+        codes, labels = np.zeros(len(self), np.intp), [""]
+        for name in names:
+            if (variable := self.variables[name].categories()) is None:
+                return None
+            size = len(variable.states)
+            codes = codes * size + variable.values
+            present = np.bincount(codes) > 0
+            if present.sum() > _MOST_STRATA:
+                return None
+            codes = (present.cumsum() - 1)[codes]
+            labels = [
+                f"{labels[at // size]}, {name}={variable.states[at % size]}" for at in np.flatnonzero(present)
+            ]
+        return Variable(codes, tuple(label.removeprefix(", ") for label in labels))
+
+    def merged(self, names: Sequence[str], strata: Variable) -> Sample:
+        """With `strata` in place of some variables, under the name of the first."""
+        return Sample({n: v for n, v in self.variables.items() if n not in names} | {names[0]: strata})
+
+    def column(self, term: Term, rows: slice = slice(None), setting: Setting | None = None) -> np.ndarray:
+        factors = []
+        for name, level in term:
+            values = (setting or {}).get(name, self.variables[name].values)
+            values = values[rows] if isinstance(values, np.ndarray) else values
+            factors.append(values == level if level else values)
+        return prod(factors[1:], start=factors[0]) if factors else 1.0  # type: ignore[return-value]
+
+
+@dataclass(frozen=True, eq=False)
+class Design:
+    """A matrix with a row for each term and a column for each row of the sample. `setting` overrides values."""
+
+    sample: Sample
+    terms: Sequence[Term]
+    setting: Setting | None = None
+
+    def require_room(self) -> None:
+        if len(self.terms) < min(len(self.sample), MOST_TERMS):
+            return
+        names = {name for term in self.terms for name, _ in term}
+        widest = max(sorted(names), key=lambda name: len(self.sample.variables[name].states))
+        count = len(self.sample.variables[widest].states)
+        cause = f"{widest!r} has {count:,} categories: merge some, or" if count > 2 else "Give more rows, or"
+        error, limit = (
+            (DataError, f"{len(self.sample):,} rows")
+            if len(self.terms) < MOST_TERMS
+            else (TooLarge, f"a limit of {MOST_TERMS:,}")
+        )
+        raise error(
+            f"The regression on {listing(sorted(names))} has {len(self.terms):,} terms, for {limit}. "
+            f"{cause} choose a smaller set with `adjust=`."
+        )
+
+    def at(self, setting: Setting) -> Design:
+        return replace(self, setting=setting)
+
+    def blocks(self) -> Iterable[tuple[slice, np.ndarray]]:
+        return self._whole if len(self.sample) * len(self.terms) <= _KEPT else self._blocks()
+
+    def times(self, coefficients: np.ndarray) -> np.ndarray:
+        """A value for each row of the sample."""
+        return np.concatenate([coefficients @ block for _, block in self.blocks()])
+
+    def against(self, values: np.ndarray) -> np.ndarray:
+        """For each term, the mean of its product with `values`."""
+        return sum(block @ values[rows] for rows, block in self.blocks()) / len(self.sample)  # type: ignore[return-value]
+
+    @cached_property
+    def _whole(self) -> list[tuple[slice, np.ndarray]]:
+        return list(self._blocks())
+
+    def _blocks(self) -> Iterator[tuple[slice, np.ndarray]]:
+        count, step = len(self.sample), max(_BLOCK // max(len(self.terms), 1), 2048)
+        for start in range(0, count, step):
+            rows = slice(start, min(start + step, count))
+            block = np.empty((len(self.terms), rows.stop - start))
+            for row, term in zip(block, self.terms, strict=True):
+                row[:] = self.sample.column(term, rows, self.setting)
+            yield rows, block
+
+
+def crossed(left: Iterable[Term], right: Collection[Term]) -> list[Term]:
+    """Every product of a term from each side. An indicator's square is itself, and rivals' product is zero."""
+    products = (tuple(sorted(a + b)) for a in left for b in right)
+    return list(
+        dict.fromkeys(
+            term
+            for term in products
+            if len({f.name for f in term if f.level}) == sum(f.level > 0 for f in term)
+        )
+    )
+
+
+def with_parts(terms: Iterable[Term]) -> list[Term]:
+    """The terms and all their factors, so that a fit does not depend on where each variable is centred."""
+    parts = (part for term in terms for size in range(len(term) + 1) for part in combinations(term, size))
+    return list(dict.fromkeys(parts))
+
+
+def mentions(term: Term, names: Collection[str]) -> bool:
+    return any(name in names for name, _ in term)
+
+
+def spelt(terms: Iterable[Term]) -> list[str]:
+    """The products among some terms, as in `age^2*sex`."""
+    powers = (
+        [(name, len(list(same))) for name, same in groupby(name for name, _ in term)]
+        for term in terms
+        if len(term) > 1
+    )
+    return list(dict.fromkeys("*".join(name + f"^{k}" * (k > 1) for name, k in each) for each in powers))

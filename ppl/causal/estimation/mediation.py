@@ -1,0 +1,92 @@
+"""Effects by way of mediators: the front door, and natural direct and indirect effects.
+
+All are contrasts of θ(a, b): the mean outcome with the treatment at a, and the mediators distributed as they
+would be under b. The outcome is linear in some functions of the mediators, so θ needs only their means, and
+each of those has a regression on the treatment and the covariates.
+"""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from ppl.causal.estimation.design import Design, Setting, Term, crossed
+from ppl.causal.estimation.overlap import check_overlap
+from ppl.causal.estimation.regression import Estimate, Fit
+from ppl.causal.estimation.study import Study
+
+World = tuple[float, Setting, Setting]  # a weight, a and b
+
+
+def front_door(study: Study) -> Estimate:
+    """Each row keeps its own treatment, as a stand-in for the hidden causes, while the mediators respond."""
+    low, high = _settings(study)
+    return _contrast(study, [(study.scale, {}, high), (-study.scale, {}, low)])
+
+
+def direct(study: Study) -> Estimate:
+    """E[y(high, m(low))] - E[y(low, m(low))]."""
+    low, high = _settings(study)
+    return _contrast(study, [(study.scale, high, low), (-study.scale, low, low)])
+
+
+def indirect(study: Study) -> Estimate:
+    """E[y(high, m(high))] - E[y(high, m(low))], which with the direct effect makes up the total."""
+    low, high = _settings(study)
+    return _contrast(study, [(study.scale, high, high), (-study.scale, high, low)])
+
+
+def _settings(study: Study) -> tuple[Setting, Setting]:
+    """A slope is taken at the mean treatment."""
+    if study.contrast is None:
+        study.notes.append(f"The slope is that at the mean of {study.treatment!r}.")
+    return {study.treatment: float(np.mean(study.low))}, {study.treatment: float(np.mean(study.high))}
+
+
+def _contrast(study: Study, worlds: Sequence[World]) -> Estimate:
+    check_overlap(study)
+    study = study.stratified()
+    if study.terms is None and (strata := study.sample.strata(study.mediators)):
+        study = replace(
+            study, sample=study.sample.merged(study.mediators, strata), mediators=study.mediators[:1]
+        )
+    sample, mediators = study.sample, study.mediators
+    treated, carried, covariates = map(sample.terms, ([study.treatment], mediators, study.covariates))
+    causes = (
+        crossed(treated, covariates)
+        if study.terms is None
+        else sample.terms([study.treatment, *study.covariates])
+    )
+    if study.terms is not None:
+        terms = list(dict.fromkeys(causes + carried))
+    else:
+        terms = list(dict.fromkeys(causes + crossed(causes if study.is_stratified else treated, carried)))
+    outcome = study.regress(study.response, terms)
+    study.note_model(f"The mean of {study.outcome!r}", outcome)
+
+    groups: dict[Term, dict[int, Term]] = {}  # for each function of the mediators, what multiplies it
+    for at, term in enumerate(outcome.design.terms):
+        function, rest = (tuple(f for f in term if (f.name in mediators) == side) for side in (True, False))
+        groups.setdefault(function, {})[at] = rest
+    values, influence = np.zeros((2, len(sample)))
+    gradient = np.zeros(len(outcome.coefficients))
+    for function, group in groups.items():
+        places, slopes = list(group), Design(sample, list(group.values()))
+        model = study.regress(sample.column(function).astype(float), causes) if function else None
+        pull: np.ndarray = np.zeros(len(model.coefficients) if model else 0)
+        for weight, own, passed in worlds:
+            slope = weight * slopes.at(own).times(outcome.coefficients[places])
+            level = _mean(model, passed) if model else np.ones(len(sample))
+            values += slope * level
+            gradient[places] += weight * slopes.at(own).against(level)
+            if model:
+                pull += model.design.at(passed).against(slope)
+        if model:
+            influence += model.influence(pull)
+            if len(function) == 1 and function[0].level <= 1:
+                study.note_model(f"The mean of {function[0].name!r}", model)
+    return Estimate.mean(values).carrying(influence + outcome.influence(gradient))
+
+
+def _mean(model: Fit, setting: Setting) -> np.ndarray:
+    return model.design.at(setting).times(model.coefficients)

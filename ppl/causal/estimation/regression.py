@@ -1,0 +1,160 @@
+"""Linear and logistic regression, with each row's influence on whatever is computed from the fit."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from ppl.causal.estimation.design import Design, Sample, Setting, Term, crossed, mentions, with_parts
+
+_COLLINEAR = 1e-12  # of the largest eigenvalue
+_MOST_STEPS = 60
+_EVIDENT = 4.5  # standard errors: chance alone reaches this for fewer than one term in 100,000
+_HIGHEST_DEGREE, _ROUNDS, _TERMS_A_ROUND = 3, 8, 4
+_MOST_CANDIDATES = 20_000
+
+
+class Undetermined(Exception):
+    """The terms are collinear in a way that matters to the answer."""
+
+
+@dataclass(frozen=True)
+class Estimate:
+    """A value, and each row's influence: to first order, the value's error is their mean."""
+
+    value: float
+    influence: np.ndarray
+
+    @classmethod
+    def mean(cls, values: np.ndarray) -> Estimate:
+        return cls(mean := float(values.mean()), values - mean)
+
+    def __add__(self, other: Estimate) -> Estimate:
+        return Estimate(self.value + other.value, self.influence + other.influence)
+
+    def __rmul__(self, factor: float) -> Estimate:
+        return Estimate(factor * self.value, factor * self.influence)
+
+    def carrying(self, influence: np.ndarray) -> Estimate:
+        """With the further influence that rows have by way of a fitted model."""
+        return Estimate(self.value, self.influence + influence)
+
+    @property
+    def stderr(self) -> float:
+        return float(np.sqrt(self.influence @ self.influence)) / len(self.influence)
+
+
+class Fit:
+    """The regression of `response` on a design. Collinear terms share their coefficient."""
+
+    def __init__(self, design: Design, response: np.ndarray, logistic: bool = False) -> None:
+        design.require_room()
+        self.design, self.response, self.logistic = design, response, logistic
+        gram, score = self._moments(None, response)
+        scale = np.sqrt(np.where(gram.diagonal() > 0, gram.diagonal(), 1))
+        values, vectors = np.linalg.eigh(gram / np.outer(scale, scale))
+        kept, vectors = values > _COLLINEAR * values[-1], vectors / scale[:, None]
+        self._basis, self._null = vectors[:, kept] / np.sqrt(values[kept]), vectors[:, ~kept]
+        self._inverse = self._basis @ self._basis.T
+        self.freedom = len(response) - int(kept.sum())
+        self.coefficients = self._newton() if logistic else self._inverse @ score
+        self.predictor = design.times(self.coefficients)
+        self.mean = self._link(self.predictor)
+        self.residual = response - self.mean
+
+    def influence(self, gradient: np.ndarray) -> np.ndarray:
+        """That of a quantity with this gradient in the coefficients (the sandwich, with degrees of freedom)."""
+        if np.linalg.norm(gradient @ self._null) > 1e-6 * np.linalg.norm(gradient @ self._basis) + 1e-12:
+            raise Undetermined
+        direction = self._inverse @ gradient * np.sqrt(len(self.response) / self.freedom)
+        return self.residual * self.design.times(direction)
+
+    def slope(self, mean: np.ndarray) -> np.ndarray | float:
+        """The derivative of the mean in the linear predictor."""
+        return mean * (1 - mean) if self.logistic else 1.0
+
+    def contrast(self, arms: Sequence[tuple[float, Setting]]) -> tuple[np.ndarray, np.ndarray]:
+        """Each row's weighted sum of predictions under some settings, and the gradient of its mean."""
+        terms = self.design.terms
+        # The weights add up to zero, so in a linear model the terms that no setting moves cancel.
+        moved = [at for at, term in enumerate(terms) if self.logistic or mentions(term, arms[0][1])]
+        values, gradient = np.zeros(len(self.response)), np.zeros(len(terms))
+        for weight, setting in arms:
+            for rows, block in Design(self.design.sample, [terms[at] for at in moved], setting).blocks():
+                mean = self._link(self.coefficients[moved] @ block)
+                values[rows] += weight * mean
+                gradient[moved] += weight * (block @ self.slope(mean) if self.logistic else block.sum(axis=1))
+        return values, gradient / len(values)
+
+    def _link(self, predictor: np.ndarray) -> np.ndarray:
+        return 1 / (1 + np.exp(-predictor.clip(-36, 36))) if self.logistic else predictor
+
+    def _moments(self, weights: np.ndarray | None, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        size = len(self.design.terms)
+        gram, score = np.zeros((size, size)), np.zeros(size)
+        for rows, block in self.design.blocks():
+            score += block @ values[rows]
+            scaled = block if weights is None else block * np.sqrt(weights[rows])
+            gram += scaled @ scaled.T
+        return gram / len(values), score / len(values)
+
+    def _newton(self) -> np.ndarray:
+        """Where the classes are separated the steps never end, but they soon stop gaining anything."""
+        basis, signs = self._basis, 1 - 2 * self.response
+        coefficients, predictor = np.zeros(len(basis)), np.zeros(len(signs))
+        for _ in range(_MOST_STEPS):
+            mean = self._link(predictor)
+            hessian, score = self._moments(mean * (1 - mean), self.response - mean)
+            self._inverse = basis @ np.linalg.pinv(basis.T @ hessian @ basis, hermitian=True) @ basis.T
+            step = self._inverse @ score
+            if step @ score < 1e-12:
+                return coefficients + step
+            change = self.design.times(step)
+            # A step that moves no predictor by as much as 1 is sure to raise the likelihood.
+            while np.abs(change).max() > 1 and _loss(signs * (predictor + change)) > _loss(signs * predictor):
+                step, change = step / 2, change / 2
+            coefficients, predictor = coefficients + step, predictor + change
+        return coefficients
+
+
+def _loss(margins: np.ndarray) -> float:
+    return float((np.maximum(margins, 0) + np.log1p(np.exp(-np.abs(margins)))).mean())
+
+
+def fit_enough(sample: Sample, terms: Sequence[Term], response: np.ndarray, logistic: bool = False) -> Fit:
+    """A fit to `terms`, and to whichever of their squares, cubes and products the data plainly call for.
+
+    On a long table, `sample.glance` chooses them.
+    """
+    fit = Fit(Design(sample.glance, terms), response[sample.glanced], logistic)
+    for _ in range(_ROUNDS):
+        if not (wanted := _wanted_terms(fit)):
+            break
+        fit = Fit(replace(fit.design, terms=with_parts([*fit.design.terms, *wanted])), fit.response, logistic)
+    return (
+        fit
+        if len(sample.glance) == len(sample)
+        else Fit(Design(sample, fit.design.terms), response, logistic)
+    )
+
+
+def _wanted_terms(fit: Fit) -> list[Term]:
+    """The products of a term and a feature with the largest score statistics, if those are evident."""
+    terms, squared = fit.design.terms, fit.residual**2
+    features = [at for at, term in enumerate(terms) if len(term) == 1]
+    is_exact = squared.mean() <= 1e-12 * fit.response.var() + 1e-24 * np.abs(fit.response).max() ** 2
+    if is_exact or len(terms) * len(features) > _MOST_CANDIDATES or fit.freedom < 4 * len(terms):
+        return []
+    score, variance = np.zeros((2, len(terms), len(features)))
+    for rows, block in fit.design.blocks():
+        score += block @ (block[features] * fit.residual[rows]).T
+        block = block**2
+        variance += block @ (block[features] * squared[rows]).T
+    # Where classes are separated, residuals of one sign vanish together, which is no evidence.
+    statistic = score**2 / (variance + squared.mean())
+    evident = sorted(np.argwhere(statistic > _EVIDENT**2).tolist(), key=lambda at: -statistic[tuple(at)])
+    products = (term for a, b in evident for term in crossed([terms[a]], [terms[features[b]]]))
+    wanted = dict.fromkeys(term for term in products if len(term) <= _HIGHEST_DEGREE and term not in terms)
+    return list(wanted)[:_TERMS_A_ROUND]

@@ -1,0 +1,186 @@
+"""A table read for one effect: its outcome, the treatments to compare, and the terms of its regressions."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Hashable, Iterable, Sequence
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from ppl.causal.columns import Columns, States, coded, is_discrete, position
+from ppl.causal.estimation.design import (
+    Design,
+    Sample,
+    Setting,
+    Term,
+    Variable,
+    crossed,
+    mentions,
+    spelt,
+    with_parts,
+)
+from ppl.causal.estimation.regression import Fit, fit_enough
+from ppl.core.errors import DataError, ModelError
+from ppl.core.names import listing, require_known
+from ppl.syntax.query import Expression, Operation, Word, parse_query
+
+_STEP = 1e-3  # in standard deviations, for the slope of a polynomial
+_LEAST_IN_STRATUM = 5
+_ABSENT = {"absent", "control", "false", "low", "n", "negative", "no", "none", "off", "placebo", "untreated"}
+_PRESENT = {"high", "on", "positive", "present", "treated", "treatment", "true", "y", "yes"}
+
+
+@dataclass(frozen=True, eq=False)
+class Study:
+    """The effect is `scale` times the change in the outcome as the treatment goes from `low` to `high`.
+
+    Those are in the sample's coding, and `contrast` gives them in the table's; it is None for a slope.
+    `terms` is None if the data are to choose them. Estimators add to `notes` and `problems`.
+    """
+
+    sample: Sample
+    treatment: str
+    outcome: str
+    response: np.ndarray
+    event: Hashable | None
+    covariates: Sequence[str]
+    mediators: Sequence[str]
+    contrast: tuple[Hashable, Hashable] | None
+    low: float | np.ndarray
+    high: float | np.ndarray
+    scale: float
+    terms: Sequence[Term] | None
+    is_stratified: bool = False
+    notes: list[str] = field(default_factory=list)
+    problems: list[str] = field(default_factory=list)
+
+    @property
+    def dose(self) -> Variable:
+        return self.sample.variables[self.treatment]
+
+    @property
+    def arms(self) -> list[tuple[float, Setting]]:
+        return [(self.scale, {self.treatment: self.high}), (-self.scale, {self.treatment: self.low})]
+
+    def regress(self, response: np.ndarray, terms: Sequence[Term], logistic: bool = False) -> Fit:
+        """A fit to `terms`, and to the products of their variables that the user or else the data call for."""
+        if self.terms is None:
+            return fit_enough(self.sample, terms, response, logistic)
+        others = self.sample.variables.keys() - {name for term in terms for name, _ in term}
+        wanted = [term for term in self.terms if not mentions(term, others)]
+        return Fit(Design(self.sample, with_parts([*terms, *wanted])), response, logistic)
+
+    def note_model(self, what: str, fit: Fit) -> None:
+        """Say what a regression assumes. One that has a term for each cell assumes nothing."""
+        terms = fit.design.terms
+        names = list(dict.fromkeys(name for term in terms for name, _ in term))
+        if len(terms) != np.prod([len(self.sample.variables[name].states) for name in names], dtype=float):
+            shown = [*names, *spelt(terms)]
+            strata = " Covariates enter by their joint strata." if self.is_stratified else ""
+            self.notes.append(
+                f"{what} is {'logistic' if fit.logistic else 'linear'} in {listing(shown)}.{strata}"
+            )
+
+    def stratified(self) -> Study:
+        """With a term for every combination of the covariates, if they are discrete and each has rows enough."""
+        if (
+            self.terms is not None
+            or not self.covariates
+            or not (strata := self.sample.strata(self.covariates))
+        ):
+            return self
+        arms = len(self.dose.states) or 1
+        cells = strata.values * arms + (self.dose.values if self.dose.states else 0)
+        if np.bincount(cells, minlength=arms * len(strata.states)).min() < _LEAST_IN_STRATUM:
+            return self
+        sample = self.sample.merged(self.covariates, strata)
+        return replace(self, sample=sample, covariates=self.covariates[:1], is_stratified=True)
+
+
+def read_study(
+    columns: Columns,
+    treatment: str,
+    outcome: str,
+    covariates: Sequence[str],
+    mediators: Sequence[str],
+    contrast: Sequence[Hashable] | None,
+    categorical: Collection[str],
+    terms: Iterable[str] | None,
+) -> Study:
+    if contrast is not None and (isinstance(contrast, str) or np.shape(contrast) != (2,)):
+        raise ModelError(f"`contrast` is a pair (untreated, treated), not {contrast!r}.")
+    if contrast is not None and is_discrete(columns[treatment]):
+        categorical = [*categorical, treatment]
+    names = [name for name in columns if name != outcome]
+    sample = Sample({name: Variable.of(columns[name], name in categorical) for name in names})
+    response, event = _response(outcome, columns[outcome])
+    arms = _arms(treatment, sample.variables[treatment], contrast)
+    products = None if terms is None else [t for text in terms for t in _products(sample, parse_query(text))]
+    return Study(sample, treatment, outcome, response, event, covariates, mediators, *arms, products)
+
+
+def _response(name: str, column: np.ndarray) -> tuple[np.ndarray, Hashable | None]:
+    """The outcome as numbers. If it is 0 or 1, also the state that counts as 1."""
+    if column.dtype != object:
+        return column.astype(float), 1 if ((column == 0) | (column == 1)).all() else None
+    states, codes = coded(column)
+    if len(states) != 2:
+        raise DataError(
+            f"The outcome {name!r} has the states {listing(states)}, so it has no average. "
+            "Give a column of numbers, or one with two states."
+        )
+    _, present = _two_states(states)
+    return (codes == present).astype(float), states[present]
+
+
+def _two_states(states: States) -> tuple[int, int]:
+    """Absent, then present: by what the words mean, or failing that in sorted order."""
+    first, second = (str(state).casefold() for state in states)
+    return (1, 0) if second in _ABSENT or (first in _PRESENT and second not in _PRESENT) else (0, 1)
+
+
+def _arms(
+    name: str, dose: Variable, contrast: Sequence[Hashable] | None
+) -> tuple[tuple[Hashable, Hashable] | None, float | np.ndarray, float | np.ndarray, float]:
+    if len(dose.states) == 1:
+        raise DataError(
+            f"The treatment {name!r} is {dose.states[0]!r} in every row, so there is no overlap and nothing "
+            "to compare. Give rows with other values too."
+        )
+    if dose.states:
+        if contrast is None and len(dose.states) > 2:
+            raise DataError(
+                f"The treatment {name!r} has the states {listing(dose.states)}. "
+                f"Say which two to compare, as in contrast={dose.states[:2]!r}."
+            )
+        low, high = (
+            (position(name, dose.states, v) for v in contrast) if contrast else _two_states(dose.states)
+        )
+        if low == high:
+            raise ModelError(f"`contrast` compares {dose.states[low]!r} with itself. Give two states.")
+        return (dose.states[low], dose.states[high]), low, high, 1.0
+    if contrast is None:
+        return None, dose.values - _STEP, dose.values + _STEP, 1 / (2 * _STEP * dose.scale)
+    try:
+        start, end = np.array(contrast, dtype=float).tolist()
+    except ValueError:
+        raise DataError(f"The treatment {name!r} is a number, so it cannot be {listing(contrast)}.") from None
+    least, most = (dose.centre + dose.scale * edge for edge in (dose.values.min(), dose.values.max()))
+    if not all(least - 1e-9 * dose.scale <= value <= most + 1e-9 * dose.scale for value in (start, end)):
+        raise DataError(
+            f"The treatment {name!r} runs from {least:.6g} to {most:.6g}, so the contrast {(start, end)} has "
+            "no overlap with the data. Compare values in that range."
+        )
+    return (start, end), (start - dose.centre) / dose.scale, (end - dose.centre) / dose.scale, 1.0
+
+
+def _products(sample: Sample, node: Expression) -> list[Term]:
+    match node:
+        case Word(name):
+            require_known([name], sample.variables, "treatment, covariate or mediator")
+            return sample.terms([name])[1:]
+        case Operation("*", (left, right)):
+            return crossed(_products(sample, left), _products(sample, right))
+        case Operation("^", (Word(name) as base, Word("1" | "2" | "3" | "4" | "5" | "6" as power))):
+            return [term * (1 if term[0].level else int(power)) for term in _products(sample, base)]
+    raise ModelError("A term is a product of names and their powers up to 6, such as 'age^2' or 'dose*sex'.")
