@@ -21,7 +21,7 @@ _EXPORTS = {
     "ppl.networks": "Decision Network Table Utility read",
     "ppl.results": "Posterior",
     "ppl.inference": (
-        "Engine Enumerate Exact HMC Importance Kalman Metropolis NUTS Rejection "
+        "Engine Enumerate Exact HMC Importance Kalman Metropolis NUTS ParticleMCMC Rejection SMC "
         "condition do graph infer simulate"
     ),
     "ppl.inference.exact.rows": "infer_rows",

@@ -7,11 +7,13 @@ from ppl.inference.exact.engine import Enumerate, Exact
 from ppl.inference.gaussian import Kalman
 from ppl.inference.importance.engine import Importance, Rejection
 from ppl.inference.mcmc.engine import HMC, NUTS, Metropolis
+from ppl.inference.particles.engine import SMC, ParticleMCMC
 from ppl.inference.variational.engine import SVI, Laplace, Pathfinder
 
 __all__ = [
     "HMC",
     "NUTS",
+    "SMC",
     "SVI",
     "Engine",
     "Enumerate",
@@ -20,6 +22,7 @@ __all__ = [
     "Kalman",
     "Laplace",
     "Metropolis",
+    "ParticleMCMC",
     "Pathfinder",
     "Rejection",
     "condition",

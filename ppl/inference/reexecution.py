@@ -1,7 +1,9 @@
 """What the engines that run a model again and again on Python values share."""
 
-from collections.abc import Callable, Sequence
+import math
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import jax
@@ -9,20 +11,23 @@ import numpy as np
 
 from ppl.core.errors import ModelError, TooLarge
 from ppl.core.names import require_known
-from ppl.handlers import Site
+from ppl.handlers import Site, condition
 from ppl.handlers.named import ByName, Reexecution
 from ppl.handlers.stack import Forward, isolated
 from ppl.handlers.tracing import repeated_name
 from ppl.inference.forward import random_keys
+from ppl.inference.particles.noise import own_key
 from ppl.inference.problem import Problem
 from ppl.inference.variables import axes, listed_values
-from ppl.program.faults import distribution_fault
+from ppl.program.faults import distribution_fault, partly_missing
 from ppl.program.reading import do_above_factor
 from ppl.program.replay import audit_run
 from ppl.results import Variable
 
 Run = dict[tuple[str, tuple[int, ...]], Any]  # each site's value at each step
 _MOST_SITES_IN_A_RUN = 100_000
+_POOL = 32  # numbers drawn at a time
+_MOST_REMEMBERED = 1024
 
 
 class Runner(Reexecution):
@@ -133,22 +138,97 @@ class Runner(Reexecution):
         return variables, columns
 
 
-class _Simulator(Runner):
+class Abandoned(BaseException):
+    """Ends a run. It is no `Exception`, so that a model's own `except` lets it through."""
+
+
+class Weigher(Runner):
+    """Draws what is unseen from the prior, and hands the log weight of each piece of evidence to `add`."""
+
     def __init__(self, problem: Problem) -> None:
         super().__init__(problem.bound)
         self.generator = problem.generator("forward")
+        self.is_bounded = True  # whether every weight so far was a probability
+        self.weighed: dict[str, None] = {}  # the names of the evidence
+        self._spare: dict[Hashable, list[np.ndarray]] = {}
+        self._log_weights: dict[Hashable, float] = {}
+
+    def add(self, log_weight: float, place: str) -> None:
+        """Raises `Abandoned` if the run need not go on."""
+        raise NotImplementedError
 
     def decide(self, site: Site) -> Site:
+        if site.value is None:
+            value = self.draw(site)
+            if site.observed:
+                value = np.where(np.isnan(site.observation), value, site.observation)
+            site = replace(site, value=np.asarray(value, site.dtype))
+            if not site.observed and site.scale is None and site.mask is None:
+                return site
+        self.weigh(site)
+        return site
+
+    def draw(self, site: Site) -> np.ndarray:
+        """Most of a draw's cost is the call, so one call makes many, and keeps the rest for the same law."""
+        key = _fingerprint(site.law)
+        if not (spare := self._spare.get(key)):
+            self.require_valid(site)
+            if not site.law.is_proper:
+                raise ModelError(f"The site {site.place} has an improper prior, which cannot be drawn from.")
+            count = max(1, _POOL // max(math.prod(site.shape), 1))
+            spare = list(np.asarray(_draws(site.law, random_keys(self.generator, 1)[0], count)))
+            _remember(self._spare, key, spare)
+        return spare.pop()
+
+    def weigh(self, site: Site) -> None:
+        self.weighed[site.name] = None
+        self.is_bounded &= site.kind == "sample" and site.law.support.is_discrete and site.scale is None
+        key = _fingerprint((site.distribution, site.value, site.observation, site.scale, site.mask))
+        if key not in self._log_weights:
+            _remember(self._log_weights, key, self._log_weight(site))
+        self.add(self._log_weights[key], site.place)
+
+    def _log_weight(self, site: Site) -> float:
+        terms = np.asarray(site.log_prob())
+        if site.kind == "factor":
+            return float(terms.sum())
+        self.require_valid(site)
+        unseen = np.isnan(site.observation) if site.observed else np.ones(site.shape, bool)
+        if unseen.any() and not np.isnan(site.value).any():  # what was drawn brings its own density
+            events = tuple(range(-site.event_dim, 0))
+            if (unseen.any(events) != unseen.all(events)).any():
+                raise partly_missing(site)
+            terms = terms - np.where(unseen.all(events), replace(site, scale=None, mask=None).log_prob(), 0)
+        return float(terms.sum())
+
+    def unmatched(self, handler: ByName, names: list[str]) -> None:
+        """A run that lacks a site cannot be one in which it was seen."""
+        super().unmatched(handler, names)
+        if isinstance(handler, condition) and (absent := [n for n in names if handler.values[n] is not None]):
+            self.weighed.update(dict.fromkeys(absent))
+            self.add(-np.inf, f"{absent[0]!r}, which the run never reached")
+
+
+def _fingerprint(tree: Any) -> Hashable:
+    leaves, layout = jax.tree.flatten(tree)
+    return layout, *((array.shape, array.dtype, array.tobytes()) for array in map(np.asarray, leaves))
+
+
+def _remember(cache: dict[Hashable, Any], key: Hashable, value: Any) -> None:
+    if len(cache) >= _MOST_REMEMBERED:
+        cache.clear()
+    cache[key] = value
+
+
+@partial(jax.jit, static_argnums=2)
+def _draws(distribution: Any, words: Any, count: int) -> Any:
+    return distribution.sample(own_key((words[0], words[1])), (count,))
+
+
+class _Simulator(Weigher):
+    def weigh(self, site: Site) -> None:
         if site.kind == "factor":
             raise ModelError(f"Forward draws would ignore the factor {site.place}. Use `ppl.infer`.")
-        self.require_valid(site)
-        value = _draw(site.law, random_keys(self.generator, 1)[0])
-        return replace(site, value=np.asarray(value, site.dtype))
-
-
-@jax.jit
-def _draw(distribution: Any, key: Any) -> Any:
-    return distribution.sample(jax.random.wrap_key_data(key))
 
 
 def simulate_runs(problem: Problem, draws: int) -> tuple[dict[str, Variable], dict[str, np.ndarray]]:

@@ -86,6 +86,13 @@ def nan_in_data(program: Program, node: Node) -> Error | None:
     return None
 
 
+def partly_missing(site: Site) -> ModelError:
+    return ModelError(
+        f"Some vectors of {site.place} are partly missing, and this engine cannot weigh what is seen of "
+        "them. Call `ppl.infer` with no engine."
+    )
+
+
 def _remedy(parents: Sequence[str]) -> str:
     if not parents:
         return "Correct the parameter."

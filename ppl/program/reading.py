@@ -37,7 +37,23 @@ class RandomControlFlow(ModelError):
     def __str__(self) -> str:
         return (
             f"The model's control flow depends on a sampled value ({self.line}), so it has no single trace. "
-            "`ppl.Enumerate()` and `ppl.simulate` run such models. Or choose with `jnp.where` or by indexing."
+            "`ppl.Enumerate()`, `ppl.SMC()` and `ppl.simulate` run such models. Or choose with `jnp.where` "
+            "or by indexing."
+        )
+
+
+class ContinuousControlFlow(ModelError):
+    """The same for a continuous site. That is often a slip, so no engine is chosen for it unasked."""
+
+    def __init__(self, line: str) -> None:
+        super().__init__(line)
+        self.line = line
+
+    def __str__(self) -> str:
+        return (
+            f"The model needs a continuous random value as a Python number or condition ({self.line}). "
+            "Choose with `jnp.where(condition, a, b)`, and use `jax.numpy` for `math` and `float`; or pick "
+            "`ppl.SMC()` or `ppl.Importance()`, which run the model again for each draw."
         )
 
 
@@ -99,10 +115,7 @@ def _explained(error: Exception, model: Model, placeholders: Placeholders) -> Mo
         record(model, _UpToLine(len(placeholders.visited)))
     except _NEEDS_VALUE as again:
         if _users_line(again) == line:
-            return ModelError(
-                f"The model needs a continuous random value as a Python number or condition ({line}). "
-                "Choose with `jnp.where(condition, a, b)`, and use `jax.numpy` for `math` and `float`."
-            )
+            return ContinuousControlFlow(line)
     except _PastTheLine:
         pass
     return RandomControlFlow(line)

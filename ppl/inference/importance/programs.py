@@ -23,6 +23,7 @@ from ppl.program import Node, read_program
 from ppl.program.audit import require_sound
 from ppl.program.compilation import BATCH_ELEMENTS, run_batched, work
 from ppl.program.evaluation import stage
+from ppl.program.faults import partly_missing
 from ppl.results import Variable
 from ppl.results.weights import require_usable
 
@@ -141,13 +142,6 @@ def _require_prior(node: Node) -> None:
 def _require_whole_events(node: Node) -> None:
     if node.missing is not None and not node.missing[node.gaps].all():
         raise partly_missing(node.site)
-
-
-def partly_missing(site: Site) -> ModelError:
-    return ModelError(
-        f"Some vectors of {site.place} are partly missing, and this engine cannot weigh what is seen of "
-        "them. Call `ppl.infer` with no engine."
-    )
 
 
 def _require_cover(node: Node, offer: Node) -> None:

@@ -134,11 +134,11 @@ def _source(problem: Problem, proposal: Callable[..., Any] | None, looks_ahead: 
         return TableSource(problem, looks_ahead)
     from ppl.inference.importance.programs import ProgramSource
     from ppl.inference.importance.runs import RunSource
-    from ppl.program import RandomControlFlow
+    from ppl.program.reading import ContinuousControlFlow, RandomControlFlow
 
     try:
         problem.program  # noqa: B018
-    except RandomControlFlow as error:
+    except (RandomControlFlow, ContinuousControlFlow) as error:
         if proposal is not None:
             raise ModelError(
                 f"A proposal needs a model with one trace, but this one branches on a site ({error.line}). "

@@ -55,8 +55,8 @@ def judge(columns: Mapping[str, np.ndarray], record: Record, runner: Runner) -> 
     jobs = np.array_split(chains, -(-together.shape[1] // _COLUMNS_TO_A_JOB), axis=-1)
     statistics = np.hstack(runner.map(mixing, jobs))
     ends = np.cumsum([each.shape[1] for each in columns.values()])[:-1]
-    worst = dict(zip(columns, map(_worst, np.split(statistics, ends, axis=1)), strict=True))
-    problems = list(_mixing_problems(worst))
+    worst = dict(zip(columns, map(worst_of, np.split(statistics, ends, axis=1)), strict=True))
+    problems = list(mixing_problems(worst))
     for failed, most, verb in (
         (record.diverged, MOST_DIVERGENT, "diverged"),
         (record.stalled & ~record.diverged, _MOST_STALLED, "stalled"),
@@ -71,7 +71,7 @@ def judge(columns: Mapping[str, np.ndarray], record: Record, runner: Runner) -> 
     fraction = e_bfmi(record.energy)
     if problems and (fraction < _LEAST_E_BFMI).any():
         problems.append(f"E-BFMI is as low as {fraction.min():.2f}, which points to a funnel or heavy tails.")
-    overall = _worst(statistics)
+    overall = worst_of(statistics)
     return ChainDiagnostics(
         problems=tuple(problems),
         r_hat=float(overall.r_hat),
@@ -85,12 +85,12 @@ def judge(columns: Mapping[str, np.ndarray], record: Record, runner: Runner) -> 
     )
 
 
-def _worst(statistics: np.ndarray) -> Mixing:
+def worst_of(statistics: np.ndarray) -> Mixing:
     r_hat, bulk, tail = statistics
     return Mixing(r_hat.max(initial=0), bulk.min(initial=np.inf), tail.min(initial=np.inf))
 
 
-def _mixing_problems(worst: Mapping[str, Mixing]) -> Iterator[str]:
+def mixing_problems(worst: Mapping[str, Mixing]) -> Iterator[str]:
     if undefined := [name for name, each in worst.items() if np.isnan(np.array(each)).any()]:
         yield (
             f"R-hat and ESS are undefined for {listing(undefined)}, whose draws are too few, constant or not "

@@ -1,0 +1,78 @@
+"""Random keys that cost a few integer operations, and can spread the noise of many particles evenly.
+
+A stream is two 32-bit words. The particles of one stream get the points of a randomly shifted lattice: each
+one's noise is exactly uniform, so estimates stay unbiased, but together they leave no gaps or clumps.
+"""
+
+import math
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+from jax.extend.random import define_prng_impl
+
+Stream = tuple[Any, Any]
+
+_ROOTS = (0.5 + math.sqrt(1.25), *map(math.sqrt, (2, 3, 7, 11, 13, 17, 19)))
+_STRIDES = np.array([int(root % 1 * 2**32) | 1 for root in _ROOTS], np.uint32)
+LATTICE_DIMENSIONS = len(_STRIDES)
+
+
+def branch(stream: Stream, number: Any) -> Stream:
+    """An unrelated stream for each number: a Feistel network on MurmurHash3's finaliser."""
+    left, right = stream
+    left += _mixed(right ^ jnp.asarray(number).astype(np.uint32) * np.uint32(0x9E3779B9))
+    right += _mixed(left + np.uint32(0x7F4A7C15))
+    left += _mixed(right + np.uint32(0x3C6EF372))
+    return left, right + _mixed(left + np.uint32(0xA54FF53A))
+
+
+def lattice_key(stream: Stream, index: Any, dimension: int) -> Array:
+    """The key of particle `index`, whose first number lies along that dimension of the lattice."""
+    return jax.random.wrap_key_data(_packed(stream, index, dimension), impl=_LATTICE)
+
+
+def own_key(stream: Stream, index: Any = 0) -> Array:
+    """A key that is independent of those of other indices."""
+    return lattice_key(branch(stream, index), 0, 0)
+
+
+def _mixed(word: Any) -> Any:
+    word = (word ^ (word >> 16)) * np.uint32(0x85EBCA6B)
+    word = (word ^ (word >> 13)) * np.uint32(0xC2B2AE35)
+    return word ^ (word >> 16)
+
+
+def _packed(stream: Stream, index: Any = 0, dimension: Any = 0) -> Array:
+    words = (jnp.asarray(word, np.uint32) for word in (*stream, index, dimension))
+    return jnp.stack(jnp.broadcast_arrays(*words), -1)
+
+
+def _counters(shape: tuple[int, ...]) -> Array:
+    return lax.iota(np.uint32, math.prod(shape)).reshape(shape)
+
+
+def _bits(key: Array, width: int, shape: tuple[int, ...]) -> Array:
+    high, low = branch((key[0], key[1]), _counters(shape))
+    high += key[2] * jnp.take(_STRIDES, key[3] + _counters(shape), mode="clip")
+    if width == 64:
+        return high.astype(np.uint64) << 32 | low.astype(np.uint64)
+    return (high >> (32 - width)).astype(f"uint{width}")
+
+
+def _folded(key: Array, number: Any) -> Array:
+    """Derived keys leave the lattice. Complements keep them apart from the counters of `_bits`."""
+    return _packed(branch(branch((key[0], key[1]), ~key[2]), number))
+
+
+_LATTICE: Any = define_prng_impl(
+    key_shape=(4,),
+    seed=lambda seed: _packed((seed, 0)),
+    split=lambda key, shape: _folded(key, ~_counters(shape)),
+    random_bits=_bits,
+    fold_in=_folded,
+    name="lattice",
+    tag="lattice",
+)

@@ -1,0 +1,63 @@
+"""Choosing ancestors inside a compiled filter. The loops are serial, which on a CPU beats XLA's sums."""
+
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+
+def systematic(weights: Array, offset: Array, places: Array | None = None) -> Array:
+    """Ancestors for evenly spaced levels. With `places`, they come in about the order of those numbers."""
+    count = len(weights)
+    starts = _before(weights) if places is None else _before_in_order(weights, places)
+    first, stop = (jnp.ceil(level * count - offset).astype(np.int32) for level in (starts, starts + weights))
+    slots = jnp.where(stop > first, first, count)
+
+    def claim(index: Array, claims: Array) -> Array:
+        return put(claims, at(slots, index), index.astype(np.int32))
+
+    def spread(latest: Array, claim: Array) -> tuple[Array, Array]:
+        latest = jnp.where(claim < 0, latest, claim)
+        return latest, latest
+
+    claims = lax.fori_loop(0, count, claim, jnp.full(count + 1, -1, np.int32))
+    return lax.scan(spread, np.int32(0), claims[:count])[1]
+
+
+def multinomial(weights: Array, levels: Array) -> Array:
+    """An independent ancestor for each uniform level."""
+    return (jnp.searchsorted(_before(weights), levels, side="right") - 1).astype(np.int32)
+
+
+def _before(weights: Array) -> Array:
+    """The total of the weights before each."""
+    return lax.scan(lambda total, weight: (total + weight, total), jnp.zeros((), weights.dtype), weights)[1]
+
+
+def _before_in_order(weights: Array, places: Array) -> Array:
+    """The same, after a counting sort into about one bucket for each particle."""
+    count = len(weights)
+    offsets = places - weights @ places
+    z = offsets / (jnp.abs(offsets) + 1.5 * weights @ jnp.abs(offsets))
+    buckets = jnp.clip(jnp.nan_to_num((1 + z) * (count / 2)), 0, count - 1).astype(np.int32)
+
+    def add(totals: Array, particle: tuple[Array, Array]) -> tuple[Array, Array]:
+        bucket, weight = particle
+        totals = put(totals, bucket, at(totals, bucket) + weight)
+        return totals, at(totals, bucket)  # read afterwards, or XLA would copy `totals` on each turn
+
+    totals, within = lax.scan(add, jnp.zeros_like(weights), (buckets, weights))
+    return pick(_before(totals), buckets) + (within - weights)
+
+
+def pick(array: Any, rows: Array) -> Array:
+    return jnp.asarray(array).at[rows].get(mode="promise_in_bounds", wrap_negative_indices=False)
+
+
+def at(array: Array, index: Array) -> Array:
+    return lax.dynamic_index_in_dim(array, index, keepdims=False, allow_negative_indices=False)
+
+
+def put(array: Array, index: Array, row: Array) -> Array:
+    return lax.dynamic_update_index_in_dim(array, row, index, 0, allow_negative_indices=False)

@@ -1,0 +1,190 @@
+"""The compiled loops of a particle filter, each over one chunk of steps.
+
+`function` runs one particle's start or step on flat arrays, and `layout` arranges what it returns.
+"""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from ppl.inference.particles import noise
+from ppl.inference.particles.resampling import at, multinomial, pick, put, systematic
+from ppl.inference.particles.stepping import Arrays, Draw, Start, Step
+
+_STARTING, _MOVING, _CHOOSING, _RETRACING = range(4)  # each has its own noise
+
+
+class Scheme(NamedTuple):
+    """How ancestors are chosen and noise is spread."""
+
+    size: int
+    threshold: float  # resample below this share of effective particles
+    state: int | None = None  # the carry to sort by at every step, for noise on a lattice
+    is_conditional: bool = False  # whether particle 0 follows a given path
+
+
+class Particles(NamedTuple):
+    carries: list[Any]
+    weights: Any
+
+
+class Chunk(NamedTuple):
+    """Steps `first` and on. The arrays may be padded past `count`."""
+
+    first: Any
+    count: Any  # type: ignore[assignment]
+    rows: list[Any]
+    reference: Arrays
+
+
+class History(NamedTuple):
+    """A row for each step."""
+
+    before: Particles
+    ancestors: Any
+    values: Arrays
+    log_weights: Arrays  # what each site added
+    weights: Any
+
+
+def _stream(key: Array, purpose: int, position: Any = 0) -> noise.Stream:
+    return noise.branch(noise.branch((key[0], key[1]), purpose), position)
+
+
+def _call(function: Callable[..., Any], layout: Any, *arguments: Any) -> Any:
+    return layout.unflatten(function(*jax.tree.leaves(arguments)))
+
+
+def _draw(scheme: Scheme, stream: noise.Stream, index: Array, reference: Arrays) -> Draw:
+    pinned = index == 0 if scheme.is_conditional else np.False_
+    if scheme.state is None:
+        return Draw(noise.branch(stream, index), np.uint32(0), pinned, reference)
+    return Draw(stream, index, pinned, reference)
+
+
+def begin(
+    function: Callable[..., Any],
+    layout: Any,
+    scheme: Scheme,
+    key: Array,
+    parameters: Arrays,
+    reference: Arrays,
+) -> Start:
+    def one(index: Array) -> Start:
+        return _call(function, layout, _draw(scheme, _stream(key, _STARTING), index, reference), parameters)
+
+    every = jax.vmap(one)(lax.iota(np.uint32, scheme.size))
+    return one(jnp.uint32(0))._replace(carries=every.carries, values=every.values)
+
+
+def advance(
+    function: Callable[..., Any],
+    layout: Any,
+    scheme: Scheme,
+    length: int,
+    remembers: bool,
+    key: Array,
+    particles: Particles,
+    shared: list[Any],
+    chunk: Chunk,
+) -> tuple[Particles, Array, History | None]:
+    """Also each step's log mean weight and effective size. Weights that fail start again as even."""
+
+    def step(particles: Particles, row: Array) -> tuple[Particles, Any]:
+        rows, reference = jax.tree.map(lambda array: at(array, row), (chunk.rows, chunk.reference))
+        position = chunk.first + row
+        ancestors, weights = _ancestors(scheme, particles, noise.own_key(_stream(key, _CHOOSING, position)))
+        stream = _stream(key, _MOVING, position)
+
+        def one(index: Array, carries: list[Any]) -> Step:
+            return _call(function, layout, _draw(scheme, stream, index, reference), carries, rows, shared)
+
+        carries = [pick(carry, ancestors) for carry in particles.carries]
+        moved = jax.vmap(one)(lax.iota(np.uint32, scheme.size), carries)
+        gains = jnp.where(weights > 0, sum(moved.log_weights.values()), -jnp.inf)
+        largest = gains.max()
+        weights = weights * jnp.exp(gains - jnp.where(largest == -jnp.inf, 0, largest))
+        total = weights.sum()
+        weights = jnp.where(total > 0, weights * (1 / total), 1 / scheme.size)
+        statistics = jnp.stack([largest + jnp.log(total), 1 / (weights @ weights)])
+        history = History(particles, ancestors, moved.values, moved.log_weights, weights)
+        return Particles(moved.carries, weights), (statistics, history if remembers else None)
+
+    last, (statistics, history) = _repeat(step, particles, chunk.count, length)
+    return last, statistics, history
+
+
+def _ancestors(scheme: Scheme, particles: Particles, key: Array) -> tuple[Array, Array]:
+    weights = particles.weights
+    even = jnp.full_like(weights, 1 / scheme.size)
+    if scheme.is_conditional:
+        return multinomial(weights, jax.random.uniform(key, weights.shape)).at[0].set(0), even
+    offset = jax.random.uniform(key)
+    if scheme.state is not None:
+        return systematic(weights, offset, particles.carries[scheme.state].ravel().astype(float)), even
+    return lax.cond(
+        scheme.threshold * scheme.size * (weights @ weights) > 1,
+        lambda: (systematic(weights, offset), even),
+        lambda: (lax.iota(np.int32, scheme.size), weights),
+    )
+
+
+def retrace(
+    function: Callable[..., Any],
+    layout: Any,
+    tries: int,
+    key: Array,
+    chosen: Array,
+    shared: list[Any],
+    chunk: Chunk,
+    history: History,
+) -> tuple[Array, Arrays]:
+    """The particles from which the `chosen` ones came, and their paths from the last step to the first.
+
+    Each path `tries` to swap its ancestor by Metropolis-Hastings (Bunch and Godsill 2013), so that paths do
+    not merge. A swap is open only if the step would hand on the same carry, so the model need not be Markov.
+    """
+
+    def step(chosen: Array, back: Array) -> tuple[Array, Arrays]:
+        row = chunk.count - 1 - back
+        rows, past = jax.tree.map(lambda array: at(array, row), (chunk.rows, history))
+        values = {name: pick(past.values[name], chosen) for name in chunk.reference}
+        stream = _stream(key, _RETRACING, chunk.first + row)
+        levels = jax.random.uniform(noise.own_key(stream), (2, tries, len(chosen)))
+        others = multinomial(past.before.weights, levels[0])
+        options = jnp.vstack([pick(past.ancestors, chosen), others])
+
+        def score(ancestor: Array, values: Arrays) -> Step:
+            carries = [pick(carry, ancestor) for carry in past.before.carries]
+            return _call(
+                function, layout, Draw(stream, np.uint32(0), np.True_, values), carries, rows, shared
+            )
+
+        scored = jax.vmap(jax.vmap(score), (0, None))(options, values)
+        scores = scored.log_density
+        for carry in scored.carries:
+            scores = jnp.where((carry == carry[0]).reshape(*options.shape, -1).all(-1), scores, -jnp.inf)
+        best, level = options[0], scores[0]
+        for turn in range(1, tries + 1):
+            swaps = levels[1, turn - 1] < jnp.exp(scores[turn] - level)
+            best, level = jnp.where(swaps, options[turn], best), jnp.where(swaps, scores[turn], level)
+        return best, values
+
+    return _repeat(step, chosen, chunk.count, len(history.ancestors))
+
+
+def _repeat(step: Callable[[Any, Array], tuple[Any, Any]], state: Any, count: Array, most: int) -> Any:
+    """`lax.scan` over `count` steps, which need not be known when it is compiled."""
+    step = jax.jit(step)  # so that it is traced once
+
+    def turn(row: Array, carry: tuple[Any, Any]) -> tuple[Any, Any]:
+        state, outputs = step(carry[0], row)
+        return state, jax.tree.map(lambda rows, new: put(rows, row, new), carry[1], outputs)
+
+    shapes = jax.eval_shape(step, state, count)[1]
+    empty = jax.tree.map(lambda each: jnp.zeros((most, *each.shape), each.dtype), shapes)
+    return lax.fori_loop(jnp.zeros_like(count), count, turn, (state, empty))
