@@ -89,7 +89,7 @@ class _Analysis:
         if not op.bodies and all(each.slots is None for each in inputs):
             return [Reads(frozenset().union(*(each.whole for each in inputs)))] * len(op.outputs)
         out = op.outputs[0]
-        if name in POINTWISE:
+        if name in POINTWISE or (name == "bitcast_convert_type" and op.inputs[0].shape == out.shape):
             return [self._join(inputs, depth, out)]
         if name == "broadcast_in_dim":
             return [_placed(inputs[0], depth, op.params["broadcast_dimensions"], out)]
