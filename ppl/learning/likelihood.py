@@ -1,6 +1,8 @@
 """The log likelihood of a model's params, with its latent sites summed or integrated out."""
 
+from collections.abc import Callable
 from dataclasses import replace
+from functools import cached_property
 from typing import Any
 
 import jax
@@ -16,7 +18,8 @@ from ppl.inference.rewrites.gaussian import integrate_chains, integrate_static
 from ppl.inference.rewrites.marginal import Marginal
 from ppl.inference.rewrites.summing import sum_out
 from ppl.inference.simulation import without_observations
-from ppl.program import Program
+from ppl.learning.undirected.field import Field
+from ppl.program import Node, Program
 from ppl.program.audit import require_sound
 from ppl.program.compilation import run_once
 from ppl.program.unconstrained import Unconstrained
@@ -52,10 +55,10 @@ def leaf_name(name: str, path: Any) -> str:
 
 
 class Likelihood:
-    """A function of one vector of unconstrained reals, which can be traced.
+    """Functions of one vector of unconstrained reals, which can be traced.
 
-    Where factors or improper sites make the observations' own terms unnormalised, it is
-    ln Z(observed) - ln Z(free).
+    Where factors or improper sites leave the model unnormalised, `free` is the program with nothing seen, and
+    the log likelihood is ln Z(observed) - ln Z(free).
     """
 
     def __init__(self, problem: Problem) -> None:
@@ -65,14 +68,43 @@ class Likelihood:
         if not self.starts:
             raise ModelError("The model has nothing to fit. Mark what is to be optimised with `ppl.param`.")
         self.coordinates = Unconstrained(program, [program.nodes[name] for name in self.starts])
-        self.observed = self._marginal(program)
         self.free = None
-        if not _is_normalised(program):
-            self.free = self._marginal(replace(problem, model=without_observations(model)).program)
+        if not self._is_normalised():
+            self.free = replace(problem, model=without_observations(model)).program
 
-    def __call__(self, x: Any) -> Any:
-        values, _ = self.coordinates.constrain(x)
-        return self.observed.log_density(values) - (self.free.log_density(values) if self.free else 0)
+    def exact(self) -> Callable[[Any], Any]:
+        """The log likelihood. Raises `TooLarge` if a sum is out of reach."""
+        observed, free, copies = self.marginal(self.program), None, 1
+        if self.free is not None:
+            sites = self.unknowns(self.free)
+            if sites and all(node.is_finite for node in sites):
+                copies = self.field.count
+            free = self.marginal(self.field.row_program() if copies > 1 else self.free)
+
+        def log_likelihood(x: Any) -> Any:
+            values, _ = self.coordinates.constrain(x)
+            return observed.log_density(values) - (copies * free.log_density(values) if free else 0)
+
+        return log_likelihood
+
+    def unknowns(self, program: Program) -> list[Node]:
+        """The latent sites that evidence bears on, other than the params."""
+        return [node for node in program.unknowns(program.relevant) if node.name not in self.starts]
+
+    @cached_property
+    def field(self) -> Field:
+        """Of the program with nothing seen."""
+        assert self.free is not None
+        return self.field_of(self.free)
+
+    def field_of(self, program: Program) -> Field:
+        sites = self.unknowns(program)
+        if others := [node.name for node in sites if not node.is_finite]:
+            raise ModelError(
+                f"This objective needs the conditional distributions of {listing(others)}, which are not finite. "
+                "Use `objective='likelihood'` if they are linear-Gaussian, or else write the model without factors."
+            )
+        return Field(program, self.starts, sites)
 
     def start(self) -> np.ndarray:
         pieces = []
@@ -97,7 +129,7 @@ class Likelihood:
         )
         return values
 
-    def _marginal(self, program: Program) -> Marginal:
+    def marginal(self, program: Program) -> Marginal:
         keep = self.starts.keys()
         rewrites = (
             sum_out,
@@ -112,8 +144,11 @@ class Likelihood:
             )
         return marginal
 
-
-def _is_normalised(program: Program) -> bool:
-    observed = [node for node in program.nodes.values() if node.observation is not None]
-    below = (program.nodes[name] for name in program.descendants(node.name for node in observed))
-    return all(node.law.is_proper for node in observed) and all(node.site.kind != "factor" for node in below)
+    def _is_normalised(self) -> bool:
+        """With nothing observed, or if they read only params and data, factors are likelihoods themselves."""
+        nodes = [node for name, node in self.program.nodes.items() if name not in self.starts]
+        seen = [node for node in nodes if node.observation is not None]
+        below = self.program.descendants(node.name for node in nodes if node.is_random)
+        has_factor = any(self.program.nodes[name].site.kind == "factor" for name in below)
+        counted = [*seen, *(node for node in nodes if node.is_finite)]
+        return not seen or (not has_factor and all(node.law.is_proper for node in counted))

@@ -1,0 +1,1 @@
+"""Conditional random fields beside python-crfsuite."""

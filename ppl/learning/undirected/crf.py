@@ -1,0 +1,213 @@
+"""Linear-chain conditional random fields (Lafferty, McCallum and Pereira, 2001) with sparse attributes."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Callable, Hashable, Iterable, Mapping
+from dataclasses import dataclass, field, replace
+from functools import partial
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+from scipy.optimize import minimize
+
+from ppl.core.errors import ConvergenceWarning, DataError, ModelError
+from ppl.core.names import require_known
+from ppl.distributions.sequential.calling import call, padded_size
+from ppl.inference.runner import running
+from ppl.learning.undirected.attributes import Items, Sequences, read_items, read_labels
+from ppl.results import Diagnostics
+from ppl.sequences import markov
+
+Labels = Iterable[Iterable[Hashable]]
+
+_BATCH_ITEMS = 2**14
+_MOST_ITERATIONS = 2000
+_SETTLED = 1e-8  # gain in an iteration, for each unit of the objective's size
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class CRF:
+    """The log weight of a labelling adds, for each item, `weights[attribute, label]` times each attribute's
+    value, and `transitions[label, next label]` for each pair of neighbours.
+
+    `attributes` gives each attribute's row, and `labels` are in the order of the columns.
+    """
+
+    labels: tuple[Hashable, ...]
+    attributes: Mapping[Hashable, int]
+    weights: np.ndarray
+    transitions: np.ndarray
+    diagnostics: Diagnostics = field(default_factory=Diagnostics)
+
+    @classmethod
+    def fit(
+        cls,
+        sequences: Sequences,
+        labels: Labels,
+        *,
+        l2: float = 1.0,
+        all_pairs: bool = False,
+        progress: bool | None = None,
+    ) -> CRF:
+        """Maximise the log likelihood less `l2` times the sum of the squared weights.
+
+        An item lists its attributes, or maps them to numbers or text. Only an attribute and label, or two
+        labels, that occur together get a weight, unless `all_pairs` is set.
+        """
+        if not 0 <= l2 < np.inf:
+            raise ModelError(f"`l2` must be a finite number of at least zero, but is {l2!r}.")
+        items = read_items(sequences)
+        seen = read_labels(labels, items.lengths)
+        if not seen:
+            raise DataError("There is no labelled item to learn from. Give at least one sequence.")
+        names = tuple(dict.fromkeys(seen))
+        training = _Training(items, _codes(seen, names), len(names), l2, all_pairs)
+        with running(progress) as runner:
+            runner.begin("fitting")
+
+            def loss(x: np.ndarray) -> tuple[float, np.ndarray]:
+                runner.advance(1)
+                return training.loss(x, runner.map)
+
+            options = {"maxiter": _MOST_ITERATIONS, "maxcor": 6, "ftol": _SETTLED, "gtol": 1e-7}
+            result = minimize(
+                loss, np.zeros(len(training.active)), jac=True, method="L-BFGS-B", options=options
+            )
+        problems: tuple[str, ...] = ()
+        if not result.success:
+            problems = (f"The fit stopped short of the optimum after {result.nit} iterations. Raise `l2`.",)
+            warnings.warn(problems[0], ConvergenceWarning, stacklevel=2)
+        table = training.table(result.x)
+        return cls(
+            names, items.columns, table[: -len(names)], table[-len(names) :], Diagnostics(problems=problems)
+        )
+
+    def predict(self, sequences: Sequences) -> list[list[Hashable]]:
+        """The most probable labelling of each sequence."""
+        items = read_items(sequences, self.attributes)
+        paths = self._map(lambda batch, *weights: batch.run(markov.viterbi, *weights)[0], items, (0,))
+        return [[self.labels[code] for code in path.tolist()] for path in paths]
+
+    def marginals(self, sequences: Sequences) -> list[np.ndarray]:
+        """For each sequence, the probabilities (item, label)."""
+        items = read_items(sequences, self.attributes)
+        return self._map(
+            lambda batch, *weights: batch.run(markov.smooth, *weights).probs, items, (0, len(self.labels))
+        )
+
+    def log_likelihood(self, sequences: Sequences, labels: Labels) -> float:
+        """ln P(labels | sequences), in total."""
+        items = read_items(sequences, self.attributes)
+        seen = read_labels(labels, items.lengths)
+        require_known(set(seen), self.labels, "label", DataError)
+        counts = _counts(items, _codes(seen, self.labels), len(self.labels))
+        log_partition = sum(
+            float(batch.run(markov.log_likelihood, self.weights, self.transitions))
+            for batch in _batches(items)
+        )
+        return float(np.vdot(counts, np.vstack([self.weights, self.transitions])) - log_partition)
+
+    def __repr__(self) -> str:
+        return f"<CRF of {len(self.labels)} labels and {len(self.attributes)} attributes>"
+
+    def _map(self, work: Callable[..., Any], items: Items, empty: tuple[int, ...]) -> list[np.ndarray]:
+        """A result for each item, split by sequence."""
+        with running(False) as runner:
+            parts = runner.map(
+                lambda batch: np.asarray(work(batch, self.weights, self.transitions))[: batch.length],
+                _batches(items),
+            )
+        whole = np.concatenate([np.zeros(empty, int), *parts])
+        return [whole[start:end] for start, end in pairwise([0, *np.cumsum(items.lengths).tolist()])]
+
+
+@dataclass(frozen=True)
+class _Batch:
+    """Whole sequences end to end, padded to the size that all batches share."""
+
+    matrix: sparse.csr_array
+    ends: np.ndarray
+    length: int
+
+    def run(
+        self, kernel: Callable[..., Any], weights: np.ndarray, transitions: np.ndarray, **static: Any
+    ) -> Any:
+        chain = markov.Chain(np.zeros(len(transitions)), transitions, self.matrix @ weights, self.ends)
+        return call(kernel, chain, self.length, **static)
+
+
+def _batches(items: Items) -> list[_Batch]:
+    ends = np.unique(np.cumsum([0, *items.lengths]))
+    count = -(-ends[-1] // _BATCH_ITEMS)
+    cuts = np.unique(ends[np.searchsorted(ends, np.linspace(0, ends[-1], count + 1))]).tolist()
+    size, is_end = padded_size(int(np.diff(cuts).max(initial=1))), np.isin(np.arange(1, ends[-1] + 1), ends)
+    batches = []
+    for start, stop in pairwise(cuts):
+        matrix = items.matrix[start:stop]
+        matrix.resize(size, matrix.shape[1])
+        batches.append(_Batch(matrix, np.pad(is_end[start:stop], (0, size - stop + start)), stop - start))
+    return batches
+
+
+def _codes(seen: list[Hashable], names: tuple[Hashable, ...]) -> np.ndarray:
+    return np.fromiter(map({name: code for code, name in enumerate(names)}.__getitem__, seen), int, len(seen))
+
+
+def _counts(items: Items, codes: np.ndarray, size: int) -> np.ndarray:
+    """The total of each attribute under each label, and below those the number of each transition."""
+    chosen = np.eye(size)[codes]
+    follows = ~np.isin(np.arange(1, len(codes)), np.cumsum(items.lengths))
+    moves = np.bincount((codes[:-1] * size + codes[1:])[follows], minlength=size**2)
+    return np.vstack([items.matrix.T @ chosen, moves.reshape(size, size)])
+
+
+class _Training:
+    """The `active` entries of a table like that of `_counts`, each in units of its likely error."""
+
+    def __init__(self, items: Items, codes: np.ndarray, size: int, l2: float, all_pairs: bool) -> None:
+        counts = _counts(items, codes, size)
+        squares = _counts(items._replace(matrix=items.matrix.power(2)), codes, size)
+        self.shape, self.l2 = counts.shape, l2
+        self.active = np.arange(counts.size) if all_pairs else np.flatnonzero(squares)
+        self.counts = counts.flat[self.active]
+        self.scales = 1 / np.sqrt(CURV * squares.flat[self.active] + 2 * l2 + 1e-3)
+        positions = np.full(self.shape, -1)
+        positions.flat[self.active] = np.arange(len(self.active))
+        # A batch works on the rows of the attributes that it has, so that the cost is linear in the items.
+        self.batches = []
+        for batch in _batches(items):
+            used, columns = np.unique(batch.matrix.indices, return_inverse=True)
+            own = positions[np.append(used, range(-size, 0))]
+            parts = batch.matrix.data, columns.astype(np.int32), batch.matrix.indptr.astype(np.int32)
+            matrix = sparse.csr_array(parts, (batch.matrix.shape[0], len(used)))
+            self.batches.append((replace(batch, matrix=matrix), np.flatnonzero(own >= 0), own[own >= 0]))
+
+    def table(self, x: np.ndarray) -> np.ndarray:
+        table = np.zeros(self.shape)
+        table.flat[self.active] = x * self.scales
+        return table
+
+    def loss(self, x: np.ndarray, spread: Callable[..., list[Any]]) -> tuple[float, np.ndarray]:
+        weights = x * self.scales
+        value, gradient = weights @ (self.l2 * weights - self.counts), 2 * self.l2 * weights - self.counts
+        results = spread(partial(self._expected, weights), self.batches)
+        for (_, _, positions), (log_partition, expected) in zip(self.batches, results, strict=True):
+            value += log_partition
+            gradient[positions] += expected
+        return value, gradient * self.scales
+
+    def _expected(
+        self, weights: np.ndarray, job: tuple[_Batch, np.ndarray, np.ndarray]
+    ) -> tuple[float, np.ndarray]:
+        (batch, entries, positions), size = job, self.shape[1]
+        table = np.zeros((batch.matrix.shape[1] + size, size))
+        table.ravel()[entries] = weights[positions]
+        probs, log_partition, pairs = batch.run(markov.smooth, table[:-size], table[-size:], pairs="total")
+        table[:-size], table[-size:] = batch.matrix.T @ np.asarray(probs), pairs
+        return float(log_partition), table.ravel()[entries]
+
+
+CURV = 0.25
