@@ -24,6 +24,8 @@ _EXPORTS = {
         "Engine Enumerate Exact HMC Importance Kalman Metropolis NUTS ParticleMCMC Rejection SMC "
         "condition do graph infer simulate"
     ),
+    "ppl.inference.gibbs.engine": "Gibbs",
+    "ppl.inference.messages.engine": "BeliefPropagation MeanField",
     "ppl.inference.exact.rows": "infer_rows",
     "ppl.causal.identification": "identify",
     "ppl.causal.estimation": "check_graph effect",

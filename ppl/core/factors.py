@@ -32,7 +32,7 @@ class FactorGraph:
 
 @dataclass(frozen=True, eq=False)
 class Batch:
-    """Factors side by side: a row of `scopes` and an entry of `children` for each, and a last axis of `tables`.
+    """Factors side by side, along the first axis of `scopes` and `children` and the last of `tables`.
 
     A factor whose scope holds `NONE` is constant along that axis.
     """

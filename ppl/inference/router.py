@@ -6,15 +6,18 @@ import os
 import sys
 import warnings
 from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
 from itertools import takewhile
 from pathlib import Path
 from traceback import walk_stack
 from typing import TYPE_CHECKING
 
-from ppl.core.errors import ConvergenceWarning
+from ppl.core.errors import ConvergenceWarning, TooLarge
 from ppl.core.names import listing
 from ppl.inference.exact.engine import Enumerate, Exact
+from ppl.inference.gibbs.engine import Gibbs
+from ppl.inference.gibbs.fallback import FallbackPosterior
 from ppl.inference.mcmc.engine import NUTS
 from ppl.inference.problem import Problem
 from ppl.networks import Network
@@ -25,14 +28,16 @@ if TYPE_CHECKING:
 
 Run = Callable[[Problem], Posterior]
 
-_FOR_NETWORKS = Exact()
+_EXACT = Exact()
+_MOST_ENUMERATED = 3  # elements of unbounded counts
+_MANY_ELEMENTS = 4096  # from which planning an elimination is too dear to try in vain
 _PACKAGE = f"{Path(__file__).parents[1]}{os.sep}"
 
 
 def solve(problem: Problem) -> Posterior:
     """Run the engine that was asked for, or else the one that suits."""
     if isinstance(problem.model, Network) and problem.engine is None:
-        return _FOR_NETWORKS.run(problem)
+        return announced(_exact_or_gibbs(problem))
     run, reason = (problem.engine.run, "") if problem.engine else choose(problem)
     posterior = run(problem)
     if not (posterior.origin and posterior.params):  # else it knows the model at the params that it learned
@@ -61,18 +66,81 @@ def choose(problem: Problem) -> tuple[Run, str]:
         reason = f"control flow depends on a site ({error.line})"
         return Enumerate().run, f"Enumeration was chosen, because {reason}."
     unknowns = program.unknowns(program.relevant)
-    if continuous := [node.name for node in unknowns if not node.is_discrete]:
+    continuous = [node.name for node in unknowns if not node.is_discrete]
+    if unbounded := [node for node in unknowns if node.is_discrete and not node.is_finite]:
+        reason = f"these sites have no bound: {listing([node.name for node in unbounded])}"
+        elements = sum(node.value.size if node.missing is None else node.missing.sum() for node in unbounded)
+        if continuous or elements > _MOST_ENUMERATED:
+            return Gibbs().run, f"Gibbs sampling was chosen, because {reason}."
+        return partial(_or_gibbs, Enumerate().run), f"Enumeration was chosen, because {reason}."
+    if continuous:
         plan = plan_if_exact(program)
         if not isinstance(plan, str):
             return _gaussian_route(plan)
         reason = f"these sites are continuous: {listing(continuous)}. There is no closed form, since {plan}"
-        return NUTS(repair=True).run, f"NUTS was chosen, because {reason}."
-    if unbounded := [node.name for node in unknowns if not node.is_finite]:
-        reason = f"these sites have no bound: {listing(unbounded)}"
-        return Enumerate().run, f"Enumeration was chosen, because {reason}."
+        run = NUTS(repair=True).run
+        if len(continuous) < len(unknowns):
+            run = partial(_or_gibbs, run)
+        return run, f"NUTS was chosen, because {reason}."
     if prior := prior_plan(program):
         return _gaussian_route(prior)
-    return Exact().run, "Exact inference was chosen, because every site that the evidence bears on is finite."
+    if run_wide := _if_wide(problem):
+        return run_wide, "Gibbs sampling was chosen, because the graph is too wide for exact inference."
+    return (
+        _exact_or_gibbs,
+        "Exact inference was chosen, because every site that the evidence bears on is finite.",
+    )
+
+
+def _or_gibbs(run: Run, problem: Problem) -> Posterior:
+    try:
+        return run(problem)
+    except TooLarge as error:
+        note = f"That did not fit, so Gibbs sampling was used instead. {str(error).partition('. ')[0]}."
+    posterior = Gibbs().run(problem)
+    posterior.explanation, posterior.origin = (note, *posterior.explanation), problem
+    return posterior
+
+
+def _exact_or_gibbs(problem: Problem) -> Posterior:
+    return _or_gibbs(_exact_for_now, problem)
+
+
+def _exact_for_now(problem: Problem) -> Posterior:
+    """An exact posterior plans each question when it is asked, and only then knows whether it fits."""
+    exact = _EXACT.run(problem)
+    exact.origin = problem
+    return FallbackPosterior(
+        variables=exact.variables,
+        explanation=exact.explanation,
+        diagnostics=exact.diagnostics,
+        params=exact.params,
+        origin=problem,
+        exact=exact,
+        sample=partial(_announced_gibbs, problem),
+    )
+
+
+def _announced_gibbs(problem: Problem) -> Posterior:
+    return announced(Gibbs().run(problem))
+
+
+def _if_wide(problem: Problem) -> Run | None:
+    """Gibbs sampling, if the program is a large random field that is plainly beyond elimination."""
+    nodes = problem.program.nodes.values()
+    is_large = sum(node.value.size for node in nodes if node.is_latent and node.is_finite) > _MANY_ELEMENTS
+    if not (is_large and any(node.site.kind == "factor" and not node.site.time_shape for node in nodes)):
+        return None
+    from ppl.inference.exact.limits import default_max_bytes
+    from ppl.inference.gibbs.blocks import is_hopeless
+    from ppl.inference.gibbs.sampling import sample_tables
+    from ppl.inference.messages.discrete import discrete
+
+    with suppress(TooLarge):
+        model = discrete(problem, "Gibbs")
+        if is_hopeless(model.field, 64 * default_max_bytes()):
+            return lambda _: sample_tables(model, Gibbs())
+    return None
 
 
 def _gaussian_route(plan: Plan) -> tuple[Run, str]:

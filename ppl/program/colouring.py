@@ -11,7 +11,7 @@ from functools import cached_property
 
 import numpy as np
 
-from ppl.core.grouping import colour_graph, distinct_rows
+from ppl.core.grouping import colour_graph
 from ppl.program.elements import NONE, Reads
 
 _MOST_FOLDED = 3  # elements of one site in a term; more seldom get different colours by chance
@@ -59,21 +59,22 @@ class Colouring:
     def folded(self) -> Iterator[tuple["Colouring", np.ndarray]]:
         """Colourings that have as few colours as one term needs, each with the terms for which it serves.
 
-        The edges of a dense graph need many colours at once, but each random split in two serves half of them.
+        A dense graph's edges need many colours at once, but each random split in two serves half of them.
         """
-        reads = {name: self.scopes[:, np.array(self.owners) == name] != NONE for name in self.counts}
-        widths = {name: int(read.sum(1).max(initial=1)) for name, read in reads.items()}
-        spare = [
-            name for name, width in widths.items() if width < self.counts[name] and width <= _MOST_FOLDED
-        ]
-        kinds = {name: distinct_rows(reads[name]) for name in spare}
+        spare = {}
+        for name in self.counts.keys() - self.whole:
+            own = self.numbers[name] != NONE
+            read = np.isin(self.slots, self.numbers[name][own])
+            if (width := read.sum(1).max()) < self.counts[name] and width <= _MOST_FOLDED:
+                positions = np.searchsorted(self.numbers[name][own], np.where(read, self.slots, NONE))
+                spare[name] = width, read, self.colours[name][own][positions]
         waiting, generator = np.ones(len(self.slots), bool), np.random.default_rng(0)
         while waiting.any():
             colours, served = dict(self.colours), waiting.copy()
-            for name, (patterns, kind) in kinds.items():
-                merged = generator.permutation(self.counts[name]) % widths[name]
+            for name, (width, read, found) in sorted(spare.items()):
+                merged = generator.permutation(self.counts[name]) % width
                 colours[name] = merged[colours[name]]
-                served &= (patterns @ np.eye(widths[name])[merged] <= 1).all(1)[kind]
+                served &= np.bitwise_count((read << merged[found]).sum(1)) == read.sum(1)  # no bit carries
             if served.any():
                 yield replace(self, colours=colours, slots=self.slots[served]), served
                 waiting &= ~served

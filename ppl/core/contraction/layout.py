@@ -93,7 +93,7 @@ class _Writer:
         elif type(origin) is Slice:
             table = self._pick(term, self.tables[origin.source])
         elif type(origin) is Weights:
-            table = self._emit(steps.Weigh(origin.position), self._long(term.free), (term.size,), True)
+            table = self._emit(steps.Weigh(origin.position), self._long(origin.scope), (term.size,), True)
         self.tables[term] = table
 
     def grouped(self, table: _Table, groups: Sequence[Order]) -> _Table:

@@ -26,8 +26,9 @@ class Constant(NamedTuple):
 
 
 class Weights(NamedTuple):
-    """The logarithms of a likelihood, found at this position of the evidence."""
+    """The logarithms of a likelihood, found flattened at this position of the evidence."""
 
+    scope: tuple[int, ...]
     position: int
 
 
@@ -91,8 +92,8 @@ class Algebra:
     def ones(self, scope: tuple[int, ...]) -> Term:
         return self._constant(Constant(scope, partial(np.ones, [self.sizes[axis] for axis in scope])))
 
-    def weights(self, variable: int, position: int) -> Term:
-        return Term(Weights(position), frozenset([variable]), self.sizes[variable], NO_AXES, True)
+    def weights(self, scope: tuple[int, ...], position: int) -> Term:
+        return Term(Weights(scope, position), frozenset(scope), self.size(scope), NO_AXES, True)
 
     def indicators(self, scope: tuple[int, ...]) -> tuple[Term, int]:
         """A table that turns a joint over `scope` into its marginals, end to end along a new axis."""

@@ -71,14 +71,15 @@ def draw(
 
 
 def plan_redraw(planner: Planner, rows: int) -> Retrace:
-    return _plan(planner, None, rows)
+    """For about so many rows of codes. With nothing observed, one set of tables serves them all."""
+    return _plan(planner, None, rows if planner.observed else None)
 
 
 def redraw(planner: Planner, retrace: Retrace, codes: np.ndarray, generator: np.random.Generator) -> None:
     """In each column of `codes`, draw the unobserved variables afresh given the observed ones."""
-    rows = codes.shape[1]
+    pick, rows = partial(_choose_by_logs, generator, codes.shape[1:]), codes.shape[1]
     evidence = codes[list(planner.observed)].astype(np.intp)
-    _follow(planner, retrace, evidence, None, codes, partial(_choose_by_logs, generator, (rows,)), rows)
+    _follow(planner, retrace, evidence, None, codes, pick, rows if planner.observed else 0)
 
 
 def choose(weights: np.ndarray, levels: np.ndarray) -> np.ndarray:

@@ -25,7 +25,7 @@ def require_memory(needed: float, max_bytes: int | None) -> None:
 def too_large(need: str) -> TooLarge:
     return TooLarge(
         f"An exact answer needs {need}. Ask about fewer variables at once, give more evidence, "
-        "draw from the model with `ppl.simulate`, or raise the limit with `engine=ppl.Exact(max_bytes=...)`."
+        "sample with `engine=ppl.Gibbs()`, or raise the limit with `engine=ppl.Exact(max_bytes=...)`."
     )
 
 

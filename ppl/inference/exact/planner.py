@@ -100,7 +100,7 @@ class Planner:
         terms = [algebra.factor(self.structure.factors[number]) for number in problem.numbers]
         places = enumerate(self.weighted, len(self.observed))
         return algebra, terms + [
-            algebra.weights(variable, at) for at, variable in places if variable in present
+            algebra.weights((variable,), at) for at, variable in places if variable in present
         ]
 
     def _write(self, problem: Problem, rows: int | None = None) -> _Written:

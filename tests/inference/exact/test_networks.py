@@ -166,7 +166,7 @@ def test_a_noisy_or_of_forty_causes_is_cheap():
 
 @pytest.mark.parametrize(("count", "need"), [(50, r"about [\d.]+ PB"), (80, "more than")])
 def test_too_large_comes_before_any_allocation(count, need):
-    posterior = ppl.infer(clique(count))
+    posterior = ppl.infer(clique(count), engine=ppl.Exact())
     tracemalloc.start()
     for ask in (
         posterior.marginals,

@@ -28,7 +28,7 @@ def sum_out(program: Program, names: Collection[str]) -> list[Removal]:
         return []
     others = [node for node in unknowns if not node.is_finite]
     for node in others:
-        _require_support_apart(program, node, finite)
+        require_support_apart(program, node, finite)
     total = Sum(program, names, unknowns)
     removal = SummedOut(total)
     if all(node.law.has_density and not node.is_discrete for node in others):
@@ -68,7 +68,7 @@ def describe_steps(total: Sum) -> str:
     return "; ".join(f"{listing(names)} {manner}" for manner, names in manners.items())
 
 
-def _require_support_apart(program: Program, node: Node, finite: set[str]) -> None:
+def require_support_apart(program: Program, node: Node, finite: set[str]) -> None:
     """A sampler's coordinates cannot follow a support that differs from case to case."""
     inputs = program.inputs_of(node)
     if node.law.fixed is not None or node.is_discrete or finite.isdisjoint(inputs):
@@ -83,7 +83,7 @@ def _require_support_apart(program: Program, node: Node, finite: set[str]) -> No
     bounding = [value for value, own in zip(node.parameters, block.inputs, strict=True) if own in used]
     if culprits := [name for name in sites_read(program, inputs, bounding) if name in finite]:
         raise ModelError(
-            f"The support of {node.site.place} depends on {listing(culprits)}, which NUTS must sum out. "
+            f"The support of {node.site.place} depends on {listing(culprits)}, which is discrete. "
             "Sample it on a fixed range, such as Uniform(0, 1), then shift and scale that."
         )
 

@@ -1,0 +1,194 @@
+"""Gibbs sampling on tables: starting the chains, and running them until they pass their checks."""
+
+import math
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from ppl.core.errors import ModelError
+from ppl.inference.gibbs.checks import ERRORS_IN_TOLERANCE, GibbsDiagnostics, Tally, judge
+from ppl.inference.gibbs.engine import Gibbs
+from ppl.inference.gibbs.sweeps import Sweep, draw_forward
+from ppl.inference.messages.discrete import Discrete
+from ppl.inference.messages.posterior import FieldPosterior
+from ppl.inference.runner import Runner, running
+from ppl.results.posterior import CHAINS, DRAWS
+
+_SECONDS = 20.0  # of estimated work, on one core, after which a run of default length ends
+_FIRST_LENGTH = 16
+_MOST_GROWTH = 32  # from one stretch to the next
+_STUCK = 3.0  # an R-hat that is not worth waiting for, if a longer stretch has raised it
+_MOST_KEPT = 2**26  # codes
+_MOST_DRAWS = 2**14
+_TEAMS = 4
+_WORTH_A_THREAD = 2**13  # cells in one update, below which threads would only wait for the interpreter
+
+
+class Run(NamedTuple):
+    probs: np.ndarray
+    draws: np.ndarray  # (variable, chain, draw)
+    diagnostics: GibbsDiagnostics
+    explanation: tuple[str, ...]
+
+
+@dataclass(eq=False, repr=False, kw_only=True)
+class GibbsPosterior(FieldPosterior):
+    def monte_carlo_statistics(self, name: str) -> dict[str, np.ndarray]:
+        return self.sampled.monte_carlo_statistics(name)
+
+
+@dataclass
+class _Team:
+    """Chains that move together, on one thread."""
+
+    sweep: Sweep
+    codes: np.ndarray
+    generator: np.random.Generator
+    runner: Runner
+
+    def warm(self, length: int) -> None:
+        for _ in range(length):
+            self.sweep.apply(self.codes, self.generator)
+            self.runner.advance(1)
+
+    def record(self, length: int, kept: np.ndarray) -> np.ndarray:
+        """Sweep `length` times, filling `kept` (draw, variable, chain). Gives the two moments of a `Tally`."""
+        updates = self.sweep.updates + self.sweep.forward
+        moments = np.zeros((2, 2, len(self.sweep.field.unary)))
+        for half in range(2):
+            totals = [np.zeros((*update.cells.shape, self.codes.shape[1])) for update in updates]
+            for step in range(half * length // 2, (half + 1) * length // 2):
+                self.sweep.apply(self.codes, self.generator, totals)
+                if (step + 1) * len(kept) // length > (draw := step * len(kept) // length):
+                    kept[draw] = self.codes
+                self.runner.advance(1)
+            for update, means in zip(updates, totals, strict=True):
+                means /= length // 2
+                moments[:, half, update.cells] = means.sum(-1), np.vecdot(means, means)
+        return moments
+
+
+class _Chains:
+    """Stretches grow until one passes the checks. Each is the warm-up of the next."""
+
+    def __init__(self, model: Discrete, settings: Gibbs, runner: Runner) -> None:
+        self.model, self.settings, self.runner = model, settings, runner
+        self.sweep = sweep = Sweep(model.field, settings.blocks)
+        cells, updates = len(model.field.unary), len(sweep.updates + sweep.forward)
+        if sweep.is_whole:  # independent draws can be dealt out to chains afterwards
+            self.count = _power_of_two(2**23 / (cells + 1), CHAINS, 2048)
+        else:
+            self.count = settings.chains or _power_of_two(2**18 / cells, CHAINS, 256)
+        is_shared = self.count * cells >= _TEAMS * _WORTH_A_THREAD * updates and not sweep.members
+        teams = min(_TEAMS, self.count) if is_shared else 1
+        sweep.prepare(self.count)
+        generator = model.problem.generator("gibbs")
+        shares = np.array_split(_start(model, sweep, self.count, generator), teams, axis=1)
+        streams = generator.spawn(teams)
+        self.teams = [
+            _Team(sweep, codes.copy(), own, runner) for codes, own in zip(shares, streams, strict=True)
+        ]
+
+    def run(self) -> Run:
+        settings, sweep, loose = self.settings, self.sweep, self.sweep.loose_zeros()
+        most = settings.sweeps or int(_SECONDS / sweep.seconds(self.count))
+        wanted = (settings.chains or CHAINS) * (settings.draws or DRAWS)
+        fewest = settings.draws if settings.draws and not sweep.is_whole else math.ceil(wanted / self.count)
+        length = max(
+            4 if sweep.is_whole else _FIRST_LENGTH, fewest if settings.draws else min(fewest, most // 8)
+        )
+        done = 0 if sweep.is_whole else length
+        self.runner.begin("warming up", done * len(self.teams))
+        self.runner.map(lambda team: team.warm(done), self.teams)
+        r_hat = np.inf
+        while True:
+            length += length % 2
+            tally, draws = self._record(length, fewest if settings.draws else None)
+            done += length
+            diagnostics = judge(self.model, tally, loose, settings.tolerance, done)
+            needed = 1.5 * (ERRORS_IN_TOLERANCE * diagnostics.mcse / settings.tolerance) ** 2
+            longer = min(int(length * np.clip(needed, 2, _MOST_GROWTH)), most - done)
+            is_stuck, r_hat = diagnostics.r_hat > max(r_hat, _STUCK), diagnostics.r_hat
+            if diagnostics.ok or is_stuck or longer <= length:
+                return Run(tally.probs, self._dealt(draws), diagnostics, self._explain(length, diagnostics))
+            length = most - done if 2 * longer >= most - done else longer
+
+    def _record(self, length: int, draws: int | None) -> tuple[Tally, np.ndarray]:
+        variables = len(self.model.field)
+        draws = draws or min(length, max(4, min(_MOST_DRAWS, _MOST_KEPT // (variables + 1)) // self.count))
+        kept = np.empty((draws, variables, self.count), self.teams[0].codes.dtype)
+        self.runner.begin("sampling", length * len(self.teams))
+        jobs = zip(self.teams, np.array_split(kept, len(self.teams), axis=-1), strict=True)
+        totals, squares = np.sum(self.runner.map(lambda job: job[0].record(length, job[1]), jobs), axis=0)
+        return Tally(totals, squares, self.count, length // 2), np.moveaxis(kept, 0, -1)
+
+    def _dealt(self, draws: np.ndarray) -> np.ndarray:
+        if not self.sweep.is_whole:
+            return draws
+        chains, total = self.settings.chains or CHAINS, draws.shape[1] * draws.shape[2]
+        each = self.settings.draws or total // chains
+        return draws.reshape(len(draws), total)[:, : chains * each].reshape(len(draws), chains, each)
+
+    def _explain(self, length: int, diagnostics: GibbsDiagnostics) -> tuple[str, ...]:
+        sweep, seed = self.sweep, self.model.problem.entropy
+        manner = f"{self.count} chains of {length} sweeps after warm-up, in {sweep.colours} colours"
+        if sweep.is_whole:
+            manner = f"{self.count * length} independent draws, since all that the evidence bears on fits one block"
+        elif sweep.members:
+            manner += f", with blocks of {', '.join(str(len(each)) for each in sweep.members)} tied variables"
+        return (
+            f"Gibbs sampling with seed {seed}: {manner}.",
+            "Each marginal is the average of the variable's probabilities given its Markov blanket.",
+            f"R-hat is at most {diagnostics.r_hat:.3f}, ESS at least {diagnostics.ess:.0f}, and the Monte Carlo "
+            f"error of a probability at most {diagnostics.mcse:.2g}.",
+        )
+
+
+def sample_tables(model: Discrete, settings: Gibbs) -> GibbsPosterior:
+    run = run_chains(model, settings)
+    return GibbsPosterior(
+        variables=model.variables,
+        params=model.params,
+        explanation=run.explanation,
+        diagnostics=run.diagnostics,
+        model=model,
+        probs=run.probs,
+        draw=lambda: run.draws,
+    )
+
+
+def run_chains(model: Discrete, settings: Gibbs) -> Run:
+    with running(model.problem.progress) as runner:
+        return _Chains(model, settings, runner).run()
+
+
+def possible_state(model: Discrete, near: np.ndarray | None = None) -> np.ndarray:
+    """Codes that have a positive probability: the likeliest of a few, found by repairing `near` if given."""
+    sweep, generator = Sweep(model.field), model.problem.generator("start")
+    sweep.prepare(CHAINS)
+    codes = _start(model, sweep, CHAINS, generator, near)
+    draw_forward(sweep.forward, codes, generator)
+    return max(codes.T, key=model.field.log_weight)
+
+
+def _start(
+    model: Discrete, sweep: Sweep, count: int, generator: np.random.Generator, near: np.ndarray | None = None
+) -> np.ndarray:
+    """Possible states, far apart. A chain that finds none copies one that did."""
+    codes = sweep.scattered(count, generator)
+    if near is not None:
+        codes[:] = near[:, None]
+    is_sound = sweep.repair(codes, generator)
+    if not is_sound.any():
+        model.refuse_if_impossible()
+        raise ModelError(
+            f"No state was found that the zeros in the tables of {model.named(sweep.field.involved(sweep.core.zeros))} "
+            "allow. Check that the evidence is possible, or replace those zeros by small weights."
+        )
+    codes[:, ~is_sound] = codes[:, generator.choice(np.flatnonzero(is_sound), (~is_sound).sum())]
+    return codes
+
+
+def _power_of_two(about: float, least: int, most: int) -> int:
+    return int(np.clip(2 ** math.floor(math.log2(about)), least, most))

@@ -1,0 +1,271 @@
+"""A factor graph as the approximate engines see it: its evidence absorbed, its factors stacked by shape."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ppl.core.factors import NONE, Batch, Factor
+from ppl.core.grouping import distinct_rows, grouped
+
+# The log weight that stands for zero. Being finite it makes no NaN, and its multiples count broken
+# constraints, so a sampler that starts on an impossible state works its way towards a possible one.
+BARRED = -(2.0**100)
+
+
+def is_barred(logs: Any) -> Any:
+    return logs < BARRED / 2**20
+
+
+class Stack(NamedTuple):
+    """Factors of one shape, along the last axis of each array.
+
+    `scopes` has a row for each other axis of `logs`. A factor that is a conditional distribution has a child.
+    """
+
+    scopes: np.ndarray
+    logs: np.ndarray
+    children: np.ndarray
+
+    @property
+    def length(self) -> int:
+        return len(self.children)
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.logs.shape[:-1]
+
+    @property
+    def flat(self) -> np.ndarray:
+        """A column for each factor."""
+        return self.logs.reshape(-1, self.length)
+
+    def part(self, which: np.ndarray) -> "Stack":
+        """The factors at some positions."""
+        return Stack(*(array.take(which, -1) for array in self))
+
+    def factors(self) -> Iterator[Factor]:
+        return Batch(self.scopes.T, self.logs, np.full(self.length, NONE), log=True).factors()
+
+
+@dataclass(frozen=True, eq=False)
+class Field:
+    """The distribution whose log weight is `constant`, plus a `unary` term for each variable, plus `stacks`.
+
+    A cell is one state of one variable, and arrays over cells hold each variable's in a run. An observed
+    variable is in no stack, and all its cells but one are barred.
+    """
+
+    sizes: np.ndarray
+    unary: np.ndarray
+    stacks: Sequence[Stack]
+    constant: float
+    is_weighted: np.ndarray  # for each variable, whether the model itself gives it a unary term
+
+    def __len__(self) -> int:
+        return len(self.sizes)
+
+    @cached_property
+    def starts(self) -> np.ndarray:
+        return self.sizes.cumsum() - self.sizes
+
+    @cached_property
+    def zeros(self) -> list[Stack]:
+        """The factors that rule something out."""
+        return self.select(lambda stack: is_barred(stack.flat.min(0)))
+
+    @property
+    def scopes(self) -> list[np.ndarray]:
+        """For each stack, a row for each factor."""
+        return [stack.scopes.T for stack in self.stacks]
+
+    def select(self, test: Callable[[Stack], np.ndarray]) -> list[Stack]:
+        parts = (stack.part(np.flatnonzero(test(stack))) for stack in self.stacks)
+        return [part for part in parts if part.length]
+
+    def cells(self, variables: np.ndarray, size: int) -> np.ndarray:
+        """The cells of some variables of one size, with a first axis for the states."""
+        return np.add.outer(np.arange(size), self.starts[variables])
+
+    def cells_of(self, stack: Stack) -> list[np.ndarray]:
+        return list(map(self.cells, stack.scopes, stack.shape))
+
+    def totals(self, values: np.ndarray) -> np.ndarray:
+        """From cells to variables."""
+        return np.add.reduceat(values, self.starts)
+
+    def normalised(self, logs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Log probabilities for the cells, and each variable's log total."""
+        peaks = np.maximum.reduceat(logs, self.starts)
+        logs = logs - peaks.repeat(self.sizes)
+        totals = np.log(self.totals(np.exp(logs)))
+        return logs - totals.repeat(self.sizes), peaks + totals
+
+    def best(self, logs: np.ndarray) -> np.ndarray:
+        """The code of each variable's greatest cell."""
+        is_peak = logs == np.maximum.reduceat(logs, self.starts).repeat(self.sizes)
+        return np.maximum.reduceat(is_peak * np.arange(len(logs)), self.starts) - self.starts
+
+    def log_weight(self, codes: np.ndarray) -> float:
+        terms = [self.unary[self.starts + codes], *(at(stack, codes[:, None]) for stack in self.stacks)]
+        total = self.constant + sum(float(each.sum()) for each in terms)
+        return -np.inf if is_barred(total) else total
+
+    def involved(self, stacks: Iterable[Stack]) -> np.ndarray:
+        """The variables of some factors."""
+        is_read = np.zeros(len(self), bool)
+        for stack in stacks:
+            is_read[stack.scopes] = True
+        return np.flatnonzero(is_read)
+
+    def clamped(self, variable: int, code: int) -> "Field":
+        unary = self.unary.copy()
+        own = unary[self.starts[variable] :][: self.sizes[variable]]
+        own[np.arange(len(own)) != code] = BARRED
+        return replace(self, unary=unary)
+
+    def consistent(self) -> "Field | None":
+        """With every cell barred that some factor gives no support to. None if a variable has none left."""
+        dead = is_barred(self.unary)
+        zeros = [(self.cells_of(stack), ~is_barred(stack.logs)) for stack in self.zeros]
+        fresh = np.ones(len(dead), bool)
+        while fresh.any():
+            before = dead.copy()
+            for every, allowed in zeros:
+                if len(which := np.flatnonzero(sum(fresh[own].any(0) for own in every))):
+                    cells, live = [own[:, which] for own in every], allowed[..., which]
+                    for axis, own in enumerate(cells):
+                        live &= along(~dead[own], axis, len(cells))
+                    for axis, own in enumerate(cells):
+                        dead[own[~live.any(others(axis, len(cells)))]] = True
+            fresh = dead & ~before
+        if is_barred(self.constant) or np.logical_and.reduceat(dead, self.starts).any():
+            return None
+        return replace(self, unary=np.where(dead, BARRED, self.unary))
+
+    def without_leaves(self) -> tuple["Field", list[list[Stack]]]:
+        """The loops, and the factors of the trees that hang from them, in rounds from the leaves inwards."""
+        return self._peeled(lambda scopes, _, degrees: (degrees[scopes] > 1).sum(1) <= 1)
+
+    def without_barren(self, kept: Iterable[int] = ()) -> tuple["Field", list[list[Stack]]]:
+        """What the evidence bears on, and the other conditionals in rounds from the children upwards."""
+        is_unseen = np.append(~self.is_weighted, False)
+        is_unseen[list(kept)] = False
+        return self._peeled(lambda _, children, degrees: is_unseen[children] & (degrees[children] == 1))
+
+    def _peeled(self, is_ready: Callable[..., np.ndarray]) -> tuple["Field", list[list[Stack]]]:
+        """Take factors off for as long as any is ready, looking only beside those that were taken last."""
+        if not self.stacks:
+            return self, []
+        ends = np.cumsum([0, *(stack.length for stack in self.stacks)])
+        scopes = np.full((ends[-1], max(len(stack.shape) for stack in self.stacks)), NONE)
+        for stack, start in zip(self.stacks, ends, strict=False):
+            scopes[start : start + stack.length, : len(stack.shape)] = stack.scopes.T
+        children = np.concatenate([stack.children for stack in self.stacks])
+        numbers, slots = np.nonzero(scopes != NONE)
+        degrees = np.bincount(scopes[numbers, slots], minlength=len(self) + 1)
+        # The total of the numbers of a variable's factors names the last one that is left.
+        holders = np.bincount(scopes[numbers, slots], numbers, len(self) + 1).astype(int)
+
+        def parts(numbers: np.ndarray) -> list[Stack]:
+            cuts = np.searchsorted(numbers, ends)
+            return [
+                self.stacks[at].part(numbers[cuts[at] : cuts[at + 1]] - ends[at])
+                for at in np.flatnonzero(np.diff(cuts))
+            ]
+
+        rounds, is_left, near = [], np.ones(len(scopes), bool), np.arange(len(scopes))
+        while len(ready := near[is_ready(scopes[near], children[near], degrees)]):
+            rounds.append(parts(ready))
+            is_left[ready], touched = False, scopes[ready]
+            np.subtract.at(degrees, touched, 1)
+            np.subtract.at(holders, touched, ready[:, None])
+            near = np.unique(holders[touched[degrees[touched] == 1]])
+        return replace(self, stacks=parts(np.flatnonzero(is_left))) if rounds else self, rounds
+
+
+def at(stack: Stack, codes: np.ndarray) -> np.ndarray:
+    """Each factor's log weight in each column of the codes."""
+    return stack.logs[(*codes[stack.scopes], np.arange(stack.length)[:, None])]
+
+
+def along(array: np.ndarray, axis: int, rank: int) -> np.ndarray:
+    """An array of (state, factor), laid along one of the `rank` axes of a stack's tables."""
+    return array.reshape(*(1,) * axis, len(array), *(1,) * (rank - axis - 1), -1)
+
+
+def others(axis: int, rank: int) -> tuple[int, ...]:
+    return (*range(axis), *range(axis + 1, rank))
+
+
+def averaged(tables: np.ndarray, weights: Sequence[np.ndarray], axis: int) -> np.ndarray:
+    """The tables summed against the weights (state, factor) of every axis but one, whose own are not read."""
+    labels = list(range(tables.ndim))
+    for other in reversed(others(axis, len(weights))):
+        left = [label for label in labels if label != other]
+        tables, labels = np.einsum(tables, labels, weights[other], [other, labels[-1]], left), left
+    return tables
+
+
+def batched(factors: Iterable[Factor]) -> list[Batch]:
+    kinds = defaultdict(list)
+    for factor in factors:
+        kinds[np.shape(factor.table), factor.log].append(factor)
+    return [
+        Batch(
+            np.array([factor.scope for factor in members], int),
+            np.stack([factor.table for factor in members], -1),
+            np.array([NONE if factor.child is None else factor.child for factor in members]),
+            log,
+        )
+        for (_, log), members in kinds.items()
+    ]
+
+
+def make_field(
+    sizes: Sequence[int], batches: Iterable[Batch], findings: Mapping[int, Any], constant: float = 0.0
+) -> Field:
+    """The product of the batches, given a code or likelihood weights for some variables."""
+    field = Field(np.array(sizes, int), np.zeros(sum(sizes)), [], 0.0, np.zeros(len(sizes), bool))
+    codes = np.append(np.where(field.sizes == 1, 0, NONE), 0)  # an axis of `NONE` is read at any code
+    for variable, found in findings.items():
+        if np.ndim(found):
+            field.unary[field.cells(np.array(variable), len(found))] = _logs(found)
+        else:
+            codes[variable] = found
+    seen = codes[:-1].repeat(field.sizes)
+    field.unary[(seen != NONE) & (np.arange(len(seen)) != seen + field.starts.repeat(field.sizes))] = BARRED
+    shapes = defaultdict(list)
+    for stack in (stack for batch in batches for stack in _sliced(batch, codes)):
+        if not stack.shape:
+            constant += float(stack.logs.sum())
+        elif len(stack.shape) == 1:
+            np.add.at(field.unary, field.cells_of(stack)[0].ravel(), stack.logs.ravel())
+        else:
+            shapes[stack.shape].append(stack)
+    stacks = list(map(joined, shapes.values()))
+    return Field(field.sizes, field.unary, stacks, constant, field.totals(field.unary != 0) > 0)
+
+
+def joined(stacks: Sequence[Stack]) -> Stack:
+    return Stack(*(np.ascontiguousarray(np.concatenate(arrays, -1)) for arrays in zip(*stacks, strict=True)))
+
+
+def _sliced(batch: Batch, codes: np.ndarray) -> Iterator[Stack]:
+    """The factors at the observed codes, with their other axes in order of size so that more are alike."""
+    is_free = codes[batch.scopes] == NONE
+    logs = np.maximum(batch.tables, BARRED) if batch.log else _logs(batch.tables)
+    children = np.where(codes[batch.children] == NONE, batch.children, NONE)
+    for rows in grouped(np.zeros(len(is_free), int) if is_free.all() else distinct_rows(is_free)[1]):
+        free = sorted(np.flatnonzero(is_free[rows[0]]), key=logs.shape.__getitem__)
+        fixed, scopes = np.flatnonzero(~is_free[rows[0]]), batch.scopes[rows].T
+        tables = logs.transpose(*free, *fixed, -1)[..., *codes[scopes[fixed]], rows]
+        yield Stack(scopes[free], tables, children[rows])
+
+
+def _logs(weights: np.ndarray) -> np.ndarray:
+    with np.errstate(divide="ignore"):
+        return np.maximum(np.log(weights), BARRED)
