@@ -97,7 +97,7 @@ def effect(
         estimate = _estimate(plan, criteria, study)
     if study.problems:
         warnings.warn(" ".join(study.problems), ConvergenceWarning, stacklevel=2)
-    margin = _quantile((1 + level) / 2, len(study.response) - len(needed)) * estimate.stderr
+    margin = _quantile((1 + level) / 2, study.freedom) * estimate.stderr
     return Effect(
         value=estimate.value,
         stderr=estimate.stderr,
@@ -162,4 +162,4 @@ def _quantile(probability: float, freedom: int) -> float:
         return NormalDist().inv_cdf(probability)
     from scipy.special import stdtrit
 
-    return float(stdtrit(max(freedom, 1), probability))
+    return float(stdtrit(freedom, probability))

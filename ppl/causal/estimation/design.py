@@ -171,6 +171,14 @@ class Design:
             yield rows, block
 
 
+def fewest_rows(variables: Iterable[Variable]) -> int:
+    """The rows in the rarest combination of the categorical ones' states. At least one must be categorical."""
+    codes, shape = zip(*((each.values, len(each.states)) for each in variables if each.states), strict=True)
+    if prod(shape) > len(codes[0]):
+        return 0
+    return int(np.bincount(np.ravel_multi_index(codes, shape), minlength=prod(shape)).min())
+
+
 def crossed(left: Iterable[Term], right: Collection[Term]) -> list[Term]:
     """Every product of a term from each side. An indicator's square is itself, and rivals' product is zero."""
     products = (tuple(sorted(a + b)) for a in left for b in right)

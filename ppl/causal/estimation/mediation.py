@@ -10,7 +10,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from ppl.causal.estimation.design import Design, Setting, Term, crossed
+from ppl.causal.estimation.design import Design, Setting, Term, crossed, fewest_rows
 from ppl.causal.estimation.overlap import check_overlap
 from ppl.causal.estimation.regression import Estimate, Fit
 from ppl.causal.estimation.study import Study
@@ -43,24 +43,26 @@ def _settings(study: Study) -> tuple[Setting, Setting]:
     return {study.treatment: float(np.mean(study.low))}, {study.treatment: float(np.mean(study.high))}
 
 
+def _models(study: Study) -> tuple[Study, list[Term], list[Term]]:
+    """The terms for the mediators and for the outcome: every interaction of discrete columns that has rows."""
+    if study.terms is not None:
+        causes = [study.treatment, *study.covariates]
+        return study, study.sample.terms(causes), study.sample.terms([*causes, *study.mediators])
+    study = study.stratified()
+    sample, mediators = study.sample, study.mediators
+    if (strata := sample.strata(mediators)) and fewest_rows([strata, study.dose]):
+        sample, mediators = sample.merged(mediators, strata), mediators[:1]
+    treated, carried, covariates = map(sample.terms, ([study.treatment], mediators, study.covariates))
+    causes = crossed(treated, covariates)
+    is_full = study.is_stratified and fewest_rows(sample.variables.values())
+    terms = list(dict.fromkeys(causes + crossed(causes if is_full else treated, carried)))
+    return replace(study, sample=sample, mediators=mediators), causes, terms
+
+
 def _contrast(study: Study, worlds: Sequence[World]) -> Estimate:
     check_overlap(study)
-    study = study.stratified()
-    if study.terms is None and (strata := study.sample.strata(study.mediators)):
-        study = replace(
-            study, sample=study.sample.merged(study.mediators, strata), mediators=study.mediators[:1]
-        )
+    study, causes, terms = _models(study)
     sample, mediators = study.sample, study.mediators
-    treated, carried, covariates = map(sample.terms, ([study.treatment], mediators, study.covariates))
-    causes = (
-        crossed(treated, covariates)
-        if study.terms is None
-        else sample.terms([study.treatment, *study.covariates])
-    )
-    if study.terms is not None:
-        terms = list(dict.fromkeys(causes + carried))
-    else:
-        terms = list(dict.fromkeys(causes + crossed(causes if study.is_stratified else treated, carried)))
     outcome = study.regress(study.response, terms)
     study.note_model(f"The mean of {study.outcome!r}", outcome)
 

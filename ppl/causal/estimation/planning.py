@@ -105,11 +105,8 @@ class Planner:
         if (valid := replace(criteria, usable=chosen).adjustments().nearest_b()) is not None:
             colliders = chosen - criteria.diagram.ancestors(criteria.x | criteria.y | valid)
             return f"{self._listing(colliders)} opens a back-door path, as a collider or a descendant of one"
-        sides = (
-            criteria.back_doors.reach(end, chosen | criteria.x | criteria.y)
-            for end in (criteria.x, criteria.y)
-        )
-        on_path = frozenset(set.intersection(*sides)) - chosen - criteria.x - criteria.y
+        x, y, reach = criteria.x, criteria.y, criteria.back_doors.reach
+        on_path = frozenset(reach(x, chosen | y) & reach(y, chosen | x)) - chosen - x - y
         return "a back-door path stays open" + (f", through {self._listing(on_path)}" if on_path else "")
 
     def _covariates(self) -> Names:
@@ -201,6 +198,8 @@ class Planner:
         criteria = self.criteria
         if not criteria.causal:
             return Plan("no_effect")
+        if not criteria.x <= self.discrete:
+            return None
         try:
             diagram = criteria.diagram.projected(
                 criteria.diagram.nodes - self.discrete - criteria.x - criteria.y

@@ -15,6 +15,7 @@ from ppl.causal.estimation.design import (
     Term,
     Variable,
     crossed,
+    fewest_rows,
     mentions,
     spelt,
     with_parts,
@@ -62,6 +63,13 @@ class Study:
     def arms(self) -> list[tuple[float, Setting]]:
         return [(self.scale, {self.treatment: self.high}), (-self.scale, {self.treatment: self.low})]
 
+    @property
+    def freedom(self) -> int:
+        """The degrees of freedom of an interval. As in Welch's test, a small arm leaves few."""
+        count = len(self.response) - len(self.sample.variables) - 1
+        arms = (self.low, self.high) if self.dose.states else ()
+        return max(1, min([count, *(2 * int(np.count_nonzero(self.dose.values == arm)) - 2 for arm in arms)]))
+
     def regress(self, response: np.ndarray, terms: Sequence[Term], logistic: bool = False) -> Fit:
         """A fit to `terms`, and to the products of their variables that the user or else the data call for."""
         if self.terms is None:
@@ -89,9 +97,7 @@ class Study:
             or not (strata := self.sample.strata(self.covariates))
         ):
             return self
-        arms = len(self.dose.states) or 1
-        cells = strata.values * arms + (self.dose.values if self.dose.states else 0)
-        if np.bincount(cells, minlength=arms * len(strata.states)).min() < _LEAST_IN_STRATUM:
+        if fewest_rows([strata, self.dose]) < _LEAST_IN_STRATUM:
             return self
         sample = self.sample.merged(self.covariates, strata)
         return replace(self, sample=sample, covariates=self.covariates[:1], is_stratified=True)
@@ -158,6 +164,9 @@ def _arms(
         )
         if low == high:
             raise ModelError(f"`contrast` compares {dose.states[low]!r} with itself. Give two states.")
+        for code in low, high:
+            if np.count_nonzero(dose.values == code) < 2:
+                raise DataError(f"Only one row has {name}={dose.states[code]}. A standard error needs more.")
         return (dose.states[low], dose.states[high]), low, high, 1.0
     if contrast is None:
         return None, dose.values - _STEP, dose.values + _STEP, 1 / (2 * _STEP * dose.scale)

@@ -52,9 +52,7 @@ class Estimand:
         return f"$${self.to_latex()}$$"
 
     def _written(self, kind: type[Text]) -> str:
-        first = self._terms[0][0]
-        asked = [*first.targets, *first.do, *first.given]
-        style = kind({**self._rank, **{name: self._rank[name] - len(self._rank) for name in asked}})
+        style = kind(self._rank, {name for question, _ in self._terms for name in question.values})
         left = right = ""
         for question, derivation in self._terms:
             scope = {

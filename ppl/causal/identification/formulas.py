@@ -128,12 +128,13 @@ class Calculus:
 
 
 def _flattened(bound: Names, formula: Formula) -> tuple[Names, Formula]:
-    """Take in the inner sums that depend on `bound`, unless that would capture a variable."""
+    """Take in the inner sums that depend on `bound`, unless that would capture a variable or split a ratio."""
     taken = set(free_variables(formula))
+    clear = bound - free_variables(factor for factor, power in formula.items() if power < 0)
     parts: list[Formula] = []
     opened: set[str] = set()
     for factor, power in formula.items():
-        if isinstance(factor, Sum) and power == 1 and factor.free & bound and taken.isdisjoint(factor.bound):
+        if isinstance(factor, Sum) and power == 1 and factor.free & clear and taken.isdisjoint(factor.bound):
             taken |= factor.bound
             opened |= factor.bound
             parts.append(factor.body)

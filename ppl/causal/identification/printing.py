@@ -1,7 +1,7 @@
 """Formulas as text and as LaTeX."""
 
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 
 from ppl.causal.identification.formulas import Factor, Formula, Probability, Sum
 from ppl.core.text import printable, quote
@@ -14,12 +14,12 @@ _SPECIAL = {"\\": r"\textbackslash{}", "^": r"\textasciicircum{}", "~": r"\texta
 
 
 class Text:
-    """Writes one formula. Variables are listed in the order of `rank`."""
+    """Writes one formula. Variables are listed in the order of `rank`, those `asked` about first."""
 
     bar, operator, line = " | ", "do", "\n"
 
-    def __init__(self, rank: Mapping[str, int]) -> None:
-        self.rank = rank
+    def __init__(self, rank: Mapping[str, int], asked: Collection[str] = ()) -> None:
+        self.rank, self.asked = rank, asked
         self._labels: dict[Sum, str] = {}
 
     def name(self, name: str) -> str:
@@ -78,7 +78,9 @@ class Text:
         return "".join(lines)
 
     def spelt(self, names: Iterable[str], scope: Spelling) -> list[str]:
-        return [scope[name] for name in sorted(names, key=self.rank.__getitem__)]
+        return [
+            scope[name] for name in sorted(names, key=lambda name: (name not in self.asked, self.rank[name]))
+        ]
 
     def _fresh(self, name: str, scope: Spelling) -> str:
         plain = self.name(name)

@@ -1,0 +1,1 @@
+"""Identification on large graphs, and estimation with intervals beside DoWhy."""

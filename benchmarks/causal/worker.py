@@ -1,0 +1,59 @@
+"""Time one library: `python -m benchmarks.causal.worker LIBRARY METHOD (ROWS... | FILE.csv)`."""
+
+import json
+import statistics
+import sys
+import time
+
+import numpy as np
+import pandas as pd
+
+from benchmarks.causal.problems import RESAMPLES, edges, table
+
+DOWHY_METHODS = {
+    "regression": "backdoor.linear_regression",
+    "ipw": "backdoor.propensity_score_weighting",
+    "doubly_robust": "backdoor.doubly_robust",
+    "front_door": "frontdoor.two_stage_regression",
+    "instrument": "iv.instrumental_variable",
+}
+
+
+def with_ppl(frame: pd.DataFrame, method: str) -> list[float]:
+    import ppl
+
+    effect = ppl.effect(frame, ppl.Graph(directed=edges(method)), "x", "y", method=method)
+    return [effect.value, *effect.interval]
+
+
+def with_dowhy(frame: pd.DataFrame, method: str) -> list[float]:
+    import networkx as nx
+    from dowhy import CausalModel
+
+    model = CausalModel(frame.copy(deep=False), "x", "y", graph=nx.DiGraph(edges(method)))
+    estimate = model.estimate_effect(model.identify_effect(), DOWHY_METHODS[method], effect_modifiers=[])
+    options = (
+        {} if method == "regression" else {"method": "bootstrap", "num_simulations": RESAMPLES[len(frame)]}
+    )
+    return [float(estimate.value), *np.ravel(estimate.get_confidence_intervals(**options)).tolist()]
+
+
+def main(library: str, method: str, *sizes: str) -> None:
+    estimate = {"ppl": with_ppl, "dowhy": with_dowhy}[library]
+    if sizes[0].endswith(".csv"):
+        print(json.dumps(estimate(pd.read_csv(sizes[0]), method)))
+        return
+    estimate(pd.DataFrame(table(method, min(RESAMPLES))), method)  # loads the library
+    results = {}
+    for size in sizes:
+        frame, times = pd.DataFrame(table(method, int(size))), []
+        while sum(times) < 0.5:
+            started = time.perf_counter()
+            answer = estimate(frame, method)
+            times.append(time.perf_counter() - started)
+        results[size] = {"seconds": statistics.median(times), "answer": answer}
+    print(json.dumps(results))
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])
