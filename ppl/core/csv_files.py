@@ -4,40 +4,38 @@ import csv
 import gzip
 import re
 import zlib
-from collections import Counter
-from collections.abc import Collection, Iterator, Sequence
+from collections import Counter, deque
+from collections.abc import Callable, Collection, Iterable, Iterator
 from itertools import islice
 from os import PathLike
-from typing import NamedTuple
+from typing import Any, Literal
 
 import numpy as np
 
+from ppl.core.coded import Coded, Numbering
+from ppl.core.csv_cells import INTEGER, NUMBER, DoubtfulCell
 from ppl.core.errors import DataError
+from ppl.core.garbage import collector_paused
 from ppl.core.names import listing
 
+EmptyRows = Literal["keep", "drop", "refuse"]  # those that hold only separators
+
 _DELIMITERS = ",;\t|"
-_MISSING = {"", "na", "n/a", "#n/a", "<na>", "nan", "null", "none"}  # among numbers; elsewhere they are text
-_BOOLEANS = {"true": 1, "false": 0}
-_INTEGER = re.compile(r"[+-]?[0-9]+")
-_NUMBER = re.compile(r"[+-]?(?:(?:[0-9]+(?:\.[0-9]*)?|\.[0-9]+)(?:e[+-]?[0-9]+)?|inf|infinity)")
-_DECIMAL_COMMA = re.compile(r"[+-]?[0-9]+(?:,[0-9]+)?(?:e[+-]?[0-9]+)?")
-_THOUSANDS = re.compile(r"[+-]?[1-9][0-9]{0,2}[.,][0-9]{3}")
-_DRESSED_NUMBER = re.compile(r"[-+−($€£\s]*[0-9](?:[0-9.,'’]|\s(?=[0-9]))*(?:e[+-]?[0-9]+)?[-)%$€£\s]*")
-_DRESSING = re.compile(r"[,'’−%$€£(]|\d\s\d{3}\b|-$")
-_PLACEHOLDER = re.compile(r"\W+|#.*")  # as in ?, - and #DIV/0!
 _TOTAL = re.compile(r"(?:grand |sub)?totals?:?", re.IGNORECASE)
-
-
-class _Row(NamedTuple):
-    line: int
-    cells: list[str]
+_CELLS_AT_ONCE = 2**13
 
 
 class _Refusal(Exception):
     """A line of the file, and what is wrong there."""
 
 
-def read_csv(path: str | PathLike[str], as_text: bool, only: Collection[str] | None) -> dict[str, np.ndarray]:
+def read_csv(
+    path: str | PathLike[str],
+    only: Collection[str] | None,
+    empty_rows: EmptyRows,
+    interpret: Callable[[str, Coded, str], Coded],
+) -> dict[str, Coded]:
+    """The columns, each as `interpret` makes it from its name, its text and the file's delimiter."""
     try:
         with (gzip.open if str(path).endswith(".gz") else open)(
             path, "rt", encoding="utf-8-sig", newline=""
@@ -48,15 +46,8 @@ def read_csv(path: str | PathLike[str], as_text: bool, only: Collection[str] | N
     except (OSError, EOFError, zlib.error) as error:
         raise DataError(f"Cannot read {path}: {getattr(error, 'strerror', None) or error}.") from None
     try:
-        delimiter = _delimiter(lines)
-        header, rows = _split_header(_rows(lines, delimiter), keep_empty=as_text)
-        numbers = [row.line for row in rows]
-        columns = zip(*(row.cells for row in rows), strict=True) if rows else [()] * len(header.cells)
-        return {
-            name: _text(cells) if as_text else _typed(name, cells, numbers, delimiter)
-            for name, cells in zip(header.cells, columns, strict=True)
-            if name and (only is None or name in only)
-        }
+        with collector_paused():
+            return _Sheet(lines).read(only, empty_rows, interpret)
     except _Refusal as refusal:
         raise DataError("{}, line {}: {}".format(path, *refusal.args)) from None
 
@@ -67,110 +58,129 @@ def _delimiter(lines: list[str]) -> str:
     return max(_DELIMITERS, key=lambda mark: [len(cells) for cells in csv.reader(first, delimiter=mark)])
 
 
-def _rows(lines: list[str], delimiter: str) -> Iterator[_Row]:
-    reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=True)
-    line = 1
-    try:
-        for cells in reader:
-            yield _Row(line, list(map(str.strip, cells)))
-            line = reader.line_num + 1
-    except csv.Error as error:
-        raise _Refusal(line, f"This is not valid CSV ({error}). Check its quotation marks.") from None
+class _Sheet:
+    """A header and its records. Equal lines are parsed once: record i is row `kinds[i]` of `columns`."""
 
+    def __init__(self, lines: list[str]) -> None:
+        self.lines, self.delimiter = lines, _delimiter(lines)
+        header = next((each for each in self._located(0) if any(map(str.strip, each[2]))), None)
+        if header is None:
+            raise _Refusal(1, "The file is empty. It needs a line of column names, then a line for each row.")
+        self.first, self.last, self.names = header[0], header[1], list(map(str.strip, header[2]))
+        body, distinct = lines[self.last :], Numbering()
+        quoted = any('"' in line for line in body)  # and then a record may take several lines
+        kinds = None if quoted else distinct.codes(body, len(body))
+        try:
+            self._parse(body if quoted else distinct)
+        except csv.Error:
+            deque(self._located(self.last), maxlen=0)  # meets the fault again, and knows its line
+        self.kinds = np.arange(len(self.lengths)) if kinds is None else kinds
 
-def _split_header(source: Iterator[_Row], keep_empty: bool) -> tuple[_Row, list[_Row]]:
-    header = next((row for row in source if any(row.cells)), None)
-    if header is None:
-        raise _Refusal(1, "The file is empty. It needs a line of column names, then a line for each row.")
-    width, rows = len(header.cells), list(source)
-    _check_names(header, rows)
-    while rows and not (any(rows[-1].cells) or (keep_empty and len(rows[-1].cells) == width)):
-        rows.pop()
-    if width == 1:  # a blank line is how a spreadsheet saves an empty cell here
-        rows = [_Row(line, cells or [""]) for line, cells in rows]
-    else:
-        rows = [row for row in rows if row.cells not in ([], [""])]
-    worded = not all(map(_NUMBER.fullmatch, header.cells))
-    for line, cells in rows:
-        if len(cells) != width:
-            raise _Refusal(
-                line,
-                f"This row has {len(cells)} cells, but the header on line {header.line} has {width}. "
+    def read(
+        self,
+        only: Collection[str] | None,
+        empty_rows: EmptyRows,
+        interpret: Callable[[str, Coded, str], Coded],
+    ) -> dict[str, Coded]:
+        self._check_names()
+        records = self._rows(empty_rows)
+        kinds = self.kinds[records].astype(np.intp)
+        used = np.flatnonzero(np.bincount(kinds))
+        columns = {}
+        for name, (cells, codes, _) in zip(self.names, self.columns, strict=True):
+            if name and (only is None or name in only):
+                kept = np.bincount(codes[used], minlength=len(cells)) > 0
+                renumbered = (kept.cumsum() - 1).astype(np.min_scalar_type(len(cells)))
+                column = Coded(cells[kept], renumbered.take(codes).take(kinds))
+                try:
+                    columns[name] = interpret(name, column, self.delimiter)
+                except DoubtfulCell as doubt:
+                    row, fault = doubt.args
+                    cell = column.values[column.codes[row]]
+                    raise self._refusal(records[row], f"{cell!r} in the column {name!r} {fault}") from None
+        return columns
+
+    def _reader(self, lines: Iterable[str]) -> Any:
+        return csv.reader(lines, delimiter=self.delimiter, skipinitialspace=True, strict=True)
+
+    def _located(self, skipped: int) -> Iterator[tuple[int, int, list[str]]]:
+        """The first line, the last line and the cells of each record after some lines."""
+        reader, line = self._reader(islice(self.lines, skipped, None)), skipped + 1
+        try:
+            for cells in reader:
+                yield line, skipped + reader.line_num, cells
+                line = skipped + reader.line_num + 1
+        except csv.Error as error:
+            raise _Refusal(line, f"This is not valid CSV ({error}). Check its quotation marks.") from None
+
+    def _refusal(self, record: Any, message: str) -> _Refusal:
+        return _Refusal(next(islice(self._located(self.last), record, None))[0], message)
+
+    def _parse(self, lines: Iterable[str]) -> None:
+        """Records of another length than the header's are noted, and stand in the columns as blanks."""
+        width, reader = len(self.names), self._reader(lines)
+        numberings = [Numbering() for _ in self.names]
+        blocks, lengths, misfits = [np.empty((width, 0), np.int32)], list[int](), []
+        while records := list(islice(reader, max(64, _CELLS_AT_ONCE // width))):
+            counted = list(map(len, records))
+            if counted.count(width) < len(records):
+                for at, cells in enumerate(records):
+                    if len(cells) != width:
+                        records[at] = [""] * width
+                        misfits += [len(lengths) + at] * any(map(str.strip, cells))
+            lengths += counted
+            columns = zip(numberings, zip(*records, strict=True), strict=True)
+            blocks.append(np.array([numbering.codes(cells, len(records)) for numbering, cells in columns]))
+        self.columns = [
+            Coded(np.fromiter(map(str.strip, cells), object, len(cells)), codes)
+            for cells, codes in zip(numberings, np.hstack(blocks), strict=True)
+        ]
+        self.lengths, self.empty = np.array(lengths, dtype=int), self._equal([""] * width)
+        self.empty[misfits] = False
+
+    def _equal(self, record: list[str]) -> np.ndarray:
+        equal = np.ones(len(self.columns[0].codes), bool)
+        for cell, column in zip(record, self.columns, strict=True):
+            if equal.any():
+                equal &= (column.values == cell)[column.codes]
+        return equal
+
+    def _rows(self, empty_rows: EmptyRows) -> np.ndarray:
+        """The records that are rows of the table."""
+        width, lengths, empty = len(self.names), self.lengths[self.kinds], self.empty[self.kinds]
+        solid = np.flatnonzero(~empty | ((lengths == width) & (empty_rows == "keep")))
+        rows = np.arange(solid[-1] + 1 if len(solid) else 0)
+        if empty_rows == "drop":
+            rows = solid
+        elif width > 1:  # in a lone column, a blank line is how a spreadsheet saves an empty cell
+            rows = rows[~empty[rows] | (lengths[rows] > 1)]
+        if len(wrong := rows[np.maximum(lengths[rows], 1) != width]):
+            raise self._refusal(
+                wrong[0],
+                f"This row has {lengths[wrong[0]]} cells, but the header on line {self.first} has {width}. "
                 "Remove any title or note around the table, and quote cells that hold the separator.",
             )
-        if width > 1 and worded and cells == header.cells:
-            raise _Refusal(line, "The header is repeated here. Remove this line.")
-        if width > 1 and not keep_empty and not any(cells):
-            raise _Refusal(line, "This row is empty. Remove it, or write NA in it if its values are missing.")
-    if rows and not keep_empty and _is_total(rows):
-        raise _Refusal(rows[-1].line, "The last row is a total, not an observation. Remove it.")
-    return header, rows
+        worded = width > 1 and not all(map(NUMBER.fullmatch, self.names))
+        if worded and len(wrong := np.flatnonzero(self._equal(self.names)[self.kinds])):
+            raise self._refusal(wrong[0], "The header is repeated here. Remove this line.")
+        if width > 1 and empty_rows == "refuse" and len(wrong := rows[empty[rows]]):
+            raise self._refusal(
+                wrong[0], "This row is empty. Remove it, or write NA in it if its values are missing."
+            )
+        labels, codes, _ = self.columns[0]
+        if len(rows) and empty_rows != "keep":
+            label = labels[codes[self.kinds[rows[-1]]]]
+            if _TOTAL.fullmatch(label) and (labels == label)[codes[self.kinds]].sum() == 1:
+                raise self._refusal(rows[-1], "The last row is a total, not an observation. Remove it.")
+        return rows
 
-
-def _is_total(rows: list[_Row]) -> bool:
-    label = rows[-1].cells[0]
-    return bool(_TOTAL.fullmatch(label)) and all(row.cells[0] != label for row in rows[:-1])
-
-
-def _check_names(header: _Row, rows: list[_Row]) -> None:
-    """A first column with no name holds the row numbers of R or pandas, and is left out."""
-    line, names = header
-    for column, name in enumerate(names):
-        if column and not name and any(any(row.cells[column : column + 1]) for row in rows):
-            raise _Refusal(line, f"Column {column + 1} has no name. Name it, or remove any title above it.")
-    if repeated := [name for name, count in Counter(names).items() if name and count > 1]:
-        raise _Refusal(line, f"Several columns are named {listing(repeated)}. Give each its own name.")
-    if all(map(_NUMBER.fullmatch, names)) and not all(map(_INTEGER.fullmatch, names)):
-        raise _Refusal(line, "The first line holds numbers. Add a line of column names above it.")
-
-
-def _text(cells: Sequence[str]) -> np.ndarray:
-    return np.array([cell or None for cell in cells], dtype=object)
-
-
-def _typed(name: str, cells: Sequence[str], lines: list[int], delimiter: str) -> np.ndarray:
-    """Numbers or Booleans if every cell that is not missing is one, and otherwise text."""
-    folded = list(map(str.lower, cells))
-    present = set(folded) - _MISSING
-    complete = _MISSING.isdisjoint(folded)
-    if not present and any(cells):
-        return _text(cells)
-    if present and present <= _BOOLEANS.keys():
-        return np.array([_BOOLEANS.get(cell, np.nan) for cell in folded], dtype=bool if complete else float)
-    if all(map(_INTEGER.fullmatch, present)):
-        if max(map(len, present), default=0) > (18 if complete else 15):  # labels, which rounding would merge
-            return _text(cells)
-        if complete:
-            return np.array(list(map(int, cells)), dtype=np.int64)
-    commas = delimiter != "," and all(map(_DECIMAL_COMMA.fullmatch, present))
-    numeric = commas or all(map(_NUMBER.fullmatch, present))
-    if numeric:
-        suspects = _thousands(present) if commas or delimiter == ";" else set()
-        fault = "may be a fraction or a count of thousands. Drop the separator, or add a decimal place."
-    else:
-        suspects = _spoilt_numbers([cell for cell in folded if cell in present])
-        fault = "is not a plain number like -1234.5. Correct it, empty the cell, or remove a row of units."
-    if suspects:
-        row = next(row for row, cell in enumerate(folded) if cell in suspects)
-        raise _Refusal(lines[row], f"{cells[row]!r} in the column {name!r} {fault}")
-    if not numeric:
-        return _text(cells)
-    return np.array([np.nan if cell in _MISSING else float(cell.replace(",", ".")) for cell in folded])
-
-
-def _thousands(numbers: set[str]) -> set[str]:
-    """Numbers such as 1.500 and 1,500, unless another in their column shows that they are fractions."""
-    marked = {number for number in numbers if not _INTEGER.fullmatch(number)}
-    return marked if all(map(_THOUSANDS.fullmatch, marked)) else set()
-
-
-def _spoilt_numbers(cells: list[str]) -> set[str]:
-    """The cells that keep a column of numbers from being read as one. Labels such as 1, 2, 3+ have none."""
-    numbers = list(filter(_NUMBER.fullmatch, cells))
-    others = set(cells).difference(numbers)
-    if all(map(_DRESSED_NUMBER.fullmatch, others)):
-        return set(filter(_DRESSING.search, others))
-    if 2 * len(numbers) <= len(cells):
-        return set()
-    measured = not all(map(_INTEGER.fullmatch, numbers))
-    return others if measured or cells[1:] == numbers else set(filter(_PLACEHOLDER.fullmatch, others))
+    def _check_names(self) -> None:
+        """A first column with no name holds the row numbers of R or pandas, and is left out."""
+        line, names = self.first, self.names
+        for at, (name, column) in enumerate(zip(names, self.columns, strict=True)):
+            if at and not name and any(column.values):
+                raise _Refusal(line, f"Column {at + 1} has no name. Name it, or remove any title above it.")
+        if repeated := [name for name, count in Counter(names).items() if name and count > 1]:
+            raise _Refusal(line, f"Several columns are named {listing(repeated)}. Give each its own name.")
+        if all(map(NUMBER.fullmatch, names)) and not all(map(INTEGER.fullmatch, names)):
+            raise _Refusal(line, "The first line holds numbers. Add a line of column names above it.")

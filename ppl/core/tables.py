@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from ppl.core.coded import Coded, as_coded
 from ppl.core.errors import DataError
 from ppl.core.names import listing
 
@@ -29,21 +30,64 @@ def read_columns(
     with NaN for an empty cell. `as_text` is for tables of states: a file's cells then stay as written.
     """
     if isinstance(table, str | PathLike):
-        from ppl.core.csv_files import read_csv
+        from ppl.core import csv_cells, csv_files
 
-        return read_csv(table, as_text, only)
-    if not isinstance(table, Mapping):
-        table = _frame_columns(table)
-    columns = {
-        str(name): _column(str(name), values, as_text)
-        for name, values in table.items()
-        if only is None or str(name) in only
-    }
+        if as_text:
+            coded = csv_files.read_csv(table, only, "keep", lambda _, text, __: csv_cells.as_text(text))
+        else:
+            coded = csv_files.read_csv(table, only, "refuse", lambda _, *read: csv_cells.as_values(*read))
+        return {name: column.cells() for name, column in coded.items()}
+    columns = {name: _column(name, values, as_text) for name, values in _named(table, only)}
+    _check_lengths(columns)
+    return columns
+
+
+def read_coded(
+    table: Any, declared: Mapping[str, Collection[object]], only: Collection[str] | None = None
+) -> dict[str, Coded]:
+    """Columns that may hold states, by name. A categorical or enum column keeps the order of its states.
+
+    A file's cells stay as written where they name `declared` states, and its empty rows are left out.
+    """
+    if isinstance(table, str | PathLike):
+        from ppl.core import csv_cells, csv_files
+
+        return csv_files.read_csv(
+            table, only, "drop", lambda name, *read: csv_cells.as_states(*read, declared.get(name, ()))
+        )
+    columns = {name: _coded(name, values) for name, values in _named(table, only)}
+    _check_lengths({name: column.codes for name, column in columns.items()})
+    return columns
+
+
+def _named(table: Any, only: Collection[str] | None) -> list[tuple[str, Any]]:
+    columns = table if isinstance(table, Mapping) else _frame_columns(table)
+    return [(str(name), values) for name, values in columns.items() if only is None or str(name) in only]
+
+
+def _check_lengths(columns: Mapping[str, np.ndarray]) -> None:
     names_by_length = {len(column): name for name, column in columns.items()}
     if len(names_by_length) > 1:
         lengths = ", ".join(f"{name!r} has {length} rows" for length, name in names_by_length.items())
         raise DataError(f"The columns of a table must be equally long, but {lengths}.")
-    return columns
+
+
+def _coded(name: str, values: Any) -> Coded:
+    """pandas has codes at hand, or finds them fastest. Its -1 for an empty cell picks the last value."""
+    dtype = getattr(values, "dtype", None)
+    if hasattr(values, "factorize") and getattr(dtype, "kind", "") == "O":
+        held = getattr(values, "array", values)
+        declared = hasattr(held, "categories")
+        codes, distinct = (held.codes, held.categories) if declared else held.factorize()
+        return Coded(_from_objects(np.append(np.asarray(distinct, object), [None]), True), codes, declared)
+    if type(dtype).__name__ == "Enum":
+        states = [*values.dtype.categories, None]
+        codes = values.to_physical().cast(int).fill_null(-1).to_numpy()
+        return Coded(np.array(states, dtype=object), codes, declared=True)
+    if type(values) is np.ndarray and values.dtype.kind in "OUT" and values.ndim == 1:
+        distinct, codes, _ = as_coded(values.astype(object))
+        return Coded(_from_objects(distinct, as_text=True), codes)
+    return as_coded(_column(name, values, as_text=True))
 
 
 def _frame_columns(frame: Any) -> dict[str, Any]:
@@ -62,7 +106,9 @@ def _frame_columns(frame: Any) -> dict[str, Any]:
     table = nw.from_native(frame)
     if isinstance(table, nw.LazyFrame):
         table = table.collect()
-    return {column.name: column for column in table.iter_columns()}
+    if table.implementation.is_pandas():
+        return dict(frame.items())
+    return {column.name: column.to_native() for column in table.iter_columns()}
 
 
 def _column(name: str, values: Any, as_text: bool) -> np.ndarray:
@@ -83,6 +129,8 @@ def _column(name: str, values: Any, as_text: bool) -> np.ndarray:
 
 def _series_values(series: Any) -> np.ndarray:
     """Each library has its own marker of a missing value."""
+    if isinstance(getattr(series, "dtype", None), np.dtype) and series.dtype != object:
+        return series.to_numpy()
     import narwhals as nw
 
     series = nw.from_native(series, series_only=True, pass_through=True)

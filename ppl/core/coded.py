@@ -1,0 +1,99 @@
+"""Columns held as their distinct cells and a code for each row, so that each cell is looked at once."""
+
+from collections import defaultdict
+from collections.abc import Hashable, Iterable, Sequence
+from itertools import count
+from numbers import Real
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ppl.core.errors import DataError
+from ppl.core.names import state_position
+
+_DENSE_RANGE = 2**12
+
+
+class Coded(NamedTuple):
+    """The column `values[codes]`. None and NaN are empty, and a value may be listed twice.
+
+    If the column's type has `declared` its states, the values are those, in order, used or not.
+    """
+
+    values: np.ndarray
+    codes: np.ndarray
+    declared: bool = False
+
+    def cells(self) -> np.ndarray:
+        return self.values.take(self.codes)
+
+    def states(self) -> tuple[Hashable, ...]:
+        """In their declared order, and otherwise sorted. Integers stay integers beside empty cells."""
+        present = [_as_state(value) for value in self.values.tolist() if not _is_empty(value)]
+        distinct = {str(state): state for state in present}.values()
+        return tuple(distinct if self.declared else sorted(distinct, key=_numbers_then_text))
+
+    def positions(self, name: str, states: Sequence[Hashable]) -> np.ndarray:
+        """Where each row's cell stands among `states`, and the number of states for an empty one."""
+        known = {str(state): position for position, state in enumerate(states)}
+        places = np.full(len(self.values), len(states), np.min_scalar_type(len(states)))
+        for code, value in enumerate(self.values.tolist()):
+            if str(value) in known and not _is_empty(value):
+                places[code] = known[str(value)]
+            elif not _is_empty(value):
+                try:
+                    places[code] = state_position(name, states, _as_state(value))
+                except DataError as error:
+                    if len(rows := np.flatnonzero(self.codes == code)):
+                        raise DataError(f"In row {rows[0]} of the table, counting from 0: {error}") from None
+        return places.take(self.codes)
+
+
+class Numbering(defaultdict[Any, int]):
+    """Numbers keys in the order in which they are first met."""
+
+    def __init__(self) -> None:
+        super().__init__(count().__next__)
+
+    def codes(self, keys: Iterable[Hashable], length: int) -> np.ndarray:
+        return np.fromiter(map(self.__getitem__, keys), np.int32, length)
+
+
+def as_coded(column: np.ndarray) -> Coded:
+    """Measurements seldom repeat, so a column with fractions is not searched for its distinct values."""
+    if column.dtype == object:
+        numbering = Numbering()
+        codes = numbering.codes(column.tolist(), len(column))
+        return Coded(np.fromiter(numbering, object, len(numbering)), codes)
+    if column.dtype.kind == "f" and has_fractions(column):
+        return Coded(column, np.arange(len(column)))
+    if column.dtype.kind in "iuf" and len(column):
+        low, high = np.fmin.reduce(column), np.fmax.reduce(column)
+        if float(high) - float(low) < _DENSE_RANGE:
+            gap = int(high - low) + 1
+            offsets = column - low if low else column
+            offsets = (np.fmin(offsets, gap) if column.dtype.kind == "f" else offsets).astype(
+                np.intp, copy=False
+            )
+            used = np.flatnonzero(np.bincount(offsets))
+            values = used.astype(column.dtype) + low
+            if used[-1] == gap:
+                values[-1] = np.nan
+            return Coded(values, offsets if used[-1] < len(used) else used.searchsorted(offsets))
+    return Coded(*np.unique(column, return_inverse=True))
+
+
+def has_fractions(values: np.ndarray) -> bool:
+    return values.dtype.kind == "f" and any((np.floor(part) < part).any() for part in (values[:64], values))
+
+
+def _is_empty(value: object) -> bool:
+    return value is None or value != value
+
+
+def _as_state(value: Any) -> Hashable:
+    return int(value) if isinstance(value, float) and value.is_integer() else value
+
+
+def _numbers_then_text(state: Hashable) -> tuple[int, Any]:
+    return (0, state) if isinstance(state, Real) else (1, str(state))
