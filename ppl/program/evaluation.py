@@ -94,7 +94,17 @@ def _apply(op: Op, inputs: list[Any], known: Environment) -> Sequence[Any]:
         return carry + stacked
     if op.name == "while":
         test, body = op.bodies
-        return lax.while_loop(lambda carry: call(test, carry)[0], partial(call, body), inputs)
+
+        def advance(carry: list[Any]) -> list[Any]:
+            if not test.outputs[0].shape:
+                return call(body, carry)
+            (going,) = call(test, carry)  # under `vmap`, each row stops in its own time
+            return [
+                lax.select(lax.broadcast_in_dim(going, new.shape, range(going.ndim)), new, old)
+                for new, old in zip(call(body, carry), carry, strict=True)
+            ]
+
+        return lax.while_loop(lambda carry: call(test, carry)[0].any(), advance, inputs)
     if op.name == "cond":
         return lax.switch(inputs[0], [partial(call, branch, ()) for branch in op.bodies])
     if (result := plain_form(op, inputs)) is not None:
