@@ -1,9 +1,8 @@
 """Particle MCMC (Andrieu, Doucet and Holenstein 2010): marginal Metropolis-Hastings and particle Gibbs."""
 
 import math
-from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from itertools import count, islice
+from itertools import cycle, islice
 from typing import Any, NamedTuple
 
 import jax
@@ -13,31 +12,29 @@ from jax import Array, lax
 
 from ppl.core.errors import ModelError
 from ppl.core.names import listing
-from ppl.core.runtime import ONE_KERNEL
 from ppl.inference.forward import random_keys
 from ppl.inference.mcmc.checks import FEWEST_EFFECTIVE, mixing_problems, worst_of
+from ppl.inference.mcmc.metric import Metric
 from ppl.inference.particles.annealing import Pilot
 from ppl.inference.particles.choosing import state_space
 from ppl.inference.particles.engine import ParticleMCMC
-from ppl.inference.particles.filters import Filter
-from ppl.inference.particles.moves import Cloud, Generator, Jump, Move, apply
-from ppl.inference.particles.parameters import FilteredSpace, row_of, widened
+from ppl.inference.particles.moves import Cloud, Generator, Jump, Move, Walk, apply
+from ppl.inference.particles.parameters import FilteredSpace, widened
+from ppl.inference.particles.passes import Passes, compiled
 from ppl.inference.particles.stepping import Arrays
 from ppl.inference.particles.structure import find_roles
 from ppl.inference.particles.sweeps import Scheme
 from ppl.inference.problem import Problem
 from ppl.inference.runner import running
 from ppl.inference.variables import describe_all
-from ppl.program.compilation import compile_around
-from ppl.program.evaluation import stage
 from ppl.results import Diagnostics, Posterior
 from ppl.results.cases import SampledPosterior
 from ppl.results.convergence import mixing
 
-_BURN_IN = 50  # the chains start from a run of tempering
-_MOST_STRIDE = 16
-_CONDITIONAL_PARTICLES = 16
-_SWAPS = 4
+_BURN_IN = 50  # short, since the chains start from a run of tempering
+_MOST_STRIDE = 32
+_CONDITIONAL_PARTICLES = 12
+_SWAPS = 4  # tried for each ancestor
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -52,11 +49,13 @@ class ParticleChainDiagnostics(Diagnostics):
 
 
 class State(NamedTuple):
-    """One particle of parameters, and under particle Gibbs the path of the states."""
+    """A row for each chain. Only particle Gibbs holds a path, and only the other method needs its keys."""
 
-    cloud: Cloud
+    x: np.ndarray
+    log_density: np.ndarray
+    keys: np.ndarray
     path: Arrays
-    acceptance: float
+    acceptance: np.ndarray
 
 
 def run_chains(problem: Problem, settings: ParticleMCMC) -> Posterior:
@@ -70,46 +69,32 @@ def run_chains(problem: Problem, settings: ParticleMCMC) -> Posterior:
     with running(problem.progress) as runner:
         runner.begin("tuning")
         space = FilteredSpace(model, None if is_gibbs else settings.particles, 0.5, runner)
-        pilot = space.explore(generator, runner)
-        space.runner = None
-        gibbs = _Gibbs(space, pilot, settings.particles or _CONDITIONAL_PARTICLES) if is_gibbs else None
-        starts = generator.integers(len(pilot.cloud.x), size=(settings.chains, 1))
-        chains = [
-            islice(gibbs.chain(x, own) if gibbs else _marginal_chain(space, pilot, x, own), _BURN_IN, None)
-            for x, own in zip(pilot.cloud.x[starts], generator.spawn(settings.chains), strict=True)
-        ]
-        kept: list[list[State]] = [[] for _ in chains]
-
-        def fill(chain: int) -> None:
-            while len(kept[chain]) < settings.draws:
-                kept[chain].append(next(islice(chains[chain], stride - 1, None)))
-                runner.advance(1)
-
+        pilot = space.explore(generator)
+        starts = space.evaluate(generator.choice(pilot.cloud.x, settings.chains), 1.0, generator)
+        size = settings.particles or _CONDITIONAL_PARTICLES
+        chains = _Gibbs(space, pilot, starts, size) if is_gibbs else _Marginal(space, pilot, starts)
+        chains.advance(_BURN_IN, generator)
+        kept: list[State] = []
         stride = 1
         while True:
-            runner.begin("sampling", math.prod(layout) - sum(map(len, kept)))
-            runner.map(fill, range(settings.chains))
-            states = [state for chain in kept for state in chain]
-            cloud = Cloud.joined([state.cloud for state in states])
-            diagnostics = _judged(space, cloud, states, layout, gibbs.filter if gibbs else space.filter)
+            runner.begin("sampling", settings.draws - len(kept))
+            while len(kept) < settings.draws:
+                kept.append(chains.advance(stride, generator))
+                runner.advance(1)
+            draws = jax.tree.map(lambda *rows: np.concatenate(np.stack(rows, 1)), *kept)
+            diagnostics = _judged(space, draws, layout, chains.passes.scheme.size)
             if diagnostics.ok or stride == _MOST_STRIDE or math.prod(layout) < 2 * FEWEST_EFFECTIVE:
                 break
-            stride, kept = 2 * stride, [chain[1::2] for chain in kept]
-    if gibbs:
-        arrays = space.completed(
-            problem, space.sites(cloud.x), lambda: [each.path for each in states], layout
-        )
-    else:
-        arrays = space.draws(problem, cloud, layout)
+            stride, kept = 2 * stride, kept[1::2]
     explanation = (
-        f"{'Particle Gibbs' if gibbs else 'Particle marginal Metropolis-Hastings'} sampled "
+        f"{'Particle Gibbs' if is_gibbs else 'Particle marginal Metropolis-Hastings'} sampled "
         f"{listing(model.parameters) or 'the states'} with seed {problem.entropy}: {layout[0]} chains of "
-        f"{layout[1]} draws, one in every {stride}, with filters of {diagnostics.particles} particles.",
+        f"{layout[1]} draws, {stride} steps apart, with filters of {diagnostics.particles} particles.",
         f"R-hat is at most {diagnostics.r_hat:.3f}, and bulk ESS at least {diagnostics.ess_bulk:.0f}.",
     )
     return SampledPosterior(
         variables=describe_all(model.program),
-        arrays=arrays,
+        arrays=space.draws(problem, draws.x, draws.keys, layout, draws.path),
         diagnostics=diagnostics,
         explanation=explanation,
         params=model.program.params,
@@ -117,11 +102,9 @@ def run_chains(problem: Problem, settings: ParticleMCMC) -> Posterior:
 
 
 def _judged(
-    space: FilteredSpace, cloud: Cloud, states: list[State], layout: tuple[int, int], filter: Filter
+    space: FilteredSpace, draws: State, layout: tuple[int, int], size: int
 ) -> ParticleChainDiagnostics:
-    columns = space.moving_elements(space.sites(cloud.x))
-    if not columns:
-        columns = {"the filter's likelihood": cloud.log_likelihood[:, None]}
+    columns = space.moving_elements(space.sites(draws.x)) or {"log density": draws.log_density}
     statistics = {name: np.array(mixing(rows.reshape(*layout, -1))) for name, rows in columns.items()}
     overall = worst_of(np.hstack(list(statistics.values())))
     return ParticleChainDiagnostics(
@@ -129,78 +112,75 @@ def _judged(
         r_hat=float(overall.r_hat),
         ess_bulk=float(overall.ess_bulk),
         ess_tail=float(overall.ess_tail),
-        acceptance_rate=float(np.mean([state.acceptance for state in states])),
-        particles=filter.scheme.size,
+        acceptance_rate=float(draws.acceptance.mean()),
+        particles=size,
     )
 
 
-def _marginal_chain(
-    space: FilteredSpace, pilot: Pilot, x: np.ndarray, generator: Generator
-) -> Iterator[State]:
-    """Jumps mix best where the fit is good, and walks wherever it is not."""
-    moves: list[Move] = [Jump(widened(pilot.mixture)), Jump(pilot.mixture), pilot.walk]
-    cloud = space.evaluate(x, 1.0, generator)
-    for turn in count():
-        cloud, acceptance = apply(moves[turn % len(moves)], space, cloud, 1.0, generator)
-        yield State(cloud, {}, acceptance)
+class _Marginal:
+    """Jumps mix best where the pilot's fit is good, and walks wherever it is not."""
+
+    def __init__(self, space: FilteredSpace, pilot: Pilot, cloud: Cloud) -> None:
+        self.space, self.passes, self.cloud = space, space.passes, cloud
+        moves: list[Move] = [Jump(widened(pilot.mixture)), Jump(pilot.mixture), pilot.walk]
+        self.moves = cycle(moves)
+
+    def advance(self, count: int, generator: Generator) -> State:
+        for move in islice(self.moves, count):
+            self.cloud, acceptance = apply(move, self.space, self.cloud, 1.0, generator)
+        cloud = self.cloud
+        return State(cloud.x, cloud.log_density(), cloud.keys, {}, np.full(len(cloud.x), acceptance))
 
 
 class _Gibbs:
-    """A conditional filter with backward sampling draws the path, and a random walk then the parameters."""
+    """A conditional filter with backward sampling draws the path, and a random walk then the parameters.
 
-    def __init__(self, space: FilteredSpace, pilot: Pilot, size: int) -> None:
-        self.space, self.walk, model = space, pilot.walk, space.model
-        self.filter = Filter(model, Scheme(size, 1.0, is_conditional=True))
-        self.steps = min(8 * space.dimension, 64)
-        nodes = [model.program.nodes[name] for name in (*model.initial, *model.latent)]
-        path = {node.name: np.zeros(node.shape, node.value.dtype) for node in nodes}
-        x = np.zeros(space.dimension, space.dtype)
-        staged = stage(self._log_joint, x, path)
-        examples = x, path, np.zeros((self.steps, len(x)), x.dtype), np.zeros(self.steps, x.dtype)
-        self.update = compile_around(
-            staged.block, _walk, *examples, static=(staged.layout,), options=ONE_KERNEL
-        )
+    Given the path a parameter may be far narrower than its posterior, so each moves alone, by steps of many
+    lengths.
+    """
 
-    def _log_joint(self, x: Any, path: Arrays) -> tuple[Any, Arrays]:
-        prior, likelihood, values = self.space.log_parts(x)
-        roles = self.space.model.roles
-        terms = self.space.program.log_terms(
-            values | path, [node.name for node in roles.initial + roles.steps]
-        )
-        return prior + likelihood + sum(term.sum() for term in terms.values()), values
+    def __init__(self, space: FilteredSpace, pilot: Pilot, cloud: Cloud, size: int) -> None:
+        self.space, self.passes = space, Passes(space.model, Scheme(size, 1.0, is_conditional=True))
+        self.walk, self.steps = Walk(Metric.diagonal(pilot.spread.scale), 1.0, 0.0), 6 * space.dimension or 1
+        path = space.passes.paths(cloud.keys, space.sites(cloud.x), space.runner)
+        x = cloud.x.astype(space.dtype)
+        self.state = State(x, np.zeros(len(x), x.dtype), cloud.keys, path, np.zeros(len(x), x.dtype))
+        self.update = compiled(self._update, self._row(0), self._noise(np.random.default_rng(0)))
 
-    def chain(self, x: np.ndarray, generator: Generator) -> Iterator[State]:
-        cloud, walk, dtype = self.space.evaluate(x, 1.0, generator), self.walk, self.space.dtype
-        values, position = row_of(self.space.sites(x), 0), x[0].astype(dtype)
-        path = self.space.states(cloud.keys[0], values)
-        for turn in count():
-            setting, stretches = self.filter.run(random_keys(generator, 1)[0], values, path, remembers=True)
-            path = row_of(self.filter.paths(setting, list(stretches), 1, _SWAPS), 0)
-            # Given the path, some parameters are far narrower than others, so they move one at a time.
-            moves = walk._replace(metric=walk.metric.diagonal(walk.metric.scale), share=0)
-            shifts = moves.displacements(self.steps, generator) * np.exp(
-                generator.uniform(-2, 1, (self.steps, 1))
+    def advance(self, count: int, generator: Generator) -> State:
+        def run(job: tuple[int, Generator]) -> State:
+            state = self._row(job[0])
+            for _ in range(count):
+                state = self.update(state, self._noise(job[1]))
+            return state
+
+        states = self.space.runner.map(run, enumerate(generator.spawn(len(self.state.x))))
+        self.state = jax.tree.map(lambda *rows: np.stack(rows), *states)
+        return self.state
+
+    def _row(self, chain: int) -> State:
+        return jax.tree.map(lambda rows: rows[chain], self.state)
+
+    def _noise(self, generator: Generator) -> tuple[np.ndarray, ...]:
+        lengths = np.exp(generator.uniform(-3, 1, (self.steps, 1)))
+        shifts = (lengths * self.walk.displacements(self.steps, generator)).astype(self.space.dtype)
+        return random_keys(generator, 1)[0], shifts, -generator.standard_exponential(self.steps, shifts.dtype)
+
+    def _update(self, state: State, noise: tuple[Array, Array, Array]) -> State:
+        space, roles, (key, shifts, levels) = self.space, self.space.model.roles, noise
+        path = self.passes.path(key, space.coordinates.constrain(state.x)[0], state.path, _SWAPS)
+
+        def evaluate(x: Any) -> tuple[Array, Array]:
+            prior, likelihood, values = space.log_parts(x)
+            terms = space.program.log_terms(
+                values | path, [node.name for node in roles.initial + roles.steps]
             )
-            levels = -generator.standard_exponential(self.steps, dtype)
-            position, log_joint, values, taken = jax.tree.map(
-                np.asarray, self.update(position, path, shifts.astype(dtype), levels)
-            )
-            acceptance = float(taken / max(self.steps, 1))
-            if turn < _BURN_IN:
-                walk = walk._replace(step=walk.step * math.exp(0.5 * (acceptance - 0.45)))
-            yield State(cloud._replace(x=position[None], log_likelihood=log_joint[None]), path, acceptance)
+            return x, prior + likelihood + sum(term.sum() for term in terms.values())
 
+        def step(old: tuple[Array, Array], noise: tuple[Array, Array]) -> tuple[Any, Array]:
+            new = evaluate(old[0] + noise[0])
+            accepted = noise[1] < new[1] - old[1]
+            return jax.tree.map(lambda *pair: jnp.where(accepted, *pair), new, old), accepted
 
-def _walk(
-    function: Callable[..., Any], layout: Any, x: Array, path: Arrays, shifts: Array, levels: Array
-) -> tuple[Array, Array, Arrays, Array]:
-    def evaluate(x: Array) -> Any:
-        return x, *layout.unflatten(function(x, *jax.tree.leaves(path)))
-
-    def step(state: Any, noise: tuple[Array, Array]) -> tuple[Any, Array]:
-        proposed = evaluate(state[0] + noise[0])
-        accepted = noise[1] < proposed[1] - state[1]
-        return jax.tree.map(lambda new, old: jnp.where(accepted, new, old), proposed, state), accepted
-
-    state, accepted = lax.scan(step, evaluate(x), (shifts, levels))
-    return *state, accepted.sum()
+        (x, log_density), accepted = lax.scan(step, evaluate(state.x), (shifts, levels))
+        return State(x, log_density, key, path, accepted.astype(x.dtype).mean())

@@ -157,7 +157,7 @@ class FilterPosterior(SampledPosterior):
         width = len(runs) * model.length * sum(value.size for value in model.latent.values())
         count = int(np.clip(_MOST_PATH_ELEMENTS // width, _FEWEST_PATHS, _MOST_PATHS))
         with running(False) as runner:
-            parts = runner.map(lambda run: self.filter.paths(*run, count, tries=2), runs)
+            parts = runner.map(lambda run: self.filter.paths(*run, count), runs)
         paths = {name: np.stack([part[name] for part in parts]) for name in parts[0]}
         merged = tuple(_merging(paths, self.variables, min(FEWEST_EFFECTIVE, count * len(runs) / 8)))
         self.diagnostics = replace(self.diagnostics, problems=self.diagnostics.problems + merged)
@@ -226,13 +226,14 @@ class ResumedFilter(Resumed):
 
     def update(self, data: Any = None, *, given: Assignments | None = None) -> Posterior:
         stream, steps = self.stream.extended(data, given)
-        columns = self.filter.model.continued(steps.columns) if steps else None
+        columns = self.filter.model.continued(self.tally.steps, steps) if steps else None
         if steps is None or columns is None or self._has_partial_gaps(steps.observations):
             return solve(stream.problem)
 
         def resume(setting: Setting, particles: Particles) -> Run:
-            chunks = self.filter.chunks(columns, self.tally.steps, steps.count)
-            return Run(setting, list(self.filter.through(setting, particles, chunks, remembers=False)))
+            return Run(
+                setting, list(self.filter.resume(setting, particles, columns, self.tally.steps, steps.count))
+            )
 
         runs = [resume(*end) for end in self.ends]
         tally = _checked(self.filter, runs, self.tally)

@@ -10,14 +10,14 @@ import numpy as np
 
 from ppl.core.runtime import ONE_KERNEL
 from ppl.inference.particles import sweeps
-from ppl.inference.particles.stepping import Arrays, StateSpace
+from ppl.inference.particles.stepping import Arrays, StateSpace, Traced
 from ppl.inference.particles.sweeps import Chunk, History, Particles, Scheme
 from ppl.program.compilation import compile_around
-from ppl.program.evaluation import Staged
 from ppl.results.weights import require_usable
 
 _CHUNK_ELEMENTS = 2**16
 _LONGEST_CHUNK = 512
+_SWAPS = 2  # tried for each ancestor of a smoothed path
 
 
 class Setting(NamedTuple):
@@ -35,7 +35,6 @@ class Stretch(NamedTuple):
     chunk: Chunk
     after: Particles
     statistics: np.ndarray  # each step's log mean weight and effective size
-    history: History | None
 
 
 @dataclass(eq=False)
@@ -54,68 +53,49 @@ class Filter:
         }
 
     def _run(
-        self, staged: Staged, build: Callable[..., Any], static: tuple[Any, ...], *arguments: Any
+        self, traced: Traced, build: Callable[..., Any], static: tuple[Any, ...], *arguments: Any
     ) -> Any:
-        key = build, static, np.shape(arguments[1]) if build is sweeps.retrace else ()
+        key = build, static
         with self._lock:
             if key not in self._compiled:
                 self._compiled[key] = compile_around(
-                    staged.block, build, *arguments, static=(staged.layout, *static), options=ONE_KERNEL
+                    traced.staged.block,
+                    _around,
+                    *arguments,
+                    static=(build, traced.staged.layout, static),
+                    options=ONE_KERNEL,
                 )
         return jax.tree.map(np.asarray, self._compiled[key](*arguments))
 
-    def begin(
-        self, key: np.ndarray, parameters: Arrays, path: Arrays | None = None
-    ) -> tuple[Setting, Particles, list[np.ndarray]]:
-        """A run's setting, its first particles, and the columns that its steps read."""
-        reference = {name: (path or self.model.initial)[name] for name in self.model.initial}
-        start = self._run(self.model.start, sweeps.begin, (self.scheme,), key, parameters, reference)
+    def run(self, key: np.ndarray, parameters: Arrays) -> tuple[Setting, Iterator[Stretch]]:
+        start = self._run(self.model.start, sweeps.begin, (self.scheme,), key, parameters, self.model.initial)
         even = np.full(self.scheme.size, 1 / self.scheme.size, jax.dtypes.canonicalize_dtype(float))
-        columns = self.model.columns(start.columns)
-        return Setting(key, start.shared, start.values), Particles(start.carries, even), columns
+        setting, columns = Setting(key, start.shared, start.values), self.model.columns(start.columns)
+        return setting, self.resume(setting, Particles(start.carries, even), columns, 0, self.model.length)
 
-    def chunks(
-        self, columns: list[Any], first: int, count: int, path: Arrays | None = None
-    ) -> Iterator[Chunk]:
-        """The `count` steps from `first` on, which is where the arrays begin."""
+    def resume(
+        self, setting: Setting, particles: Particles, columns: list[Any], first: int, count: int
+    ) -> Iterator[Stretch]:
+        """The `count` steps from `first` on, which is where the columns begin."""
         for offset in range(0, count, self.length):
             rows = np.minimum(np.arange(offset, offset + self.length), count - 1)
-            reference = {name: path[name][rows] for name in self.model.latent} if path else self._unpinned
             size = np.int32(min(self.length, count - offset))
-            yield Chunk(np.int32(first + offset), size, [column[rows] for column in columns], reference)
-
-    def advance(self, setting: Setting, before: Particles, chunk: Chunk, remembers: bool = False) -> Stretch:
-        static = self.scheme, self.length, remembers
-        after, statistics, history = self._run(
-            self.model.step, sweeps.advance, static, setting.key, before, setting.shared, chunk
-        )
-        return Stretch(before, chunk, after, statistics[: chunk.count], history)
-
-    def run(
-        self, key: np.ndarray, parameters: Arrays, path: Arrays | None = None, remembers: bool = False
-    ) -> tuple[Setting, Iterator[Stretch]]:
-        setting, particles, columns = self.begin(key, parameters, path)
-        chunks = self.chunks(columns, 0, self.model.length, path)
-        return setting, self.through(setting, particles, chunks, remembers)
-
-    def through(
-        self, setting: Setting, particles: Particles, chunks: Iterator[Chunk], remembers: bool
-    ) -> Iterator[Stretch]:
-        for chunk in chunks:
-            yield (stretch := self.advance(setting, particles, chunk, remembers))
-            particles = stretch.after
-
-    def log_likelihood(self, key: np.ndarray, parameters: Arrays) -> float:
-        """The logarithm of an unbiased estimate."""
-        return sum(stretch.statistics[:, 0].sum() for stretch in self.run(key, parameters)[1])
+            chunk = Chunk(
+                np.int32(first + offset), size, [column[rows] for column in columns], self._unpinned
+            )
+            after, statistics, _ = self._advance(setting, particles, chunk, remembers=False)
+            yield Stretch(particles, chunk, after, statistics[:size])
+            particles = after
 
     def history(self, setting: Setting, stretch: Stretch) -> History:
         """Memory is spared by running the steps again, which gives the same particles."""
-        history = stretch.history or self.advance(setting, stretch.before, stretch.chunk, True).history
-        assert history is not None
-        return history
+        return self._advance(setting, stretch.before, stretch.chunk, remembers=True)[2]
 
-    def paths(self, setting: Setting, stretches: list[Stretch], count: int, tries: int) -> Arrays:
+    def _advance(self, setting: Setting, before: Particles, chunk: Chunk, remembers: bool) -> Any:
+        static = self.scheme, self.length, remembers
+        return self._run(self.model.step, sweeps.advance, static, setting.key, before, setting.shared, chunk)
+
+    def paths(self, setting: Setting, stretches: list[Stretch], count: int) -> Arrays:
         """Draws of the latent sites given all the steps, with a leading axis for the draws."""
         generator = np.random.default_rng(setting.key)
         weights = stretches[-1].after.weights.astype(float)
@@ -127,7 +107,14 @@ class Filter:
         for stretch in reversed(stretches):
             chunk, history = stretch.chunk, self.history(setting, stretch)
             chosen, values = self._run(
-                self.model.step, sweeps.retrace, (tries,), setting.key, chosen, setting.shared, chunk, history
+                self.model.step,
+                sweeps.retrace,
+                (_SWAPS,),
+                setting.key,
+                chosen,
+                setting.shared,
+                chunk,
+                history,
             )
             for name, rows in values.items():
                 paths[name][:, chunk.first : chunk.first + chunk.count] = rows[
@@ -147,3 +134,9 @@ class Filter:
                     scan = node.axes[0]
                     where = f" at {node.name}[{position}], step {position + 1} of the scan {scan.name!r}"
                     require_usable(total, f"{where}, after the site {node.site.place}")
+
+
+def _around(
+    function: Callable[..., Any], build: Callable[..., Any], layout: Any, static: Any, *arguments: Any
+) -> Any:
+    return build(lambda *inputs: layout.unflatten(function(*jax.tree.leaves(inputs))), *static, *arguments)

@@ -26,10 +26,6 @@ class Cloud(NamedTuple):
     def take(self, rows: np.ndarray) -> "Cloud":
         return Cloud(*(array[rows] for array in self))
 
-    @classmethod
-    def joined(cls, clouds: "list[Cloud]") -> "Cloud":
-        return cls(*map(np.concatenate, zip(*clouds, strict=True)))
-
 
 class Landscape(Protocol):
     smooth: np.ndarray  # which coordinates have a gradient

@@ -5,7 +5,6 @@ parameters, however noisy the estimate, and running the filter again with a key 
 """
 
 import math
-from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -24,7 +23,8 @@ from ppl.inference.particles.evidence import (
 from ppl.inference.particles.filters import Filter
 from ppl.inference.particles.mixture import Mixture
 from ppl.inference.particles.moves import Cloud, Generator
-from ppl.inference.particles.space import Space, plain_terms
+from ppl.inference.particles.passes import Passes
+from ppl.inference.particles.space import Space, mildest, plain_terms
 from ppl.inference.particles.stepping import Arrays, StateSpace
 from ppl.inference.particles.sweeps import Scheme
 from ppl.inference.problem import Problem
@@ -42,91 +42,69 @@ _REMEDY = "Use more particles or a guide; or use `ppl.ParticleMCMC()` or `ppl.NU
 
 
 class FilteredSpace(Space):
-    """`runner` spreads filters over threads. It is None while the callers are jobs themselves."""
+    """Unless `size` is given, the filter grows until its estimates are steady."""
 
     def __init__(self, model: StateSpace, size: int | None, threshold: float, runner: Runner) -> None:
         program, unknowns = model.program, model.roles.parameters
         likelihood = plain_terms(program, model.roles.static, unknowns)
         super().__init__(program, unknowns, likelihood, _BATCH, gradients=False)
-        self.model, self.is_tuned = model, size is not None
-        self.filter = Filter(model, Scheme(size or _FILTER_SIZES[0], threshold, model.state))
-        self.runner: Runner | None = runner
+        self.model, self.runner, self.is_tuned = model, runner, size is not None
+        self.passes = Passes(model, Scheme(size or _FILTER_SIZES[0], threshold, model.state))
 
     def cloud(self, x: np.ndarray, temperature: float, generator: Generator) -> Cloud:
         prior, likelihood, values, gradient = self.raw(x)
         keys, likelihood = random_keys(generator, len(x)), likelihood.astype(float)
-
-        def estimate(rows: np.ndarray) -> None:
-            for row in rows:
-                likelihood[row] += self.filter.log_likelihood(keys[row], row_of(values, row))
-
-        with np.errstate(invalid="ignore"):
-            possible = np.flatnonzero(np.isfinite(prior + likelihood))
-        if self.runner:
-            self.runner.map(estimate, np.array_split(possible, 1 + len(possible) // _TRIALS))
-            self.runner.advance(0)
-        else:
-            estimate(possible)
+        if (rows := np.isfinite(prior) & np.isfinite(likelihood)).any():
+            likelihood[rows] += self.passes.log_likelihoods(keys[rows], _rows(values, rows), self.runner)
         return Cloud(x, prior, likelihood, gradient, keys)
 
     def blame(self, cloud: Cloud, rows: np.ndarray, overflow_is_zero: bool) -> None:
         """Unlikely parameters can make states overflow, so a filter is blamed only if many of them fail."""
         super().blame(cloud, rows, overflow_is_zero)
-        row = rows[np.abs(cloud.x[rows]).max(1, initial=0).argmin()]
-        setting, stretches = self.filter.run(cloud.keys[row], row_of(self.sites(cloud.x[[row]]), 0))
-        for stretch in stretches if 3 * len(rows) > len(cloud.x) else ():
-            self.filter.raise_failure(setting, stretch)
+        if 3 * len(rows) > len(cloud.x):
+            row, filter = mildest(cloud, rows), Filter(self.model, self.passes.scheme)
+            setting, stretches = filter.run(cloud.keys[row], _rows(self.sites(cloud.x[[row]]), 0))
+            for stretch in stretches:
+                filter.raise_failure(setting, stretch)
 
-    def explore(self, generator: Generator, runner: Runner) -> Pilot:
+    def explore(self, generator: Generator) -> Pilot:
         """A small run of tempering, which finds the posterior and the filter's size."""
         x = self.from_prior(min(150 + 25 * self.dimension, 500), generator)
         cloud = self.start(x, generator)
         if self._enlarge(x[cloud.log_density().argmax()], generator, _FILTER_SIZES[1] // 16):
             cloud = self.start(x, generator)
         pilot = Pilot(self, cloud, generator, rounds=2, are_counts=False)
-        pilot.run(0.4, runner.advance)
-        self._enlarge(
-            pilot.cloud.x[np.argsort(pilot.cloud.log_density())[len(x) // 2]], generator, _FILTER_SIZES[1]
-        )
+        pilot.run(0.4, self.runner.advance)
+        typical = np.argsort(pilot.cloud.log_density())[len(x) // 2]
+        self._enlarge(pilot.cloud.x[typical], generator, _FILTER_SIZES[1])
         return pilot
 
     def _enlarge(self, point: np.ndarray, generator: Generator, most: int) -> bool:
         """Whether the filter had to grow for its estimates at `point` to be steady."""
-        first = size = self.filter.scheme.size
+        first = size = self.passes.scheme.size
         while not self.is_tuned and size < most:
             estimates = self.evaluate(np.tile(point, (_TRIALS, 1)), 1.0, generator).log_likelihood
             excess = (estimates.var(ddof=1) if np.isfinite(estimates).all() else np.inf) / _MOST_NOISE
             if excess <= 1:
                 break
             size = min(size << math.ceil(math.log2(min(excess, 4))), most)
-            self.filter = Filter(self.model, self.filter.scheme._replace(size=size))
+            self.passes = Passes(self.model, self.passes.scheme._replace(size=size))
         return size != first
 
-    def states(self, key: np.ndarray, parameters: Arrays) -> Arrays:
-        """One path, from the run of the filter that has this key."""
-        setting, stretches = self.filter.run(key, parameters, remembers=True)
-        return row_of(self.filter.paths(setting, list(stretches), 1, tries=0), 0)
-
-    def draws(self, problem: Problem, cloud: Cloud, layout: tuple[int, int]) -> Deferred:
-        """Every site's draws. The states wait until they are asked for."""
-        values = self.sites(cloud.x)
-
-        def paths() -> Sequence[Arrays]:
-            _, first, same = np.unique(cloud.keys, axis=0, return_index=True, return_inverse=True)
-            with running(problem.progress) as runner:
-                found = runner.map(lambda row: self.states(cloud.keys[row], row_of(values, row)), first)
-            return [found[number] for number in same.ravel()]
-
-        return self.completed(problem, values, paths, layout)
-
-    def completed(
-        self, problem: Problem, values: Arrays, paths: Callable[[], Sequence[Arrays]], layout: tuple[int, int]
+    def draws(
+        self, problem: Problem, x: np.ndarray, keys: np.ndarray, layout: tuple[int, int], paths: Arrays
     ) -> Deferred:
+        """Every site's draws. Without `paths`, the filters run again when a state is asked for."""
+        values = self.sites(x)
+
+        def recovered() -> Arrays:
+            _, first, same = np.unique(keys, axis=0, return_index=True, return_inverse=True)
+            with running(False) as runner:
+                return _rows(self.passes.paths(keys[first], _rows(values, first), runner), same.ravel())
+
         def complete() -> Completion:
-            each = paths()
-            states = {name: np.stack([path[name] for path in each]) for name in each[0]}
-            keys = random_keys(problem.generator("forward"), len(each))
-            return Completion(self.program, values | states, layout, keys).checked()
+            fresh = random_keys(problem.generator("forward"), len(x))
+            return Completion(self.program, values | (paths or recovered()), layout, fresh).checked()
 
         if values:
             self.audit(values)
@@ -134,8 +112,8 @@ class FilteredSpace(Space):
         return Deferred(sampled, complete, list(describe_all(self.program)))
 
 
-def row_of(arrays: Arrays, row: Any) -> Arrays:
-    return {name: rows[row] for name, rows in arrays.items()}
+def _rows(arrays: Arrays, rows: Any) -> Arrays:
+    return {name: array[rows] for name, array in arrays.items()}
 
 
 def run_nested(problem: Problem, model: StateSpace, settings: SMC) -> Posterior:
@@ -145,7 +123,7 @@ def run_nested(problem: Problem, model: StateSpace, settings: SMC) -> Posterior:
     with running(problem.progress) as runner:
         runner.begin("tuning")
         space = FilteredSpace(model, None, settings.target_ess, runner)
-        pilot = space.explore(generator, runner)
+        pilot = space.explore(generator)
         runner.begin("weighing")
         mixture = widened(pilot.mixture)
         for size in (count // 8 + 2, count):  # the first batch improves the fit
@@ -164,11 +142,11 @@ def run_nested(problem: Problem, model: StateSpace, settings: SMC) -> Posterior:
     explanation = (
         f"SMC tempered {listing(model.parameters)} through {len(pilot.stages)} temperatures with seed "
         f"{problem.entropy}, and then weighed {count} draws from a fit to the result. Each likelihood "
-        f"came from a filter of {space.filter.scheme.size} particles."
+        f"came from a filter of {space.passes.scheme.size} particles."
     )
     return ParticlePosterior(
         variables=describe_all(model.program),
-        arrays=space.draws(problem, cloud.take(rows), layout),
+        arrays=space.draws(problem, cloud.x[rows], cloud.keys[rows], layout, {}),
         evidence=log_evidence,
         improper=space.improper,
         explanation=(explanation, *([] if space.improper else [report(log_evidence, error)])),

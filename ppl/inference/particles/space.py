@@ -174,7 +174,7 @@ class Space(Target):
 
         A wide prior makes parameters overflow, where the likelihood is as good as zero.
         """
-        row = rows[np.abs(np.nan_to_num(cloud.x[rows])).max(1, initial=0).argmin()]
+        row = mildest(cloud, rows)
         values = {name: each[0] for name, each in self.sites(cloud.x[row][None]).items()}
         point = {node.name: node.known_value for node in self.nodes if node.is_random} | values
         removed = {name for removal in self.marginal.removals for name in removal.absorbed}
@@ -192,6 +192,10 @@ class Space(Target):
                 require_usable(np.full(len(cloud.x), total), where)
         if overflow_is_zero and self.unknowns:
             self.audit(self.sites(cloud.x[rows]))
+
+
+def mildest(cloud: Cloud, rows: np.ndarray) -> int:
+    return rows[np.abs(np.nan_to_num(cloud.x[rows], nan=np.inf)).max(1, initial=0).argmin()]
 
 
 def _mapped(function: Callable[..., Any], x: Any, temperature: Any) -> Any:

@@ -7,6 +7,7 @@ cut open at those labels, so that masks, gaps, interventions and guides need no 
 import math
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import replace
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import jax
@@ -21,6 +22,7 @@ from ppl.handlers.site import is_traced
 from ppl.handlers.stack import Forward, isolated
 from ppl.inference.particles import noise
 from ppl.inference.particles.structure import Roles
+from ppl.inference.streaming import Steps
 from ppl.program import Program
 from ppl.program.evaluation import evaluate, stage
 from ppl.program.ir import Op, Value, convert
@@ -51,6 +53,16 @@ class Step(NamedTuple):
     values: Arrays
     log_weights: Arrays  # by site
     log_density: Any
+
+
+class Traced:
+    """A function of pytrees, as a block that can be evaluated inside another trace or compiled around."""
+
+    def __init__(self, function: Callable[..., Any], *examples: Any) -> None:
+        self.staged = stage(function, *examples)
+
+    def __call__(self, *arguments: Any) -> Any:
+        return self.staged(*jax.tree.leaves(arguments))
 
 
 class _Labelled(Handler):
@@ -169,9 +181,9 @@ class StateSpace:
             node.name for node in roles.steps if node.is_latent or node.site.kind == "deterministic"
         ]
         self._trace(guide)
-        self.start = stage(self._start, _still(self.initial), self.parameters)
+        self.start = Traced(self._start, _still(self.initial), self.parameters)
         inputs = [_like(self.carries), _like(self.rows), _like(self._shared)]
-        self.step = stage(self._step, _still(self.latent), *inputs)
+        self.step = Traced(self._step, _still(self.latent), *inputs)
 
     def _trace(self, guide: Callable[[], Any] | None) -> None:
         def run(draw: Draw, parameters: Arrays) -> Arrays:
@@ -238,27 +250,39 @@ class StateSpace:
 
     def columns(self, computed: list[Any]) -> list[np.ndarray]:
         """A row of each goes into a step. `computed` comes from `start`."""
-        found = dict(zip(self._computed, map(np.asarray, computed), strict=True))
+        found = dict(zip(self._computed, computed, strict=True))
         found |= {value: np.arange(self.length, dtype=value.dtype) for value in self._positions}
         return [found.get(value, value.constant) for value in self._columns]
 
-    def continued(self, columns: list[np.ndarray | None]) -> list[np.ndarray] | None:
-        """The same for new steps, given new rows of the model's own columns, if those are all it takes."""
-        own = list(zip(self._scans[0].loop.columns.values(), columns, strict=False))
-
-        def is_same(one: Value, other: Value) -> bool:
-            if one.constant is None or other.constant is None:
-                return one is other or {one, other} <= self._positions
-            return one.dtype == other.dtype and np.array_equal(one.constant, other.constant, equal_nan=True)
-
+    def continued(self, first: int, steps: Steps) -> list[np.ndarray] | None:
+        """The same for new steps from `first` on, if what a stream gives of them is all it takes."""
         found = []
-        for value in self._columns:
-            matches = [rows for whole, rows in own if whole is value]
-            matches = matches or [rows for whole, rows in own if is_same(whole, value)]
-            if len(matches) != 1 or matches[0] is None:
+        for value, (column, site) in zip(self._columns, self._sources, strict=True):
+            rows = None if column is None else steps.columns[column]
+            if value in self._positions:
+                rows = np.arange(first, first + steps.count)
+            elif rows is None and (rows := steps.observations.get(site)) is None:
                 return None
-            found.append(matches[0])
+            found.append(rows.astype(value.dtype))
         return found
+
+    @cached_property
+    def _sources(self) -> list[tuple[int | None, str]]:
+        """For each column, its place among the model's own, and the site whose observation it is."""
+        own = list(self._scans[0].loop.columns.values())
+        seen = {node.name: node.observation for node in self.roles.steps}
+        sources = []
+        for value in self._columns:
+            equal = [place for place, other in enumerate(own) if _is_equal(value.constant, other.constant)]
+            sites = [name for name, each in seen.items() if _is_equal(value.constant, each)]
+            column = own.index(value) if value in own else equal[0] if len(equal) == 1 else None
+            sources.append((column, sites[0] if len(sites) == len(equal) == 1 else ""))
+        return sources
+
+    @property
+    def blank_path(self) -> Arrays:
+        steps = {name: np.zeros((self.length, *each.shape), each.dtype) for name, each in self.latent.items()}
+        return self.initial | steps
 
     @property
     def state(self) -> int | None:
@@ -282,6 +306,10 @@ class StateSpace:
             if not set(scan.carries).isdisjoint(after.inputs):
                 return False
         return True
+
+
+def _is_equal(one: np.ndarray | None, other: np.ndarray | None) -> bool:
+    return one is not None and other is not None and np.array_equal(one, other, equal_nan=True)
 
 
 def _still(reference: Arrays) -> Draw:

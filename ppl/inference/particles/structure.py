@@ -35,6 +35,7 @@ def find_roles(program: Program) -> Roles | str:
         return f"{listing(awkward)} cannot be drawn step by step"
     shared = [value for value in reads(loop.op) if value not in loop.initial.values()]
     shared += [value for value in reads(loop.op)[len(loop.carries) :] if value in loop.initial.values()]
+    shared += [value for node in steps for value in node.parameters if value not in loop.at_step]
     read = {name for op in slice_between([], shared).all_ops() if (name := marked_site(op))}
     outside = (program.relevant | program.ancestors(inside)) - inside
     fixed = (name for name in outside if name in read or nodes[name].is_evidence)

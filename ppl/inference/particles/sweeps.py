@@ -1,6 +1,6 @@
 """The compiled loops of a particle filter, each over one chunk of steps.
 
-`function` runs one particle's start or step on flat arrays, and `layout` arranges what it returns.
+`function` is one particle's start or step.
 """
 
 from collections.abc import Callable
@@ -55,10 +55,6 @@ def _stream(key: Array, purpose: int, position: Any = 0) -> noise.Stream:
     return noise.branch(noise.branch((key[0], key[1]), purpose), position)
 
 
-def _call(function: Callable[..., Any], layout: Any, *arguments: Any) -> Any:
-    return layout.unflatten(function(*jax.tree.leaves(arguments)))
-
-
 def _draw(scheme: Scheme, stream: noise.Stream, index: Array, reference: Arrays) -> Draw:
     pinned = index == 0 if scheme.is_conditional else np.False_
     if scheme.state is None:
@@ -68,14 +64,13 @@ def _draw(scheme: Scheme, stream: noise.Stream, index: Array, reference: Arrays)
 
 def begin(
     function: Callable[..., Any],
-    layout: Any,
     scheme: Scheme,
     key: Array,
     parameters: Arrays,
     reference: Arrays,
 ) -> Start:
     def one(index: Array) -> Start:
-        return _call(function, layout, _draw(scheme, _stream(key, _STARTING), index, reference), parameters)
+        return function(_draw(scheme, _stream(key, _STARTING), index, reference), parameters)
 
     every = jax.vmap(one)(lax.iota(np.uint32, scheme.size))
     return one(jnp.uint32(0))._replace(carries=every.carries, values=every.values)
@@ -83,7 +78,6 @@ def begin(
 
 def advance(
     function: Callable[..., Any],
-    layout: Any,
     scheme: Scheme,
     length: int,
     remembers: bool,
@@ -101,7 +95,7 @@ def advance(
         stream = _stream(key, _MOVING, position)
 
         def one(index: Array, carries: list[Any]) -> Step:
-            return _call(function, layout, _draw(scheme, stream, index, reference), carries, rows, shared)
+            return function(_draw(scheme, stream, index, reference), carries, rows, shared)
 
         carries = [pick(carry, ancestors) for carry in particles.carries]
         moved = jax.vmap(one)(lax.iota(np.uint32, scheme.size), carries)
@@ -114,7 +108,7 @@ def advance(
         history = History(particles, ancestors, moved.values, moved.log_weights, weights)
         return Particles(moved.carries, weights), (statistics, history if remembers else None)
 
-    last, (statistics, history) = _repeat(step, particles, chunk.count, length)
+    last, (statistics, history) = repeat(step, particles, chunk.count, length)
     return last, statistics, history
 
 
@@ -135,7 +129,6 @@ def _ancestors(scheme: Scheme, particles: Particles, key: Array) -> tuple[Array,
 
 def retrace(
     function: Callable[..., Any],
-    layout: Any,
     tries: int,
     key: Array,
     chosen: Array,
@@ -160,9 +153,7 @@ def retrace(
 
         def score(ancestor: Array, values: Arrays) -> Step:
             carries = [pick(carry, ancestor) for carry in past.before.carries]
-            return _call(
-                function, layout, Draw(stream, np.uint32(0), np.True_, values), carries, rows, shared
-            )
+            return function(Draw(stream, np.uint32(0), np.True_, values), carries, rows, shared)
 
         scored = jax.vmap(jax.vmap(score), (0, None))(options, values)
         scores = scored.log_density
@@ -174,10 +165,10 @@ def retrace(
             best, level = jnp.where(swaps, options[turn], best), jnp.where(swaps, scores[turn], level)
         return best, values
 
-    return _repeat(step, chosen, chunk.count, len(history.ancestors))
+    return repeat(step, chosen, chunk.count, len(history.ancestors))
 
 
-def _repeat(step: Callable[[Any, Array], tuple[Any, Any]], state: Any, count: Array, most: int) -> Any:
+def repeat(step: Callable[[Any, Array], tuple[Any, Any]], state: Any, count: Array, most: int) -> Any:
     """`lax.scan` over `count` steps, which need not be known when it is compiled."""
     step = jax.jit(step)  # so that it is traced once
 
