@@ -30,7 +30,8 @@ _EXPORTS = {
     "ppl.causal.identification": "identify",
     "ppl.causal.estimation": "check_graph effect",
     "ppl.queries": "query sensitivity",
-    "ppl.learning": "fit",
+    "ppl.learning": "fit learn_parameters learn_structure score",
+    "ppl.graphs.equivalence": "hamming_distance",
 }
 _MODULES = {
     "constraints": "ppl.distributions.constraints",

@@ -91,7 +91,12 @@ class Sample:
         """The same counts from the distinct rows, weighted."""
         examples, kinds = distinct_rows(self.codes, self.sizes)
         weights = np.bincount(kinds, self.weights).astype(float)
-        return Sample(self.codes.take(examples[weights > 0], axis=1), self.sizes, weights[weights > 0])
+        return Sample(self.codes.take(examples, axis=1), self.sizes, weights)
+
+    def take(self, rows: np.ndarray) -> "Sample":
+        """The rows that a mask picks."""
+        weights = None if self.weights is None else self.weights[rows]
+        return Sample(self.codes.compress(rows, axis=1), self.sizes, weights)
 
     def table(self, scope: Sequence[int]) -> np.ndarray:
         """The counts, with an axis for each variable of `scope`."""

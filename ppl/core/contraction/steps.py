@@ -115,6 +115,10 @@ class Plan:
         values = _execute(self.live, constants.copy(), evidence, semiring)
         return [values[slot] for slot in self.outputs]
 
+    def reload(self) -> None:
+        """Forget what was worked out ahead, because the factors' tables have been changed in place."""
+        self._constants.clear()
+
     def constants(self, semiring: Semiring) -> Values:
         """What the stage ahead leaves for the live one, with None in the other slots."""
         if id(semiring) not in self._constants:

@@ -1,12 +1,12 @@
 """Sum-product for many rows of evidence at once, a bounded batch at a time."""
 
-from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from typing import NamedTuple
 
 import numpy as np
 
+from ppl.core.counting import distinct_rows
 from ppl.core.errors import TooLarge
 from ppl.core.factors import Factor
 from ppl.core.runtime import available_cores
@@ -23,16 +23,6 @@ class Answers(NamedTuple):
 
     joints: dict[Scope, np.ndarray]
     log_totals: np.ndarray
-
-
-def distinct_rows(codes: np.ndarray, sizes: Sequence[int]) -> tuple[np.ndarray, np.ndarray]:
-    """For codes of shape (variable, row): one row of each kind, by number, and each row's kind."""
-    keys, span = np.zeros(codes.shape[1], dtype=np.int64), 1
-    for column, size in zip(codes, sizes, strict=True):
-        if span * size >= 2**63:
-            keys, span = np.unique(keys, return_inverse=True)[1], len(keys)
-        keys, span = keys * size + column, span * size
-    return np.unique(keys, return_index=True, return_inverse=True)[1:]
 
 
 def answer_rows(
@@ -79,7 +69,7 @@ class _Sensed(NamedTuple):
     nbytes: int
 
 
-def _sensed(structure: Structure, variables: Scope, indirect: tuple[bool, ...]) -> _Sensed:
+def sensed(structure: Structure, variables: Scope, indirect: tuple[bool, ...]) -> _Sensed:
     """A planner that observes some variables through a sensor, which either copies the state or is silent."""
     sizes, sensors, observed = list(structure.sizes), [], []
     for variable, through_sensor in zip(variables, indirect, strict=True):
@@ -108,9 +98,7 @@ class _Job:
         present = tuple(variables[at] for at in seen)
         indirect = tuple(bool(variables[at] in asked or empty[at].any()) for at in seen)
         cache = structure.cache
-        self.planner = cache.get(
-            (structure, present, indirect), _sensed, structure, present, indirect
-        ).planner
+        self.planner = cache.get((structure, present, indirect), sensed, structure, present, indirect).planner
         self.codes, self.scopes = codes[seen], scopes
         self.max_bytes = default_max_bytes() if max_bytes is None else max_bytes
         rows = 2 ** (codes.shape[1] - 1).bit_length()

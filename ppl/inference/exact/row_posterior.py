@@ -10,10 +10,11 @@ from typing import Any
 
 import numpy as np
 
+from ppl.core.counting import distinct_rows
 from ppl.core.errors import ImpossibleEvidence
 from ppl.core.names import listing, require_known
 from ppl.core.records import Mode
-from ppl.inference.exact.batches import Answers, answer_rows, distinct_rows
+from ppl.inference.exact.batches import Answers, answer_rows
 from ppl.inference.exact.limits import require_memory
 from ppl.inference.exact.planner import Planner, Scope
 from ppl.inference.exact.posterior import ExactPosterior

@@ -1,13 +1,14 @@
 """One exact query for each row of a table of evidence."""
 
-from collections.abc import Hashable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
 
+from ppl.core.coded import as_coded
 from ppl.core.errors import DataError, ModelError
 from ppl.core.factors import Factor, FactorGraph
-from ppl.core.names import require_known, state_position
+from ppl.core.names import require_known
 from ppl.core.tables import read_columns
 from ppl.inference.editing import require_model, under_open_blocks
 from ppl.inference.exact.evidence import Findings
@@ -79,7 +80,7 @@ def _infer(
         site, variable = elements[name]
         if variable in fixed or variable in variables:
             raise ModelError(f"{name!r} is already observed or fixed by do. Drop its column from the table.")
-        codes[len(variables)] = _encode(name, site.states, cells)
+        codes[len(variables)] = as_coded(cells).positions(name, site.states)
         variables.append(variable)
     codes[len(variables) :] = np.array(list(fixed.values()))[:, None]
     if weights := [
@@ -101,23 +102,3 @@ def _elements(sites: Mapping[str, DiscreteSite], names: Iterable[str]) -> dict[s
     }
     require_known(names, elements, error=DataError)
     return elements
-
-
-def _encode(name: str, states: Sequence[Hashable], cells: np.ndarray) -> np.ndarray:
-    """Each cell's code, and the number of states for an empty one. Each distinct cell is looked up once."""
-
-    class Codes(dict):
-        def __missing__(self, cell: Any) -> int:
-            try:
-                self[cell] = (
-                    len(states) if cell is None or cell != cell else state_position(name, states, cell)
-                )
-            except DataError as error:
-                row = cells.tolist().index(cell)
-                raise DataError(f"In row {row} of the table, counting from 0: {error}") from None
-            return self[cell]
-
-    if cells.dtype == object:
-        return np.fromiter(map(Codes().__getitem__, cells.tolist()), np.intp, len(cells))
-    distinct, kinds = np.unique(cells, return_inverse=True)
-    return np.fromiter(map(Codes().__getitem__, distinct.tolist()), np.intp)[kinds]

@@ -1,0 +1,247 @@
+"""A table made ready for learning: its columns as codes or as numbers, with weights and interventions."""
+
+from collections.abc import Collection, Hashable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from ppl.core.coded import Coded, has_fractions
+from ppl.core.counting import Sample
+from ppl.core.errors import DataError, ModelError
+from ppl.core.names import listing, require_known
+from ppl.core.tables import read_coded, read_columns
+from ppl.networks.checks import States, as_states, check_states
+
+KINDS = ("discrete", "gaussian")
+
+_FEW_LEVELS = 20  # so many distinct numbers may well be states
+_MANY_LEVELS = 100  # more distinct whole numbers than this are measurements
+_MOST_STATES = 1000
+
+
+@dataclass(frozen=True)
+class Dataset:
+    """`values` has shape (variable, row), and the variables are sorted by name.
+
+    With `states` it holds codes, the number of states standing for an empty cell. Without, it holds numbers
+    and NaN. `forced` marks, for some variables, the rows in which they were set by intervention.
+    """
+
+    names: tuple[str, ...]
+    states: tuple[States, ...] | None
+    values: np.ndarray
+    weights: np.ndarray | None = None
+    forced: Mapping[int, np.ndarray] = field(default_factory=dict)
+
+    @cached_property
+    def sizes(self) -> list[int]:
+        return [len(states) for states in self.states or ()]
+
+    @cached_property
+    def total(self) -> float:
+        return float(self.values.shape[1] if self.weights is None else self.weights.sum())
+
+    @cached_property
+    def row_weights(self) -> np.ndarray:
+        return np.ones(self.values.shape[1]) if self.weights is None else self.weights
+
+    @cached_property
+    def empty(self) -> np.ndarray:
+        if self.states is None:
+            return np.isnan(self.values)
+        return self.values == np.array(self.sizes, self.values.dtype)[:, None]
+
+    @cached_property
+    def gappy(self) -> list[int]:
+        """The variables that have empty cells."""
+        peaks = self.values.max(axis=1, initial=0)
+        return np.flatnonzero(np.isnan(peaks) if self.states is None else peaks == self.sizes).tolist()
+
+    def sample(self) -> Sample:
+        """For counting. An empty cell is one more state of its variable."""
+        gappy = set(self.gappy)
+        return Sample(self.values, [size + (v in gappy) for v, size in enumerate(self.sizes)], self.weights)
+
+    def take(self, rows: np.ndarray) -> "Dataset":
+        """Some rows, by number or by mask."""
+        rows = np.flatnonzero(rows) if rows.dtype == bool else rows
+        weights = None if self.weights is None else self.weights[rows]
+        forced = {variable: mask[rows] for variable, mask in self.forced.items()}
+        return replace(self, values=self.values.take(rows, axis=1), weights=weights, forced=forced)
+
+    def natural(self, variable: int) -> "Dataset":
+        """The rows in which `variable` followed its own mechanism."""
+        return self.take(~self.forced[variable]) if variable in self.forced else self
+
+
+def read_dataset(
+    table: Any,
+    nodes: Collection[str] | None = None,
+    *,
+    states: Mapping[str, Any] | None = None,
+    kind: str | None = None,
+    weights: Any = None,
+    interventions: Any = None,
+) -> Dataset:
+    """The columns `nodes`, by default all. A node that has no column is hidden: all its cells are empty."""
+    require_known([kind] if kind else [], KINDS, "kind of network")
+    declared = {name: _declared(name, listed) for name, listed in (states or {}).items()}
+    roles = [name for name in (weights, interventions) if isinstance(name, str)]
+    if clash := set(roles).intersection(nodes or ()):
+        raise ModelError(f"{listing(clash)} holds weights or interventions. Take it out of the graph.")
+    wanted = None if nodes is None else _Wanted([*nodes, *roles])
+    columns = read_coded(table, declared, wanted)
+    if wanted is not None:
+        wanted.check_spelling(columns)
+    require_known(roles, wanted.offered if wanted else columns, "column", DataError)
+    weights, interventions = (
+        columns.pop(by) if isinstance(by, str) else by for by in (weights, interventions)
+    )
+    if not columns:
+        raise DataError(f"The table has no column to learn from. It needs some of {listing(nodes or ())}.")
+    names, rows = tuple(sorted(columns if nodes is None else nodes)), len(next(iter(columns.values())).codes)
+    require_known(declared, names, "variable")
+    if kind == "gaussian" or (kind is None and _is_measured(columns, declared)):
+        all_states, values = None, np.full((len(names), rows), np.nan)
+        for variable, name in enumerate(names):
+            if name in columns:
+                values[variable] = _numbers(name, columns[name])
+    else:
+        all_states = tuple(declared.get(name) or _found_states(name, columns.get(name)) for name in names)
+        values = np.empty((len(names), rows), np.min_scalar_type(max(map(len, all_states))))
+        for variable, (name, listed) in enumerate(zip(names, all_states, strict=True)):
+            values[variable] = columns[name].positions(name, listed) if name in columns else len(listed)
+    return _informative(
+        Dataset(names, all_states, values, _weights(weights, rows), _forced(interventions, names, rows))
+    )
+
+
+class _Wanted(dict[str, None]):
+    """The names of the columns to read. It remembers which ones the table offered."""
+
+    def __init__(self, names: Sequence[str]) -> None:
+        super().__init__(dict.fromkeys(names))
+        self.offered: list[str] = []
+
+    def __contains__(self, name: Any) -> bool:
+        self.offered.append(name)
+        return super().__contains__(name)
+
+    def check_spelling(self, found: Collection[str]) -> None:
+        """A node that is only spelt differently from its column must not pass for a hidden one."""
+        spare = {_squeezed(name): name for name in self.offered if name not in found}
+        for name in self.keys() - set(found):
+            if _squeezed(name) in spare:
+                raise DataError(
+                    f"The table has the column {spare[_squeezed(name)]!r}, not {name!r}. Rename one of them."
+                )
+
+
+def _squeezed(name: str) -> str:
+    return "".join(filter(str.isalnum, name.casefold()))
+
+
+def _declared(name: str, listed: Any) -> States:
+    states = as_states(range(listed) if isinstance(listed, int) else listed)
+    check_states(name, states)
+    return states
+
+
+def _found_states(name: str, column: Coded | None) -> tuple[Hashable, ...]:
+    states = (0, 1) if column is None else column.states()
+    if not states:
+        raise DataError(f"The column {name!r} has no values. Drop it, or list its states in `states=`.")
+    if len(states) > _MOST_STATES:
+        raise DataError(
+            f"The column {name!r} has {len(states)} distinct values, and the limit is {_MOST_STATES}. "
+            "Drop it if it labels the rows, or else group its values."
+        )
+    return states
+
+
+def _is_measured(columns: Mapping[str, Coded], declared: Collection[str]) -> bool:
+    """Whether the columns are measurements rather than states."""
+    numeric = {
+        name: column.values
+        for name, column in columns.items()
+        if column.values.dtype.kind in "iuf" and not (column.declared or name in declared)
+    }
+    others = [name for name, column in columns.items() if name not in numeric and column.values.dtype != bool]
+    if not (others or declared):
+        levels = [len(values) for values in numeric.values()] or [0]
+        return (
+            max(levels) > _MANY_LEVELS
+            or min(levels) > _FEW_LEVELS
+            or any(map(has_fractions, numeric.values()))
+        )
+    for name, values in numeric.items():
+        if len(np.unique(values)) > (_FEW_LEVELS if has_fractions(values) else _MANY_LEVELS):
+            raise DataError(
+                f"The column {name!r} holds measurements, but {listing(others or declared, 3)} holds states. "
+                "Cut the measurements into intervals, or code the states as numbers."
+            )
+    return False
+
+
+def _numbers(name: str, column: Coded) -> np.ndarray:
+    if column.values.dtype.kind not in "biuf":
+        raise DataError(f"The column {name!r} holds {listing(column.states(), 3)}, but must hold numbers.")
+    numbers = column.cells().astype(float, copy=False)
+    if np.isinf(column.values).any():
+        raise DataError(
+            f"{name!r} is infinite in row {np.isinf(numbers).argmax()}, counting from 0. Empty that cell."
+        )
+    return numbers
+
+
+def _per_row(what: str, given: Any, rows: int) -> np.ndarray:
+    column = given.cells() if isinstance(given, Coded) else read_columns({what: given})[what]
+    if len(column) != rows:
+        raise DataError(f"There are {len(column)} {what} for {rows} rows. Give one for each row.")
+    return column
+
+
+def _weights(given: Any, rows: int) -> np.ndarray | None:
+    if given is None:
+        return None
+    weights = _per_row("weights", given, rows)
+    if weights.dtype.kind not in "biuf":
+        raise DataError(f"The weights are {listing(weights[:3])} and so on. Give numbers.")
+    if len(wrong := np.flatnonzero(~((weights >= 0) & np.isfinite(weights)))):
+        raise DataError(
+            f"Row {wrong[0]}, counting from 0, has the weight {weights[wrong[0]]}. Give finite ones, from 0 up."
+        )
+    return weights.astype(float)
+
+
+def _forced(given: Any, names: tuple[str, ...], rows: int) -> dict[int, np.ndarray]:
+    if given is None:
+        return {}
+    if isinstance(given, Mapping):
+        masks = {name: _per_row("marks", mask, rows) for name, mask in given.items()}
+        if odd := [name for name, mask in masks.items() if not np.isin(mask, (0, 1)).all()]:
+            raise DataError(f"The interventions on {listing(odd)} must be true or false in each row.")
+    else:
+        targets = _per_row("interventions", given, rows)
+        masks = {
+            name: targets == name
+            for name in dict.fromkeys(targets.tolist())
+            if name == name and name is not None
+        }
+    require_known(masks, names, "variable to intervene on", DataError)
+    return {names.index(name): mask.astype(bool) for name, mask in masks.items() if mask.any()}
+
+
+def _informative(data: Dataset) -> Dataset:
+    """Without the rows that have no weight or no values."""
+    for variable in set(data.forced).intersection(data.gappy):
+        if (unset := data.forced[variable] & data.empty[variable]).any():
+            raise DataError(
+                f"{data.names[variable]!r} was set in row {unset.argmax()}, counting from 0, but its cell is "
+                "empty. Fill in the value that it was set to."
+            )
+    if len(data.gappy) == len(data.names) and (blank := data.empty.all(axis=0)).any():
+        data = data.take(~blank)
+    return data if data.weights is None or data.weights.all() else data.take(data.weights > 0)

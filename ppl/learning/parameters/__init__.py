@@ -1,0 +1,1 @@
+"""A network's tables or regressions from a table of data, given its graph."""

@@ -1,0 +1,136 @@
+"""Learned networks. Each is a model like any other, and has a `report` of how it was found."""
+
+from collections.abc import Hashable, Iterator, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ppl.core.names import listing
+from ppl.graphs import Graph
+from ppl.graphs.sets import Edge
+from ppl.networks import Network, Table
+
+_SHOWN = 5
+
+
+@dataclass(frozen=True)
+class Report:
+    """`oriented` holds the direction that each undirected edge was given. `history` is EM's objective."""
+
+    rows: float
+    estimator: str
+    log_likelihood: float
+    oriented: tuple[Edge, ...]
+    hidden: tuple[str, ...]
+    history: tuple[float, ...]
+    converged: bool
+
+    def lines(self) -> Iterator[str]:
+        yield f"{self.estimator}, from {self.rows:.10g} rows. The log likelihood is {self.log_likelihood:.4f}."
+        if self.history:
+            ending = "converged" if self.converged else "had not converged"
+            yield f"EM dealt with what was not seen, and {ending} after {len(self.history) - 1} iterations."
+        if self.hidden:
+            yield f"Hidden, for want of any value in the table: {listing(self.hidden)}."
+        if self.oriented:
+            chosen = Graph(directed=self.oriented)
+            yield f"The graph left some directions open. These were chosen, and have no causal meaning: {chosen}."
+
+
+class LearnedNetwork(Network):
+    """`counts[name]` is what the data gave a table, and `concentration[name]` adds the prior to it.
+
+    Each row of the latter holds the parameters of that row's Dirichlet posterior.
+    """
+
+    def __init__(
+        self,
+        tables: Mapping[str, Table],
+        counts: Mapping[str, np.ndarray],
+        concentration: Mapping[str, np.ndarray],
+        report: Report,
+    ) -> None:
+        super().__init__(tables)
+        self.counts, self.concentration, self.report = counts, concentration, report
+
+    @property
+    def log_likelihood(self) -> float:
+        return self.report.log_likelihood
+
+    @cached_property
+    def empty_rows(self) -> dict[str, list[dict[str, Hashable]]]:
+        """For each variable that has any, the states of its parents that no row of the data had."""
+        empty = {}
+        for name, counts in self.counts.items():
+            parents = self.table(name).parents
+            if rows := np.argwhere(~counts.any(axis=-1)).tolist():
+                empty[name] = [
+                    {p: self.states(p)[code] for p, code in zip(parents, row, strict=True)} for row in rows
+                ]
+        return empty
+
+    def update(self, table: Any, **options: Any) -> "LearnedNetwork":
+        """The posterior after more rows. It takes the options of `learn_parameters`."""
+        from ppl.learning.parameters.learning import learn_parameters
+
+        weights = {name: each.sum(axis=-1) for name, each in self.concentration.items()}
+        return learn_parameters(self, table, prior_weight=weights, **options)
+
+    def explain(self) -> str:
+        lines = list(self.report.lines())
+        for name, rows in self.empty_rows.items():
+            shown = [", ".join(f"{parent}={state}" for parent, state in row.items()) for row in rows]
+            lines.append(
+                f"No data for {name!r} given {listing(shown, _SHOWN)}: the prior stands, or else a uniform row."
+            )
+        return "\n".join(lines)
+
+    def _with(self, *changes: Any) -> Network:
+        """With other tables it is no longer what was learned."""
+        network = super()._with(*changes)
+        network.__class__ = Network
+        return network
+
+
+class Regression(NamedTuple):
+    """A variable is `intercept`, plus its parents times their `slopes`, plus normal noise."""
+
+    intercept: float
+    slopes: dict[str, float]
+    sd: float
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class GaussianNetwork:
+    """A linear-Gaussian network. Calling it runs it as a model, with a normal site for each variable."""
+
+    graph: Graph
+    regressions: Mapping[str, Regression]
+    report: Report
+
+    @property
+    def variables(self) -> tuple[str, ...]:
+        return self.graph.nodes
+
+    @property
+    def log_likelihood(self) -> float:
+        return self.report.log_likelihood
+
+    def explain(self) -> str:
+        return "\n".join(self.report.lines())
+
+    def __call__(self) -> dict[str, Any]:
+        from ppl.distributions import Normal
+        from ppl.handlers import sample
+
+        values: dict[str, Any] = {}
+        for name in self.graph.topological_order:
+            intercept, slopes, sd = self.regressions[name]
+            loc = sum((slope * values[parent] for parent, slope in slopes.items()), intercept)
+            values[name] = sample(name, Normal(loc, sd))
+        return values
+
+    def __repr__(self) -> str:
+        return f"<GaussianNetwork of {len(self.variables)} variables: {listing(self.variables, 6)}>"

@@ -1,0 +1,1 @@
+"""A network's graph from a table of data."""

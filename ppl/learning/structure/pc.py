@@ -1,0 +1,113 @@
+"""The PC algorithm, in a form that the order of the variables cannot affect (Colombo and Maathuis, 2014)."""
+
+from collections.abc import Callable, Iterator, Sequence
+from itertools import chain, combinations, islice, zip_longest
+
+import numpy as np
+
+from ppl.graphs.equivalence import Arc, Pattern
+from ppl.learning.structure.knowledge import Knowledge
+
+Test = Callable[[np.ndarray], np.ndarray]  # the p-values of questions, each a row (x, y, *given)
+Given = tuple[int, ...]
+
+_MOST_AT_ONCE = 2**18
+
+
+def pc(test: Test, alpha: float, knowledge: Knowledge) -> tuple[Pattern, set[Arc]]:
+    """The pattern, and the edges that are left undirected because the tests imply both directions."""
+    size = len(knowledge.allowed)
+    joined, separators = _skeleton(
+        test, alpha, knowledge.max_parents, knowledge.required | knowledge.required.T
+    )
+    allowed = knowledge.allowed & ~knowledge.required.T
+    edges = np.argwhere(np.triu(joined & (allowed | allowed.T))).tolist()
+    pattern = Pattern(size, undirected=edges)
+    claimed = _colliders(test, alpha, pattern, separators)
+    known = {(a, b) for edge in edges for a, b in (edge, edge[::-1]) if not allowed[a, b]}
+    disputed = {arc for arc in claimed if arc[::-1] in claimed} - known - {arc[::-1] for arc in known}
+    for tail, head in known | (claimed - disputed - {arc[::-1] for arc in known}):
+        pattern.direct(tail, head)
+    disputed = pattern.propagate(disputed)
+    cyclic = _on_cycles(pattern) - {arc for arc in known if knowledge.required[arc[::-1]]}
+    pattern = Pattern(size, set(pattern.arcs()) - cyclic, [*pattern.lines(), *cyclic])
+    return pattern, {(min(arc), max(arc)) for arc in disputed | cyclic}
+
+
+def _skeleton(
+    test: Test, alpha: float, max_given: int, kept: np.ndarray
+) -> tuple[np.ndarray, dict[Arc, Given]]:
+    """Within a level, the sets to condition on come from the graph as it stood when the level began."""
+    pairs = np.argwhere(np.triu(~kept, 1))
+    p_values = np.zeros(kept.shape)
+    p_values[tuple(pairs.T)] = p_values[tuple(pairs.T[::-1])] = test(pairs) if len(pairs) else 0
+    joined = (p_values <= alpha) & ~np.eye(len(kept), dtype=bool)
+    separators: dict[Arc, Given] = dict.fromkeys(map(tuple, np.argwhere(np.triu(~joined, 1)).tolist()), ())
+    for level in range(1, max_given + 1):
+        around = [
+            sorted(np.flatnonzero(row).tolist(), key=strength.__getitem__)
+            for row, strength in zip(joined, p_values.tolist(), strict=True)
+        ]
+        waiting = {
+            (x, y): _candidates(x, y, around, level)
+            for x, y in np.argwhere(np.triu(joined & ~kept)).tolist()
+            if max(len(around[x]), len(around[y])) > level
+        }
+        if not waiting:
+            break
+        quota = 4
+        while waiting:  # most edges fall to one of their first sets, so ask few at first
+            asked = {edge: sets for edge, source in waiting.items() if (sets := list(islice(source, quota)))}
+            waiting = {edge: waiting[edge] for edge, sets in asked.items() if len(sets) == quota}
+            questions = [edge + given for edge, sets in asked.items() for given in sets]
+            answers = _ask(test, questions)
+            passed = np.flatnonzero(answers > alpha)
+            for at in passed[answers[passed].argsort(kind="stable")].tolist():  # the clearest comes last
+                x, y, *given = questions[at]
+                joined[x, y] = joined[y, x] = False
+                separators[x, y] = tuple(given)
+                waiting.pop((x, y), None)
+            quota = max(4, min(8 * quota, _MOST_AT_ONCE // (len(waiting) + 1)))
+    return joined, separators
+
+
+def _candidates(x: int, y: int, around: Sequence[list[int]], level: int) -> Iterator[Given]:
+    """Sets of the neighbours of either end, taking turns."""
+    of_x, of_y = [v for v in around[x] if v != y], [v for v in around[y] if v != x]
+    shared = set(of_x)
+    fresh = (given for given in combinations(of_y, level) if not shared.issuperset(given))
+    return filter(None, chain.from_iterable(zip_longest(combinations(of_x, level), fresh)))
+
+
+def _ask(test: Test, questions: Sequence[Given]) -> np.ndarray:
+    if not questions:
+        return np.empty(0)
+    return test(np.fromiter(chain.from_iterable(questions), np.intp).reshape(len(questions), -1))
+
+
+def _colliders(test: Test, alpha: float, pattern: Pattern, separators: dict[Arc, Given]) -> set[Arc]:
+    """The arcs into each middle node that was not needed to separate two of its neighbours, and joins them.
+
+    The second test keeps a dependence that is merely weak from passing for a collider.
+    """
+    triples: dict[int, list[Given]] = {}
+    for middle, others in enumerate(pattern.adjacent):
+        for x, y in combinations(sorted(others), 2):
+            if (given := separators.get((x, y))) is not None and middle not in given:
+                triples.setdefault(len(given), []).append((x, y, middle, *given))
+    return {
+        (end, question[2])
+        for questions in triples.values()
+        for question, p_value in zip(questions, _ask(test, questions), strict=True)
+        if p_value <= alpha
+        for end in question[:2]
+    }
+
+
+def _on_cycles(pattern: Pattern) -> set[Arc]:
+    below = [set(children) for children in pattern.children]
+    for middle, reached in enumerate(below):
+        for others in below:
+            if middle in others:
+                others |= reached
+    return {(tail, head) for tail, head in pattern.arcs() if tail in below[head]}

@@ -1,0 +1,188 @@
+"""Decomposable scores, with the gain from every change to a family worked out at once.
+
+A score that is equal for equivalent DAGs is a difference of a function of sets: a family scores
+f(parents and child) - f(parents). What is cached is f, so a set that two families share is counted once.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Collection, Sequence
+from math import log, prod
+
+import numpy as np
+
+from ppl.core.counting import Sample
+from ppl.core.errors import DataError, ModelError
+from ppl.core.names import require_known
+from ppl.learning.dataset import Dataset
+from ppl.learning.parameters.regressions import Moments, saturated_moments
+
+Members = frozenset[int]
+
+SCORES = ("bic", "bdeu", "log_likelihood")
+
+_MOST_CELLS = 2**15  # a search adds no parent to a table that has more
+_WORTH_MERGING = 2**12
+_TINY = 1e-300
+
+
+class SetFunction(ABC):
+    def __init__(self) -> None:
+        self._values: dict[Members, float] = {}
+        self._changes: dict[Members, np.ndarray] = {}
+
+    def value(self, members: Members) -> float:
+        if members not in self._values:
+            self._values[members] = self._evaluate(sorted(members))
+        return self._values[members]
+
+    def gains(self, child: int, parents: Members) -> np.ndarray:
+        family = parents | {child}
+        if family not in self._changes or parents not in self._changes:
+            self._explore(sorted(parents), child)
+        return self._changes[family] - self._changes[parents]
+
+    @abstractmethod
+    def _evaluate(self, members: list[int]) -> float: ...
+
+    @abstractmethod
+    def _explore(self, parents: list[int], child: int) -> None:
+        """For the parents with and without the child, note the change in f as each variable joins or leaves."""
+
+
+class _Counted(SetFunction):
+    """f is a sum over the cells of the set's table, less a `penalty` for each cell."""
+
+    def __init__(self, sample: Sample, penalty: float) -> None:
+        super().__init__()
+        self.sample, self.penalty = sample, penalty
+        self.sizes = np.array(sample.sizes, dtype=float)
+        self._state_sizes = self.sizes.repeat(sample.sizes)[:, None]
+
+    def _terms(self, counts: np.ndarray, cells: float | np.ndarray) -> np.ndarray:
+        """Summed over the last axis, which is a part of a table with so many `cells`."""
+        return np.vecdot(counts, np.log(counts + _TINY))
+
+    def _evaluate(self, members: list[int]) -> float:
+        return self._of_table(self.sample.seen(members), prod(self.sample.sizes[v] for v in members))
+
+    def _of_table(self, counts: np.ndarray, cells: int) -> float:
+        return float(self._terms(counts.ravel(), cells)) - self.penalty * cells
+
+    def _explore(self, parents: list[int], child: int) -> None:
+        scope = [*parents, child]
+        counts = self.sample.against(scope)
+        self._note(scope, counts)
+        self._note(parents, counts @ np.ones(counts.shape[-1]))
+
+    def _note(self, scope: list[int], counts: np.ndarray) -> None:
+        members, cells = frozenset(scope), counts[0].size
+        if members in self._changes:
+            return
+        terms = self._terms(counts.reshape(-1, cells), cells * self._state_sizes)
+        values = np.add.reduceat(terms, self.sample.starts) - self.penalty * cells * self.sizes
+        table = counts[: self.sample.sizes[0]].sum(axis=0)
+        for axis, variable in enumerate(scope):
+            if (fewer := members - {variable}) not in self._values:
+                self._values[fewer] = self._of_table(table.sum(axis=axis), cells // table.shape[axis])
+            values[variable] = self._values[fewer]
+        if members not in self._values:
+            self._values[members] = self._of_table(table, cells)
+        self._changes[members] = values - self._values[members]
+
+
+class _Dirichlet(_Counted):
+    def __init__(self, sample: Sample, equivalent_sample_size: float) -> None:
+        super().__init__(sample, 0.0)
+        self.prior = equivalent_sample_size
+
+    def _terms(self, counts: np.ndarray, cells: float | np.ndarray) -> np.ndarray:
+        from scipy.special import gammaln
+
+        share = self.prior / cells
+        return (gammaln(counts + share) - gammaln(share)).sum(axis=-1)
+
+
+class _Gaussian(SetFunction):
+    """f is the highest log likelihood of a normal distribution over the set, less a `penalty` a parameter."""
+
+    def __init__(self, moments: Moments, penalty: float) -> None:
+        super().__init__()
+        self.rows, self.covariance, self.penalty = moments.rows, moments.covariance, penalty
+        self.variances = np.diag(self.covariance)
+
+    def _of_variances(self, variances: np.ndarray) -> np.ndarray:
+        return -self.rows / 2 * (np.log(2 * np.pi * variances) + 1)
+
+    def _evaluate(self, members: list[int]) -> float:
+        root = np.linalg.cholesky(self.covariance[np.ix_(members, members)])
+        parameters = len(members) * (len(members) + 3) / 2
+        return float(self._of_variances(np.diag(root) ** 2).sum()) - self.penalty * parameters
+
+    def _explore(self, parents: list[int], child: int) -> None:
+        for scope in parents, [*parents, child]:
+            if frozenset(scope) not in self._changes:
+                beside = self.covariance[scope]
+                whitening = np.linalg.inv(np.linalg.cholesky(beside[:, scope]))
+                left = np.maximum(
+                    self.variances - ((whitening @ beside) ** 2).sum(axis=0), 1e-14 * self.variances
+                )
+                changes = self._of_variances(left) - self.penalty * (len(scope) + 2)
+                own = 1 / (whitening**2).sum(axis=0)
+                changes[scope] = self.penalty * (len(scope) + 1) - self._of_variances(own)
+                self._changes[frozenset(scope)] = changes
+
+
+class Score:
+    """The score of each family on a dataset. A child is scored on the rows in which it was not set."""
+
+    def __init__(
+        self, data: Dataset, name: str, equivalent_sample_size: float = 1, searched: bool = True
+    ) -> None:
+        require_known([name], SCORES, "score")
+        if not data.total:
+            raise DataError("The table has no rows to learn from.")
+        if not 0 < equivalent_sample_size < np.inf:
+            raise ModelError(f"equivalent_sample_size is {equivalent_sample_size!r}. Give a positive number.")
+        if name == "bdeu" and data.states is None:
+            raise ModelError("BDeu is for columns of states. Use 'bic', or give kind='discrete'.")
+        penalty = max(log(data.total), 0) / 2 if name == "bic" else 0.0
+
+        def counted(rows: Dataset) -> SetFunction:
+            sample = rows.sample()
+            sample = sample.merged() if searched and sample.rows >= _WORTH_MERGING else sample
+            return _Dirichlet(sample, equivalent_sample_size) if name == "bdeu" else _Counted(sample, penalty)
+
+        self.size, self._sizes = len(data.names), data.sizes
+        self.least_gain = 1e-7 + 1e-11 * data.total  # anything less may be rounding
+        moments = saturated_moments(data) if data.states is None else None
+        functions: dict[int | None, SetFunction] = {}
+        self._functions = []
+        for child in range(self.size):
+            if (key := child if child in data.forced else None) not in functions:
+                functions[key] = (
+                    _Gaussian(moments[child], penalty) if moments else counted(data.natural(child))
+                )
+            self._functions.append(functions[key])
+        self._gains: dict[tuple[int, Members], np.ndarray] = {}
+
+    def local(self, child: int, parents: Members) -> float:
+        function = self._functions[child]
+        return function.value(parents | {child}) - function.value(parents)
+
+    def total(self, parents: Sequence[Collection[int]]) -> float:
+        return sum(self.local(child, frozenset(others)) for child, others in enumerate(parents))
+
+    def gains(self, child: int, parents: Members) -> np.ndarray:
+        """For each variable, what the family gains if it joins the parents, or leaves them if it is one."""
+        if (child, parents) not in self._gains:
+            if self._sizes and prod([self._sizes[v] for v in (*parents, child)]) > _MOST_CELLS:
+                gains, members = np.full(self.size, -np.inf), list(parents)
+                gains[members] = [
+                    self.local(child, parents - {v}) - self.local(child, parents) for v in members
+                ]
+            else:
+                gains = self._functions[child].gains(child, parents)
+                gains = np.rint(gains / self.least_gain) * self.least_gain  # so that ties fall by name
+                gains[child] = -np.inf
+            self._gains[child, parents] = gains
+        return self._gains[child, parents]
