@@ -1,6 +1,6 @@
 """Immutable sets that keep their order, so that what is built from a graph is reproducible."""
 
-from collections.abc import Hashable, Iterable, Iterator, Set
+from collections.abc import Callable, Hashable, Iterable, Iterator, Set
 from typing import Any, TypeVar
 
 Edge = tuple[str, str]
@@ -43,3 +43,14 @@ class SymmetricEdges(OrderedSet[Edge]):
         return isinstance(other, Set) and self >= other and len(self) == len(SymmetricEdges(other))
 
     __hash__ = OrderedSet.__hash__
+
+
+def closure(names: Iterable[str], neighbours: Callable[[str], Iterable[str]]) -> set[str]:
+    """The names themselves, and all that can be reached from them."""
+    found = set(names)
+    waiting = list(found)
+    while waiting:
+        fresh = set(neighbours(waiting.pop())) - found
+        found |= fresh
+        waiting += fresh
+    return found
