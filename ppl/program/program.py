@@ -11,6 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from ppl.distributions.constraints import Constraint
+from ppl.graphs.sets import closure
 from ppl.handlers.site import Frame, Site
 from ppl.program.evaluation import evaluate, lifted
 from ppl.program.ir import Block, Value
@@ -119,11 +120,11 @@ class Program:
 
     def ancestors(self, names: Iterable[str]) -> set[str]:
         """The names themselves, and everything upstream."""
-        return _closure(names, lambda name: self.nodes[name].parents)
+        return closure(names, lambda name: self.nodes[name].parents)
 
     def descendants(self, names: Iterable[str]) -> set[str]:
         """The names themselves, and everything downstream."""
-        return _closure(names, self.children.__getitem__)
+        return closure(names, self.children.__getitem__)
 
     @cached_property
     def children(self) -> Mapping[str, list[str]]:
@@ -158,7 +159,7 @@ class Program:
         def stops(name: str) -> bool:
             return self.nodes[name].is_random or name in cuts
 
-        found = _closure(node.parents, lambda name: () if stops(name) else self.nodes[name].parents)
+        found = closure(node.parents, lambda name: () if stops(name) else self.nodes[name].parents)
         names = {name for name in found if stops(name)} | ({node.name} if node.is_random else set())
         return sorted(names, key=self._positions.__getitem__)
 
@@ -184,13 +185,3 @@ class Program:
             node.name: term if node.name in values or node.missing is None else jnp.where(node.gaps, 0, term)
             for node, term in zip(nodes, terms, strict=True)
         }
-
-
-def _closure(names: Iterable[str], neighbours: Callable[[str], Iterable[str]]) -> set[str]:
-    found = set(names)
-    waiting = list(found)
-    while waiting:
-        fresh = set(neighbours(waiting.pop())) - found
-        found |= fresh
-        waiting += fresh
-    return found
