@@ -17,7 +17,7 @@ _EXPORTS = {
     ),
     "ppl.core.records": "Bounds Likelihood Mode at",
     "ppl.graphs": "Graph",
-    "ppl.handlers": "deterministic factor index observe param plate sample scan",
+    "ppl.handlers": "decide deterministic factor index observe param plate sample scan utility",
     "ppl.networks": "Decision Network Table Utility read",
     "ppl.results": "Posterior",
     "ppl.inference": (
@@ -32,6 +32,7 @@ _EXPORTS = {
     "ppl.inference.exact.rows": "infer_rows",
     "ppl.causal.identification": "identify",
     "ppl.causal.estimation": "check_graph effect",
+    "ppl.decisions": "solve value_of_information",
     "ppl.queries": "query sensitivity",
     "ppl.learning": "fit learn_parameters learn_structure score",
     "ppl.graphs.equivalence": "hamming_distance",

@@ -50,6 +50,12 @@ class Tabulation:
     def graph(self) -> FactorGraph:
         return FactorGraph(self.sizes, [factor for batch in self.batches for factor in batch.factors()])
 
+    def values(self, node: Node) -> Batch:
+        """Each element of a deterministic site, as a table over the variables that it reads."""
+        colouring = self._colour(node, [node.value])
+        (values,) = self._tabulate(node, [node.value], colouring, MOST_ENTRIES)
+        return Batch(colouring.scopes, values, np.full(node.value.size, NONE))
+
     def _declare_if_fixed(self, node: Node) -> None:
         """A site in a scan may be read, a step later, by one that comes before it."""
         if node.site.time_shape and node.name in self.unknown and (span := fixed_range(node)) is not None:
