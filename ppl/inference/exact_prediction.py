@@ -86,6 +86,14 @@ class _Question:
     given: Assignments
     do: Assignments
 
+    @property
+    def problem(self) -> Problem | None:
+        """The same prediction as one problem, which it is not if it keeps what some evidence taught."""
+        model = self.fitted.edited
+        if isinstance(model, Network) and model.evidence:
+            return None
+        return replace(self.fitted, model=model, given=self.given, do=self.do)
+
     def predict(self, posterior: Posterior, data: Any, given: Any, do: Any) -> Posterior:
         given, do = {**self.given, **(given or {})}, {**self.do, **(do or {})}
         return self.fitted.predict(self.posterior, data, given, do)

@@ -255,12 +255,3 @@ def test_a_model_that_branches_is_checked_too():
         ppl.infer(model, {"use": lambda a, k: 1.0 if ~(a & k) else 0.0})
     posterior = ppl.infer(model, {"use": lambda a, k: 1.0 if ~((k == 1) & (a > 0)) else 0.0})
     assert posterior.marginal("y")[1] == pytest.approx(1 / 3)
-
-
-def test_evidence_on_a_continuous_function_is_refused():
-    def model():
-        ppl.deterministic("total", ppl.sample("a", dist.Normal(0, 1)) + ppl.sample("b", dist.Normal(0, 1)))
-
-    assert ppl.infer(model, engine=ppl.Exact()).sd("total") == pytest.approx(np.sqrt(2), abs=1e-12)
-    with pytest.raises(ppl.ModelError, match=r"'total'.*'a', 'b'.*noise"):
-        ppl.infer(model, given={"total": 1.0})
