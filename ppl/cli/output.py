@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
+from ppl.core.records import Bounds
 from ppl.core.text import printable
 
 if TYPE_CHECKING:
@@ -52,10 +53,16 @@ def table(rows: Iterable[Sequence[object]]) -> Iterable[str]:
 def answer_lines(answer: Any) -> Iterable[str]:
     """A number alone on its line, and anything larger as a table."""
     if isinstance(answer, Mapping):
-        return table((state, *(f"{p:.12g}" for p in np.ravel(probs))) for state, probs in answer.items())
-    if np.ndim(answer):
-        return table((list(index), f"{value:.12g}") for index, value in np.ndenumerate(answer))
-    return [f"{answer:.12g}"]
+        return table((state, *_numbers(probs)) for state, probs in answer.items())
+    if shape := np.shape(answer.low if isinstance(answer, Bounds) else answer):
+        return table(zip(map(list, np.ndindex(shape)), _numbers(answer), strict=True))
+    return _numbers(answer)
+
+
+def _numbers(answer: Any) -> list[str]:
+    if isinstance(answer, Bounds):
+        return list(map("{} to {}".format, _numbers(answer.low), _numbers(answer.high)))
+    return [f"{value:.12g}" for value in np.ravel(answer)]
 
 
 def write_csv(frame: pd.DataFrame, path: Path) -> None:
@@ -84,6 +91,8 @@ def _plain(value: Any) -> Any:
     """Strict JSON has no NaN, which becomes null, and only text for keys, so a joint becomes a list."""
     if isinstance(value, np.ndarray | np.generic):
         return _plain(value.tolist())
+    if isinstance(value, Bounds):
+        return _plain(value._asdict())
     if isinstance(value, Mapping):
         if any(isinstance(key, tuple) for key in value):
             return [{"states": _plain(key), "probability": _plain(item)} for key, item in value.items()]
