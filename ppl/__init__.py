@@ -29,6 +29,7 @@ _EXPORTS = {
     "ppl.inference.calibration": "calibrate",
     "ppl.inference.loading": "load",
     "ppl.results.comparison": "compare",
+    "ppl.inference.variational.engine": "Laplace Pathfinder SVI",
     "ppl.inference.exact.rows": "infer_rows",
     "ppl.causal.identification": "identify",
     "ppl.causal.estimation": "check_graph effect",
