@@ -1,7 +1,7 @@
 """Graphs to identify effects in, and simulated tables in which the effect of x on y is 2."""
 
 import random
-from itertools import combinations
+from itertools import combinations, pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -27,7 +27,7 @@ class Family(NamedTuple):
         """The two kinds of edge, and a question. A path through all nodes makes each of them matter."""
         generator, names = random.Random(seed), [f"v{number}" for number in range(NODES)]
         pairs = [(names[a], names[b]) for a, b in combinations(range(NODES), 2) if 1 < b - a <= self.span]
-        directed = [*zip(names, names[1:], strict=False), *generator.sample(pairs, self.directed - NODES + 1)]
+        directed = [*pairwise(names), *generator.sample(pairs, self.directed - NODES + 1)]
         chosen = generator.sample(names[20:-20], self.treatments + self.conditions)
         clauses = [f"do({', '.join(chosen[: self.treatments])})", *chosen[self.treatments :]]
         return directed, generator.sample(pairs, self.bidirected), f"P({names[-1]} | {', '.join(clauses)})"

@@ -5,6 +5,7 @@ from contextlib import suppress
 
 import numpy as np
 
+from ppl.core.coded import as_coded, has_fractions
 from ppl.core.errors import DataError
 from ppl.core.names import require_known, state_position
 
@@ -21,7 +22,7 @@ def gaps(column: np.ndarray) -> np.ndarray:
 
 
 def complete(columns: Columns, names: Collection[str], drop: bool, remedy: str) -> dict[str, np.ndarray]:
-    """Some columns, checked. Rows with an empty cell in any of them are an error, unless told to `drop` them."""
+    """Some columns, checked. An empty cell in any of them is an error, unless told to `drop` its row."""
     require_known(names, columns, "column", DataError)
     chosen = {name: columns[name] for name in names}
     empty = {name: found for name, column in chosen.items() if (found := gaps(column)).any()}
@@ -50,20 +51,17 @@ def is_discrete(column: np.ndarray) -> bool:
     """Whether it holds text, or few numbers. A glance at its head settles most continuous ones."""
     if column.dtype.kind in "Ob":
         return True
-    return len(np.unique(column[: 8 * FEW])) <= FEW and len(np.unique(column)) <= FEW
+    return len(set(column[: 8 * FEW].tolist())) <= FEW and len(coded(column)[0]) <= FEW
 
 
 def coded(column: np.ndarray) -> tuple[States, np.ndarray]:
-    """The distinct values in order, and each row's position among them. Whole numbers become integers."""
-    if column.dtype == object:
-        cells = column.tolist()
-        positions = {state: position for position, state in enumerate(sorted(set(cells), key=str))}
-        return tuple(positions), np.fromiter(map(positions.__getitem__, cells), np.intp, len(cells))
-    distinct = np.unique(column)
-    states = (
-        int(each) if isinstance(each, float) and each.is_integer() else each for each in distinct.tolist()
-    )
-    return tuple(states), distinct.searchsorted(column)
+    """The distinct values in order, and each row's position among them."""
+    if has_fractions(column):
+        distinct, codes = np.unique(column, return_inverse=True)
+        return tuple(distinct.tolist()), codes
+    held = as_coded(column)
+    states = held.states()
+    return states, held.positions("", states).astype(np.intp)
 
 
 def position(name: str, states: Sequence[Hashable], value: object) -> int:

@@ -80,7 +80,8 @@ def effect(
         option(
             "--method",
             "NAME",
-            "regression, ipw, doubly_robust, front_door, instrument, formula, direct or indirect. Default: by the graph.",
+            "regression, ipw, doubly_robust, front_door, instrument, formula, direct or indirect. "
+            "Default: by the graph.",
         ),
     ] = None,
     adjust: Annotated[Names, _names("--adjust", 'A covariate, or "" for none.')] = None,

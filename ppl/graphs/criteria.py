@@ -38,7 +38,7 @@ class Criteria:
 
     @cached_property
     def back_doors(self) -> Diagram:
-        """The diagram less the first edge of each causal path, so that only spurious paths join `x` to `y`."""
+        """The diagram less the first edge of each causal path, so only spurious paths join `x` to `y`."""
         children = self.diagram.children
         return self.diagram.without((a, b) for a in self.x for b in children[a] if b in self.causal)
 
@@ -109,7 +109,7 @@ class Criteria:
         return dict(sorted(valid, key=lambda pair: len(pair[1])))
 
     def mediation_criteria(self, mediators: Names) -> tuple["Criteria", "Criteria"]:
-        """A set that adjusts for both of these identifies natural effects (Shpitser and VanderWeele, 2011)."""
+        """A set that adjusts for both identifies natural effects (Shpitser and VanderWeele, 2011)."""
         usable = self.covariates - mediators
         return replace(self, y=mediators, usable=usable), replace(self, x=self.x | mediators, usable=usable)
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import combinations, product
 
-from ppl.graphs.sets import Edge
+from ppl.graphs.sets import Edge, closure
 
 Links = Mapping[str, Sequence[str]]
 Names = frozenset[str]
@@ -117,7 +117,7 @@ class Diagram:
     def reach(self, sources: Iterable[str], given: Set[str], moral: Set[str] | None = None) -> set[str]:
         """The nodes at which an open walk from `sources` arrives, those of `given` included (Bayes ball).
 
-        With `moral`, an ancestral set, the walk is through that set's moral graph: all its colliders are open.
+        With `moral`, an ancestral set, the walk is through its moral graph, where every collider is open.
         """
         parents, children, siblings, neighbours = self.parents, self.children, self.siblings, self.neighbours
         seen: tuple[set[str], ...] = set(), set(), set()
@@ -145,11 +145,6 @@ class Diagram:
 
 
 def _closure(links: Links, start: Iterable[str], within: Set[str] | None) -> Names:
-    found = set(start)
-    waiting = list(found)
-    while waiting:
-        for node in links[waiting.pop()]:
-            if node not in found and (within is None or node in within):
-                found.add(node)
-                waiting.append(node)
-    return frozenset(found)
+    if within is None:
+        return frozenset(closure(start, links.__getitem__))
+    return frozenset(closure(start, lambda node: filter(within.__contains__, links[node])))

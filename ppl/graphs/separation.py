@@ -1,4 +1,4 @@
-"""Moral graphs, and the sets that separate two groups of nodes (van der Zander, Liśkiewicz and Textor, 2019)."""
+"""Moral graphs, and the sets that separate two groups of nodes (van der Zander and others, 2019)."""
 
 from __future__ import annotations
 

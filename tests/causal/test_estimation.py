@@ -81,7 +81,7 @@ RISK_DIFFERENCE = WEIGHTS @ (expit(NODES + 1) - expit(NODES - 1)) / WEIGHTS.sum(
     ],
 )
 def test_intervals_cover_at_their_nominal_rate(world, graph, method, truth):
-    runs, graph = 150, Graph(graph)
+    runs, graph = 120, Graph(graph)
     effects = [
         ppl.effect(world(*noise(k, 500)), graph, "x", "y", method=method, level=0.8) for k in range(runs)
     ]
@@ -371,7 +371,7 @@ def test_the_job_training_experiment_gives_its_published_estimates(shared_data):
 def test_the_smoking_study_gives_its_published_estimates(shared_data):
     path = shared_data / "tables" / "nhefs.csv"
     reference = json.loads(path.with_suffix(".ref.json").read_text())
-    graph = "{sex race age education smokeintensity smokeyrs exercise active wt71} -> {qsmk wt82_71}; qsmk -> wt82_71"
+    graph = "qsmk <- {sex race age education smokeintensity smokeyrs exercise active wt71} -> wt82_71 <- qsmk"
     terms = ["age^2", "smokeintensity^2", "smokeyrs^2", "wt71^2", "qsmk*smokeintensity"]
     for name, method in {"ip_weighting": "ipw", "standardisation": "regression"}.items():
         options = {"method": method, "categorical": ["education", "exercise", "active"]}

@@ -51,6 +51,7 @@ def test_the_front_door_formula_differs_from_conditioning_on_a_model_and_on_a_ta
         ("y -> x", "P(y | do(x))", "P(y)"),
         (FRONT_DOOR, "P(y=1 | do(x=0))", "Σ_m P(m | x=0) Σ_x' P(y=1 | x', m) P(x')"),
         ("a -> z -> b -> y; z <-> y; a -> y", "P(y | do(a, b))", "Σ_z P(y | a, b, z) P(z | a)"),
+        ("a -> x -> y; b -> z; a <-> {y b z}; b <-> x", "P(y, z | do(x))", "P(z) Σ_a P(y | x, a) P(a)"),
         ('"dose (mg)" -> y', 'P(y | do("dose (mg)"))', 'P(y | "dose (mg)")'),
     ],
 )
@@ -171,7 +172,7 @@ def test_a_long_sequence_of_treatments_is_summed_by_elimination():
     assert ppl.identify(network, text).evaluate(network) == approx(ppl.query(network, text))
 
 
-def test_a_programs_unobserved_row_sites_are_hidden():
+def test_a_programs_latent_row_sites_are_hidden_but_functions_of_seen_ones_confound_nothing():
     def model(w, x=None, y=None):
         slope = ppl.sample("slope", ppl.dist.Normal(0, 1))
         with ppl.plate("row", len(w)):
@@ -179,16 +180,25 @@ def test_a_programs_unobserved_row_sites_are_hidden():
             x = ppl.observe("x", ppl.dist.Normal(u + w, 1), x)
             ppl.observe("y", ppl.dist.Normal(slope * x + u, 1), y)
 
-    data = dict(zip("wxy", np.random.default_rng(0).normal(size=(3, 5)), strict=True))
-    assert str(ppl.identify(model, "E[x | do(w)]", data=data)).endswith("= E[x | w]")
-    with pytest.raises(ppl.NotIdentifiable, match=r"Measure 'u'.*instrument 'w'"):
-        ppl.identify(model, "E[y | do(x)]", data=data)
+    def scored(w, x, y):
+        with ppl.plate("row", len(w)):
+            score = ppl.deterministic("score", 2 * ppl.observe("w", ppl.dist.Normal(0, 1), w))
+            x = ppl.observe("x", ppl.dist.Normal(score, 1), x)
+            ppl.observe("y", ppl.dist.Normal(x + score, 1), y)
+
+    data = dict(zip("wxy", np.random.default_rng(0).normal(size=(3, 50)), strict=True))
+    for known in data, {"w": data["w"]}:
+        with pytest.raises(ppl.NotIdentifiable, match=r"Measure 'u'.*instrument 'w'"):
+            ppl.identify(model, "E[y | do(x)]", data=known)
+    assert ppl.identify(scored, "E[y | do(x)]", data=data).through == ("w",)
+    assert ppl.effect(data, scored, "x", "y").adjust == ("w",)
 
 
 def test_identification_and_estimation_never_import_jax():
     script = """
 import sys, ppl
-network = ppl.Network({"x": ppl.Table([0, 1], [], [0.5, 0.5]), "y": ppl.Table([0, 1], ["x"], [[1, 0], [0, 1]])})
+x, y = ppl.Table([0, 1], [], [0.5, 0.5]), ppl.Table([0, 1], ["x"], [[1, 0], [0, 1]])
+network = ppl.Network({"x": x, "y": y})
 assert ppl.identify(network, "P(y=1 | do(x=1))").evaluate(network) == 1
 ppl.effect({"x": [0, 0, 1, 1], "y": [1, 2, 3, 5]}, network, "x", "y")
 assert not {"jax", "pandas", "networkx"} & set(sys.modules)

@@ -2,7 +2,7 @@
 
 import random
 from collections import Counter
-from itertools import chain, combinations
+from itertools import chain, combinations, pairwise
 
 import networkx as nx
 import numpy as np
@@ -19,7 +19,7 @@ def random_dag(seed, seen, latent):
     names, hidden = list("abcdefgh"[:seen]), list("uvwxyz"[:latent])
     density = generator.uniform(0.25, 0.6)
     edges = [(a, b) for a, b in combinations(names, 2) if generator.random() < density]
-    edges += [(a, b) for a, b in zip(names, names[1:], strict=False) if generator.random() < 0.5]
+    edges += [(a, b) for a, b in pairwise(names) if generator.random() < 0.5]
     for name in hidden:
         children = sorted(generator.sample(names, generator.choice([2, 2, 2, 3])))
         edges += [(name, child) for child in children]
@@ -152,7 +152,7 @@ def test_the_efficient_set_has_the_least_variance_in_a_linear_model():
 def test_instruments_give_the_total_effect_and_one_is_found_if_any_exists():
     count = 0
     for seed in range(150):
-        graph, names, hidden = random_dag(seed, 6, 2)
+        graph, _names, hidden = random_dag(seed, 6, 2)
         if "e" not in graph.ancestors("f"):
             continue
         partial, total = linear_covariance(graph, seed)
@@ -171,7 +171,7 @@ def test_instruments_give_the_total_effect_and_one_is_found_if_any_exists():
 def test_front_door_sets_are_those_that_meet_pearls_three_conditions():
     count = 0
     for seed in range(200):
-        graph, names, hidden = random_dag(seed, 6, 1)
+        graph, _names, hidden = random_dag(seed, 6, 1)
         x, y, whole = "b", "f", graph.to_networkx()
 
         def meets(nodes, whole=whole, x=x, y=y):

@@ -127,8 +127,8 @@ def _plan(graph: Graph, planner: Planner, method: str | None, columns: Columns, 
             graph, [Question({y: None}, {x: None}, {})], criteria.diagram.nodes - criteria.usable
         )
         raise DataError(
-            f"This effect has no back door, front door or instrument, and its formula needs discrete columns: "
-            f"{found}. Group their values, or name them in `categorical=`."
+            "This effect has no back door, front door or instrument, and its formula needs discrete "
+            f"columns: {found}. Group their values, or name them in `categorical=`."
         )
     patchy = {name for name, column in columns.items() if name not in named and gaps(column).any()}
     if patchy & (plan.adjust | plan.instruments | plan.mediators):
@@ -150,9 +150,9 @@ def _estimate(plan: Plan, criteria: Criteria, study: Study) -> Estimate:
     except Undetermined:
         others = listing([*study.covariates, *study.mediators])
         raise DataError(
-            f"There is no overlap (positivity): in some or all rows, {study.treatment!r} and {others} determine "
-            "one another, so their effects cannot be told apart. Keep only rows where each could have been "
-            "otherwise, or choose other variables."
+            f"There is no overlap (positivity): in some or all rows, {study.treatment!r} and {others} "
+            "determine one another, so their effects cannot be told apart. Keep only rows where each could "
+            "have been otherwise, or choose other variables."
         ) from None
 
 

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
-from itertools import combinations, groupby
+from functools import cached_property, reduce
+from itertools import combinations, groupby, pairwise
 from math import prod
-from typing import NamedTuple
+from operator import mul
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -16,7 +17,6 @@ from ppl.core.errors import DataError, TooLarge
 from ppl.core.names import listing
 
 MOST_TERMS = 2000
-_GLANCE = 50_000  # the rows that suffice to choose terms and to check overlap
 _BLOCK = 2**18  # entries, to stay in the cache
 _KEPT = 2**22  # a matrix with no more entries is made only once
 _MOST_STRATA = 64
@@ -66,16 +66,11 @@ class Sample:
     def __len__(self) -> int:
         return len(next(iter(self.variables.values())).values)
 
-    @cached_property
-    def glanced(self) -> np.ndarray | slice:
-        """A fixed random choice among the rows of a long table, and all those of a short one."""
-        if len(self) <= _GLANCE:
-            return slice(None)
-        return np.sort(np.random.default_rng(0).choice(len(self), _GLANCE, replace=False))
-
-    @cached_property
-    def glance(self) -> Sample:
-        rows = self.glanced
+    def some_rows(self, count: int) -> Sample:
+        """A fixed random choice of `count` rows, or all if there are no more."""
+        if len(self) <= count:
+            return self
+        rows = np.random.default_rng(0).choice(len(self), count, replace=False)
         return Sample(
             {name: each._replace(values=each.values[rows]) for name, each in self.variables.items()}
         )
@@ -109,18 +104,19 @@ class Sample:
         """With `strata` in place of some variables, under the name of the first."""
         return Sample({n: v for n, v in self.variables.items() if n not in names} | {names[0]: strata})
 
-    def column(self, term: Term, rows: slice = slice(None), setting: Setting | None = None) -> np.ndarray:
+    def column(self, term: Term, rows: slice = slice(None), setting: Setting | None = None) -> Any:
+        """The term's values in some rows: an array, or one number if they are all the same."""
         factors = []
         for name, level in term:
             values = (setting or {}).get(name, self.variables[name].values)
             values = values[rows] if isinstance(values, np.ndarray) else values
             factors.append(values == level if level else values)
-        return prod(factors[1:], start=factors[0]) if factors else 1.0  # type: ignore[return-value]
+        return reduce(mul, factors) if factors else 1.0
 
 
 @dataclass(frozen=True, eq=False)
 class Design:
-    """A matrix with a row for each term and a column for each row of the sample. `setting` overrides values."""
+    """A matrix with a row for each term and a column for each row of the sample, under a `setting`."""
 
     sample: Sample
     terms: Sequence[Term]
@@ -133,12 +129,9 @@ class Design:
         widest = max(sorted(names), key=lambda name: len(self.sample.variables[name].states))
         count = len(self.sample.variables[widest].states)
         cause = f"{widest!r} has {count:,} categories: merge some, or" if count > 2 else "Give more rows, or"
-        error, limit = (
-            (DataError, f"{len(self.sample):,} rows")
-            if len(self.terms) < MOST_TERMS
-            else (TooLarge, f"a limit of {MOST_TERMS:,}")
-        )
-        raise error(
+        is_short = len(self.terms) < MOST_TERMS
+        limit = f"{len(self.sample):,} rows" if is_short else f"a limit of {MOST_TERMS:,}"
+        raise (DataError if is_short else TooLarge)(
             f"The regression on {listing(sorted(names))} has {len(self.terms):,} terms, for {limit}. "
             f"{cause} choose a smaller set with `adjust=`."
         )
@@ -155,7 +148,7 @@ class Design:
 
     def against(self, values: np.ndarray) -> np.ndarray:
         """For each term, the mean of its product with `values`."""
-        return sum(block @ values[rows] for rows, block in self.blocks()) / len(self.sample)  # type: ignore[return-value]
+        return np.sum([block @ values[rows] for rows, block in self.blocks()], axis=0) / len(self.sample)
 
     @cached_property
     def _whole(self) -> list[tuple[slice, np.ndarray]]:
@@ -172,7 +165,7 @@ class Design:
 
 
 def fewest_rows(variables: Iterable[Variable]) -> int:
-    """The rows in the rarest combination of the categorical ones' states. At least one must be categorical."""
+    """The rows in the rarest combination of states. Numbers are passed over, but not all may be numbers."""
     codes, shape = zip(*((each.values, len(each.states)) for each in variables if each.states), strict=True)
     if prod(shape) > len(codes[0]):
         return 0
@@ -180,15 +173,9 @@ def fewest_rows(variables: Iterable[Variable]) -> int:
 
 
 def crossed(left: Iterable[Term], right: Collection[Term]) -> list[Term]:
-    """Every product of a term from each side. An indicator's square is itself, and rivals' product is zero."""
-    products = (tuple(sorted(a + b)) for a in left for b in right)
-    return list(
-        dict.fromkeys(
-            term
-            for term in products
-            if len({f.name for f in term if f.level}) == sum(f.level > 0 for f in term)
-        )
-    )
+    """Every product of a term from each side, but for those that hold two indicators of one variable."""
+    products = dict.fromkeys(tuple(sorted(a + b)) for a in left for b in right)
+    return [term for term in products if not any(a.level and a.name == b.name for a, b in pairwise(term))]
 
 
 def with_parts(terms: Iterable[Term]) -> list[Term]:

@@ -88,7 +88,7 @@ def check_graph(
 
 
 def _partial_correlation(columns: Columns, claim: Independence, discrete: Names) -> float:
-    """The p-value of the correlation between residuals. Each category of a discrete side has a test of its own."""
+    """The p-value of the correlation between residuals. A discrete side has a test for each category."""
     sample = Sample({name: Variable.of(column, name in discrete) for name, column in columns.items()})
     terms = sample.terms(claim.given)
     a, b = (

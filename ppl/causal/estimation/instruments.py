@@ -49,8 +49,8 @@ def two_stage(study: Study, instruments: Sequence[str], level: float) -> Instrum
         return Instrumented(estimate, strength, None)
     study.problems.append(
         f"Weak instrument: {listing(instruments)} moves {study.treatment!r} too little (first-stage F = "
-        f"{strength:.3g}, below {WEAK}). The value and its standard error mislead; only the interval, which is "
-        "Anderson and Rubin's, can be trusted. Find a stronger instrument, or more rows."
+        f"{strength:.3g}, below {WEAK}). The value and its standard error mislead; only the interval "
+        "(Anderson and Rubin's) can be trusted. Find a stronger instrument, or more rows."
     )
     drift = shift * Fit(full, y).residual * sqrt(len(y) / first.freedom)
     return Instrumented(estimate, strength, _anderson_rubin(value, power, noise, drift, count, level))
@@ -61,7 +61,7 @@ def _dose(study: Study) -> np.ndarray:
     dose = study.dose
     if len(dose.states) > 2:
         raise DataError(
-            f"An instrument gives one slope, but {study.treatment!r} has the categories {listing(dose.states)}. "
+            f"An instrument gives one slope, but {study.treatment!r} has the states {listing(dose.states)}. "
             "Give it as a number, with no `contrast`."
         )
     if dose.states:
@@ -72,7 +72,7 @@ def _dose(study: Study) -> np.ndarray:
 def _anderson_rubin(
     value: float, power: float, noise: np.ndarray, drift: np.ndarray, count: int, level: float
 ) -> Bounds:
-    """The effects b for which the instruments do not predict y - b x: the inside of a parabola, if it has one."""
+    """The effects b for which the instruments do not predict y - b x, from a quadratic inequality."""
     from scipy.special import chdtri
 
     critical = chdtri(count, 1 - level)

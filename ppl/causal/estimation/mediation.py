@@ -44,10 +44,10 @@ def _settings(study: Study) -> tuple[Setting, Setting]:
 
 
 def _models(study: Study) -> tuple[Study, list[Term], list[Term]]:
-    """The terms for the mediators and for the outcome: every interaction of discrete columns that has rows."""
+    """The terms for the mediators and for the outcome. Discrete columns interact fully, rows permitting."""
     if study.terms is not None:
-        causes = [study.treatment, *study.covariates]
-        return study, study.sample.terms(causes), study.sample.terms([*causes, *study.mediators])
+        names = [study.treatment, *study.covariates]
+        return study, study.sample.terms(names), study.sample.terms([*names, *study.mediators])
     study = study.stratified()
     sample, mediators = study.sample, study.mediators
     if (strata := sample.strata(mediators)) and fewest_rows([strata, study.dose]):

@@ -11,6 +11,7 @@ from ppl.causal.estimation.study import Study
 from ppl.core.names import listing
 
 _EXTREME = 100  # the odds of an arm are this many times smaller than over all rows
+_ROWS = 5000  # of the smaller arm, which are enough to tell
 _SHARE = 0.05  # of the rows
 _EXPECTED = 10  # an arm's absence is no accident where this many rows were due
 
@@ -19,7 +20,8 @@ def check_overlap(study: Study, weighting: bool = False) -> None:
     """Add a problem to the study if there is one. Weighting is undefined with no overlap at all."""
     if not study.covariates:
         return
-    sample, name = study.sample.glance, study.treatment
+    # With a rare arm, it takes more rows to see as much of it.
+    sample, name = study.sample.some_rows(_ROWS * len(study.sample) // study.fewest), study.treatment
     values = sample.variables[name].values
     if study.dose.states:
         codes = int(study.high), int(study.low)
@@ -55,9 +57,8 @@ def _absences(study: Study, codes: tuple[int, int]) -> Iterator[str]:
         sizes = np.bincount(groups.values)
         for code in codes:
             counts = np.bincount(groups.values, dose.values == code)
-            is_large = (sizes * counts.sum() >= _EXPECTED * len(sample)) | (
-                sizes > max(_SHARE * len(sample), _EXPECTED)
-            )
+            due = sizes * counts.sum() / len(sample)
+            is_large = (due >= _EXPECTED) | (sizes > max(_SHARE * len(sample), _EXPECTED))
             for at in np.flatnonzero((counts == 0) & is_large):
                 yield (
                     f"none of the {sizes[at]:,} rows with {prefix}{groups.states[at]} "
@@ -69,18 +70,17 @@ def _extremes(
     study: Study, sample: Sample, inside: np.ndarray, propensity: np.ndarray, state: Hashable
 ) -> Iterator[str]:
     """Ranges of a covariate that an arm never reaches, and propensities near zero."""
-    if not inside.any():
-        return
     overall = inside.mean()
     rare = propensity * (1 - overall) * _EXTREME < overall * (1 - propensity)
     for name in study.covariates:
         values, states, centre, scale = sample.variables[name]
         for side, sign in () if states else (("above", 1), ("below", -1)):
-            edge = (sign * values[inside]).max()
+            edge = np.where(inside, sign * values, -np.inf).max()
             beyond = sign * values > edge
             if propensity @ beyond >= _EXPECTED or (rare & beyond).mean() > _SHARE:
+                edge = centre + scale * sign * edge
                 yield (
-                    f"in {beyond.mean():.1%} of the rows {name!r} is {side} {centre + scale * sign * edge:.4g}, "
+                    f"in {beyond.mean():.1%} of the rows {name!r} is {side} {edge:.4g}, "
                     f"and none of those has {study.treatment}={state}"
                 )
     if rare.mean() > _SHARE:

@@ -82,7 +82,7 @@ class Planner:
         chosen = [self.criteria.x, self.criteria.y, self.adjust, self.instruments, self.mediators]
         names = [name for nodes in chosen for name in nodes or ()]
         if repeated := sorted({name for name in names if names.count(name) > 1}):
-            raise ModelError(f"{listing(repeated)} is given two parts to play in {self._effect}. Choose one.")
+            raise ModelError(f"{listing(repeated)} is given two parts in {self._effect}. Choose one.")
 
     def _back_door(self) -> Plan | None:
         criteria, chosen = self.criteria, self.adjust
@@ -92,9 +92,8 @@ class Planner:
         remedy = "No set of these columns will do; leave out `adjust`."
         if best is not None:
             remedy = f"Adjust for {self._listing(best)}, or leave out `adjust`."
-        raise ModelError(
-            f"Adjusting for {self._listing(chosen)} would bias {self._effect}: {self._fault(chosen)}. {remedy}"
-        )
+        fault = self._fault(chosen)
+        raise ModelError(f"Adjusting for {self._listing(chosen)} biases {self._effect}: {fault}. {remedy}")
 
     def _fault(self, chosen: Names) -> str:
         criteria = self.criteria
@@ -164,10 +163,10 @@ class Planner:
                 fault = "it is independent of the treatment"
             else:
                 continue
-            others = criteria.instruments()
+            others, conditions = criteria.instruments(), f" given {self._listing(given)}" * bool(given)
             raise ModelError(
-                f"{node!r} is no instrument for {self._effect}{f' given {self._listing(given)}' * bool(given)}: "
-                f"{fault}. " + (f"The graph allows {listing(others)}." if others else "The graph has none.")
+                f"{node!r} is no instrument for {self._effect}{conditions}: {fault}. "
+                + (f"The graph allows {listing(others)}." if others else "The graph has none.")
             )
         return Plan("instrument", given, chosen)
 
@@ -189,7 +188,7 @@ class Planner:
             if all(part.adjusts(given) for part in parts):
                 return Plan(method, given, mediators=mediators)
         raise NotIdentifiable(
-            f"The natural {method} effect by way of {self._listing(mediators)} is not identified by adjusting for "
+            f"The natural {method} effect by way of {self._listing(mediators)} is not identified given "
             f"{self._listing(given)}: treatment, mediator and outcome have another common cause, which is "
             "hidden, left out, or itself affected by the treatment. Adjust for it, or count it as a mediator."
         )
@@ -201,9 +200,7 @@ class Planner:
         if not criteria.x <= self.discrete:
             return None
         try:
-            diagram = criteria.diagram.projected(
-                criteria.diagram.nodes - self.discrete - criteria.x - criteria.y
-            )
+            diagram = criteria.diagram.projected(criteria.diagram.nodes - self.discrete - criteria.y)
             used = frozenset(variables(derive(diagram, criteria.y, criteria.x, NOBODY).formula))
         except Hedge:
             return None

@@ -23,14 +23,13 @@ def plug_in(study: Study, formula: Formula) -> Estimate:
     for name, variable in study.sample.variables.items():
         if (categories := variable.categories()) is None or (name == study.treatment and not variable.states):
             raise DataError(
-                f"This effect has no back door, front door or instrument, and its formula needs {name!r} to be "
-                "categorical. Group its values, or name it in `categorical=`."
+                f"The formula for this effect needs {name!r} to be categorical. Name it in `categorical=`."
             )
         variables[name] = categories
     shape = [len(variable.states) for variable in variables.values()]
     if np.prod(shape, dtype=float) > _MOST_CELLS:
         raise TooLarge(
-            f"The formula's variables have over {_MOST_CELLS:,} combinations of states. Merge some states, or "
+            f"The formula's variables have over {_MOST_CELLS:,} combinations of states. Merge some, or "
             "take a value with no standard error from `ppl.identify(...).evaluate(table)`."
         )
     cells, row_cells = np.unique(

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 from ppl.causal.columns import Columns
-from ppl.causal.identification.asking import causal_graph
+from ppl.causal.identification.structure import structure
 from ppl.core.names import require_known
 from ppl.core.tables import read_columns
 from ppl.graphs import Graph
@@ -32,8 +32,9 @@ def observations(table: Any, source: Any, categorical: str | Iterable[str], miss
         from ppl.inference.arguments import parameters
 
         data = read_columns(table, only=parameters(source)) if parameters(source) else None
-    graph, _ = causal_graph(source, data)
-    columns = read_columns(table, only=set(graph.nodes))
+    found = structure(source, data)
+    columns = read_columns(table, only=set(found.graph.nodes))
+    graph = found.hiding(frozenset(found.graph.nodes) - columns.keys())
     series = table.items() if hasattr(table, "items") else ()
     declared = {str(name) for name, values in series if str(getattr(values, "dtype", "")) == "category"}
     return Observations(graph, columns, graph.named(categorical) | declared, missing == "drop")

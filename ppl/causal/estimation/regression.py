@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -65,7 +65,7 @@ class Fit:
         self.residual = response - self.mean
 
     def influence(self, gradient: np.ndarray) -> np.ndarray:
-        """That of a quantity with this gradient in the coefficients (the sandwich, with degrees of freedom)."""
+        """That of a quantity with this gradient in the coefficients, corrected for their number."""
         if np.linalg.norm(gradient @ self._null) > 1e-6 * np.linalg.norm(gradient @ self._basis) + 1e-12:
             raise Undetermined
         direction = self._inverse @ gradient * np.sqrt(len(self.response) / self.freedom)
@@ -124,20 +124,13 @@ def _loss(margins: np.ndarray) -> float:
 
 
 def fit_enough(sample: Sample, terms: Sequence[Term], response: np.ndarray, logistic: bool = False) -> Fit:
-    """A fit to `terms`, and to whichever of their squares, cubes and products the data plainly call for.
-
-    On a long table, `sample.glance` chooses them.
-    """
-    fit = Fit(Design(sample.glance, terms), response[sample.glanced], logistic)
+    """A fit to `terms`, and to whichever of their squares, cubes and products the data plainly call for."""
+    fit = Fit(Design(sample, terms), response, logistic)
     for _ in range(_ROUNDS):
         if not (wanted := _wanted_terms(fit)):
             break
-        fit = Fit(replace(fit.design, terms=with_parts([*fit.design.terms, *wanted])), fit.response, logistic)
-    return (
-        fit
-        if len(sample.glance) == len(sample)
-        else Fit(Design(sample, fit.design.terms), response, logistic)
-    )
+        fit = Fit(Design(sample, with_parts([*fit.design.terms, *wanted])), response, logistic)
+    return fit
 
 
 def _wanted_terms(fit: Fit) -> list[Term]:
@@ -149,9 +142,9 @@ def _wanted_terms(fit: Fit) -> list[Term]:
         return []
     score, variance = np.zeros((2, len(terms), len(features)))
     for rows, block in fit.design.blocks():
-        score += block @ (block[features] * fit.residual[rows]).T
-        block = block**2
-        variance += block @ (block[features] * squared[rows]).T
+        weighted = block[features] * fit.residual[rows]
+        score += block @ weighted.T
+        variance += np.square(block) @ np.square(weighted, out=weighted).T
     # Where classes are separated, residuals of one sign vanish together, which is no evidence.
     statistic = score**2 / (variance + squared.mean())
     evident = sorted(np.argwhere(statistic > _EVIDENT**2).tolist(), key=lambda at: -statistic[tuple(at)])

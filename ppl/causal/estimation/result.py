@@ -52,9 +52,9 @@ class Effect:
         """In words: the estimate, how it was made, what it assumes, and what the checks found."""
         change = "per unit" if self.contrast is None else "from {!r} to {!r}".format(*self.contrast)
         lines = [
-            f"The effect of {self.treatment!r} ({change}) on {self.outcome!r} is {self.value:.6g}, with standard "
-            f"error {self.stderr:.3g} and {100 * self.level:g}% interval [{self.interval.low:.6g}, "
-            f"{self.interval.high:.6g}].",
+            f"The effect of {self.treatment!r} ({change}) on {self.outcome!r} is {self.value:.6g}, with "
+            f"standard error {self.stderr:.3g} and {100 * self.level:g}% interval "
+            f"[{self.interval.low:.6g}, {self.interval.high:.6g}].",
             f"Method: {self.method}, on {self.rows:,} rows.",
             *f"Estimand: {self.estimand}".splitlines(),
             "It assumes:",

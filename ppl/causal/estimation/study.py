@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Collection, Hashable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 
 import numpy as np
 
@@ -27,6 +28,7 @@ from ppl.syntax.query import Expression, Operation, Word, parse_query
 
 _STEP = 1e-3  # in standard deviations, for the slope of a polynomial
 _LEAST_IN_STRATUM = 5
+_HIGHEST_DEGREE = 6
 _ABSENT = {"absent", "control", "false", "low", "n", "negative", "no", "none", "off", "placebo", "untreated"}
 _PRESENT = {"high", "on", "positive", "present", "treated", "treatment", "true", "y", "yes"}
 
@@ -63,15 +65,20 @@ class Study:
     def arms(self) -> list[tuple[float, Setting]]:
         return [(self.scale, {self.treatment: self.high}), (-self.scale, {self.treatment: self.low})]
 
+    @cached_property
+    def fewest(self) -> int:
+        """The rows of the smaller arm, or all of them if the treatment is continuous."""
+        if not self.dose.states:
+            return len(self.sample)
+        return min(int(np.count_nonzero(self.dose.values == arm)) for arm in (self.low, self.high))
+
     @property
     def freedom(self) -> int:
         """The degrees of freedom of an interval. As in Welch's test, a small arm leaves few."""
-        count = len(self.response) - len(self.sample.variables) - 1
-        arms = (self.low, self.high) if self.dose.states else ()
-        return max(1, min([count, *(2 * int(np.count_nonzero(self.dose.values == arm)) - 2 for arm in arms)]))
+        return max(1, min(len(self.sample) - len(self.sample.variables) - 1, 2 * self.fewest - 2))
 
     def regress(self, response: np.ndarray, terms: Sequence[Term], logistic: bool = False) -> Fit:
-        """A fit to `terms`, and to the products of their variables that the user or else the data call for."""
+        """A fit to `terms`, and to the products of their variables that the user or the data call for."""
         if self.terms is None:
             return fit_enough(self.sample, terms, response, logistic)
         others = self.sample.variables.keys() - {name for term in terms for name, _ in term}
@@ -90,7 +97,7 @@ class Study:
             )
 
     def stratified(self) -> Study:
-        """With a term for every combination of the covariates, if they are discrete and each has rows enough."""
+        """With a term for every combination of the covariates, if each has rows enough."""
         if (
             self.terms is not None
             or not self.covariates
@@ -113,7 +120,7 @@ def read_study(
     categorical: Collection[str],
     terms: Iterable[str] | None,
 ) -> Study:
-    if contrast is not None and (isinstance(contrast, str) or np.shape(contrast) != (2,)):
+    if contrast is not None and np.array(contrast, dtype=object).shape != (2,):
         raise ModelError(f"`contrast` is a pair (untreated, treated), not {contrast!r}.")
     if contrast is not None and is_discrete(columns[treatment]):
         categorical = [*categorical, treatment]
@@ -122,6 +129,8 @@ def read_study(
     response, event = _response(outcome, columns[outcome])
     arms = _arms(treatment, sample.variables[treatment], contrast)
     products = None if terms is None else [t for text in terms for t in _products(sample, parse_query(text))]
+    if any(len(term) > _HIGHEST_DEGREE for term in products or ()):
+        raise ModelError(f"A term may have at most {_HIGHEST_DEGREE} factors. Give a higher one as a column.")
     return Study(sample, treatment, outcome, response, event, covariates, mediators, *arms, products)
 
 
@@ -160,7 +169,9 @@ def _arms(
                 f"Say which two to compare, as in contrast={dose.states[:2]!r}."
             )
         low, high = (
-            (position(name, dose.states, v) for v in contrast) if contrast else _two_states(dose.states)
+            (position(name, dose.states, v) for v in contrast)
+            if contrast is not None
+            else _two_states(dose.states)
         )
         if low == high:
             raise ModelError(f"`contrast` compares {dose.states[low]!r} with itself. Give two states.")

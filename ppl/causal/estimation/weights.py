@@ -49,7 +49,7 @@ class InverseProbability:
 
 
 class Shift:
-    """For a continuous treatment: the limit, for a small shift, of weighting by a ratio of normal densities."""
+    """For a continuous treatment: weighting by a ratio of normal densities, in the limit of a small shift."""
 
     def __init__(self, study: Study) -> None:
         if study.contrast is not None:

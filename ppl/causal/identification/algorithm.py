@@ -90,7 +90,7 @@ def _effect(calculus: Calculus, y: Names, x: Names) -> Formula:
                 known[district] = _district_factor(calculus, district, ancestral, marginal)
             outer = district
         factors.append(known[inner])
-    return calculus.total(wanted - y, product(factors), merging=True)
+    return calculus.total(wanted - y, product(factors))
 
 
 def _conditionals(diagram: Diagram, nodes: Names) -> dict[str, Formula]:
@@ -99,7 +99,8 @@ def _conditionals(diagram: Diagram, nodes: Names) -> dict[str, Formula]:
     for node in diagram.ordered(nodes):
         before.add(node)
         district = diagram.district([node], before)
-        conditionals[node] = probability([node], district.union(*map(diagram.parents.get, district)) - {node})  # type: ignore[arg-type]
+        blanket = district.union(*(diagram.parents[member] for member in district))
+        conditionals[node] = probability([node], blanket - {node})
     return conditionals
 
 

@@ -8,7 +8,8 @@ from typing import Any
 from ppl.causal.identification.algorithm import Hedge, derive
 from ppl.causal.identification.estimand import Estimand
 from ppl.causal.identification.questions import Question, read_questions
-from ppl.core.errors import ModelError, NotIdentifiable
+from ppl.causal.identification.structure import structure
+from ppl.core.errors import NotIdentifiable
 from ppl.core.names import listing
 from ppl.graphs import Graph
 from ppl.graphs.criteria import Criteria
@@ -28,30 +29,11 @@ def identify(source: Any, text: str, hidden: Iterable[str] = (), *, data: Any = 
     P(y | do(x)) = Σ_z P(y | x, z) P(z)
     """
     questions = read_questions(text)
-    graph, latent = causal_graph(source, data)
+    found = structure(source, data)
     for question in questions:
-        graph.named(question.values)
-    return estimand(graph, questions, latent | graph.named(hidden))
-
-
-def causal_graph(source: Any, data: Any = None) -> tuple[Graph, Names]:
-    """The graph of a graph, text or model, and the nodes that the model itself leaves unobserved."""
-    if isinstance(source, Graph | str):
-        if data is not None:
-            raise ModelError("A graph takes no `data`. To use a table, call `ppl.effect` or `.evaluate`.")
-        return Graph(source) if isinstance(source, str) else source, NOBODY
-    from ppl.inference.asking import pose
-    from ppl.networks import Network
-
-    problem = pose(source, data)
-    if isinstance(problem.model, Network):
-        return problem.model.graph, NOBODY
-    from ppl.inference.graphing import program_graph
-
-    graph, nodes = program_graph(problem, False), problem.program.nodes
-    if not any(node.observation is not None and node.shape for node in nodes.values()):
-        return graph, NOBODY
-    return graph, frozenset(name for name in graph.nodes if name in nodes and nodes[name].observation is None)
+        found.graph.named(question.values)
+    unseen = found.latent | found.graph.named(hidden)
+    return estimand(found.hiding(unseen), questions, unseen)
 
 
 def estimand(graph: Graph, questions: list[Question], hidden: Names) -> Estimand:

@@ -135,7 +135,7 @@ class Evaluator:
         return _Table(names, table)
 
     def _total(self, formula: Formula, codes: Codes, names: list[str]) -> np.ndarray:
-        """An undefined conditional does no harm where its weight is zero; an undefined divisor always does."""
+        """An undefined conditional is harmless where its weight is zero; an undefined divisor never is."""
         tables, broken = [], []
         for factor, power in formula.items():
             scope, array = self._factor(factor, codes)

@@ -8,6 +8,9 @@ from dataclasses import dataclass
 
 from ppl.graphs.diagram import NOBODY, Diagram, Names
 
+# Merging factors takes tests of separation, and shortens only formulas that someone could read.
+_MOST_MERGED, _WIDEST_MERGED = 4, 10
+
 
 @dataclass(frozen=True)
 class Probability:
@@ -57,8 +60,8 @@ class Calculus:
         self.diagram = diagram
         self._sums: dict[tuple[Names, frozenset[tuple[Factor, int]]], Sum] = {}
 
-    def total(self, bound: Names, formula: Formula, *, merging: bool = False) -> Formula:
-        """Σ over `bound`. With `merging`, Σ_m P(y | m) P(m | x) becomes P(y | x) where the diagram allows."""
+    def total(self, bound: Names, formula: Formula) -> Formula:
+        """Σ over `bound`, less each variable that can be summed away, as m in Σ_m P(y | m) P(m | x)."""
         if not bound:
             return formula
         bound, formula = _flattened(bound, formula)
@@ -79,37 +82,41 @@ class Calculus:
         waiting = list(users)
         while waiting:
             name = waiting.pop()
-            if not 0 < len(users.get(name, ())) <= 1 + merging:
+            if not 0 < len(users.get(name, ())) <= _MOST_MERGED:
                 continue
-            used = list(users[name])
-            if any(factors[factor] != 1 for factor in used):
-                continue
-            joint = used[0] if len(used) == 1 else self._joint(name, *used) or self._joint(name, *used[::-1])
-            if isinstance(joint, Probability) and name in joint.targets:
+            used = [
+                factor for factor in users[name] if isinstance(factor, Probability) and factors[factor] == 1
+            ]
+            if len(used) == len(users[name]) and (rest := self._without(name, used)) is not None:
                 multiply(dict.fromkeys(used, -1))
-                multiply(probability(joint.targets - {name}, joint.given))
+                multiply(rest)
                 del users[name]
-                waiting += self.diagram.ordered(joint.free & bound)
+                waiting += self.diagram.ordered(free_variables(used) & bound)
         return self._split(factors, users)
 
-    def _joint(self, name: str, first: Factor, second: Factor) -> Probability | None:
-        """The product of two probabilities as one, if it is no wider than they are once `name` is gone."""
-        if isinstance(first, Sum) or isinstance(second, Sum) or not second.targets.isdisjoint(first.free):
+    def _without(self, name: str, factors: list[Probability]) -> Formula | None:
+        """Σ over `name`, if the factors are the chain rule of one distribution and the result is no wider."""
+        diagram, free = self.diagram, free_variables(factors)
+        targets = NOBODY.union(*(factor.targets for factor in factors))
+        if name not in targets or len(factors) == 1:
+            return probability(targets - {name}, free - targets) if name in targets else None
+        if len(free) > min(_WIDEST_MERGED, 1 + max(len(factor.free) for factor in factors)):
             return None
-        targets, free = first.targets | second.targets, first.free | second.free
-        given, separated = free - targets, self.diagram.separated
-        if (
-            first.targets == {name}
-            and len(free) - 1 <= max(len(first.free), len(second.free))
-            and separated(first.targets, given - first.given, first.given)
-            and separated(second.targets, free - second.free, second.given)
-        ):
-            return Probability(targets, given, free)
-        return None
+        known = free - targets
+        for factor in sorted(factors, key=lambda factor: max(map(diagram.rank.__getitem__, factor.targets))):
+            is_next = factor.given <= known and known.isdisjoint(factor.targets)
+            if not (is_next and diagram.separated(factor.targets, known - factor.given, factor.given)):
+                return None
+            known |= factor.targets
+        known, conditionals = free - targets, []
+        for target in diagram.ordered(targets - {name}):
+            conditionals.append(probability([target], known & diagram.reach([target], known)))
+            known |= {target}
+        return product(conditionals)
 
     def _split(self, factors: dict[Factor, int], users: dict[str, dict[Factor, None]]) -> Formula:
         """A sum for each group of factors that summed variables connect. The other factors stay outside."""
-        sums = []
+        sums: list[Formula] = []
         while users:
             name, waiting = users.popitem()
             bound, body = {name}, {}
@@ -128,7 +135,7 @@ class Calculus:
 
 
 def _flattened(bound: Names, formula: Formula) -> tuple[Names, Formula]:
-    """Take in the inner sums that depend on `bound`, unless that would capture a variable or split a ratio."""
+    """Take in inner sums that depend on `bound`, unless that captures a variable or splits a ratio."""
     taken = set(free_variables(formula))
     clear = bound - free_variables(factor for factor, power in formula.items() if power < 0)
     parts: list[Formula] = []

@@ -43,14 +43,17 @@ def _questions(node: Expression, sign: int) -> Iterator[Question]:
             names = [name for part in parts for name, _ in part]
             if repeated := sorted({name for name in names if names.count(name) > 1}):
                 raise ModelError(f"The question names {listing(repeated)} twice in one term. Name it once.")
-            yield Question(*map(dict, parts), is_mean=kind == "E" and parts[0][0][1] is None, sign=sign)  # type: ignore[call-overload,misc]
+            outcomes, do, given = map(dict, parts)
+            yield Question(outcomes, do, given, kind == "E" and None in outcomes.values(), sign)
         case _:
             raise ModelError(f"Only terms and their sums can be identified. Ask in the form {_FORMS}.")
 
 
 def _sides(node: Expression) -> tuple[Expression, Expression | None]:
-    is_equality = isinstance(node, Operation) and node.operator == "="
-    return (node.operands[0], node.operands[1]) if is_equality else (node, None)  # type: ignore[union-attr]
+    match node:
+        case Operation("=", (name, value)):
+            return name, value
+    return node, None
 
 
 def _values(pairs: Iterable[tuple[Expression, Expression | None]]) -> list[tuple[str, str | None]]:

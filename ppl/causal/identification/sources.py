@@ -38,7 +38,8 @@ class Marginals(NamedTuple):
         table = np.zeros([len(self.states[name]) for name in names])
         codes = [{state: code for code, state in enumerate(self.states[name])} for name in names]
         for key, probability in self.posterior.marginal(*names).items():
-            table[tuple(map(dict.__getitem__, codes, key if len(names) > 1 else [key]))] = probability  # type: ignore[arg-type]
+            cell = zip(codes, key if isinstance(key, tuple) and len(names) > 1 else [key], strict=True)
+            table[tuple(code[state] for code, state in cell)] = probability
         return table
 
 
@@ -46,7 +47,7 @@ Source = Rows | Marginals
 
 
 def read_source(source: Any, names: Collection[str], averaged: Collection[str]) -> Source:
-    """The distribution of `names`. Only those whose mean is asked for may be continuous, and only in a table."""
+    """The distribution of `names`. In a table, those that are only `averaged` may be continuous."""
     if isinstance(source, Mapping | str | PathLike) or is_frame(source):
         return _rows(source, names, averaged)
     from ppl.inference import infer
