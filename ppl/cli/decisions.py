@@ -16,7 +16,8 @@ def solve(
     given: Given = None,
     do: Do = None,
     names: Annotated[
-        list[str] | None, option("--value-of", "NAME", "Also print the gain from seeing this. May be repeated.")
+        list[str] | None,
+        option("--value-of", "NAME", "Also print the gain from seeing this. May be repeated."),
     ] = None,
     before: Annotated[str | None, option("--before", "NAME", "When it is seen. Default: at once.")] = None,
     engine: Engine = None,

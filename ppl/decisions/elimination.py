@@ -132,7 +132,9 @@ class _Tables:
 def aligned(factor: Factor, scope: Sequence[int]) -> np.ndarray:
     """The table with an axis for each variable of `scope`, of length 1 for those that it lacks."""
     table = np.transpose(factor.table, np.argsort([scope.index(variable) for variable in factor.scope]))
-    return np.expand_dims(table, [axis for axis, variable in enumerate(scope) if variable not in factor.scope])
+    return np.expand_dims(
+        table, [axis for axis, variable in enumerate(scope) if variable not in factor.scope]
+    )
 
 
 def _others(factors: Iterable[Factor], variable: int) -> Scope:

@@ -28,7 +28,9 @@ def solve_network(network: Network, tip: Tip) -> Solution:
         for node in network.utilities.values()
     ]
     evidence = numbers.findings(network.evidence)
-    return Diagram(list(graph.sizes), list(graph.factors), utilities, numbers.sites, evidence).solve(stages, tip)
+    return Diagram(list(graph.sizes), list(graph.factors), utilities, numbers.sites, evidence).solve(
+        stages, tip
+    )
 
 
 def open_decisions(network: Network) -> list[str]:

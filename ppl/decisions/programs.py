@@ -165,11 +165,15 @@ class _Runs(Handler):
                 "Choose with `jnp.where` or by indexing."
             )
         undecided = [name for name in knows if is_open(self.sites[name]) and not self.sites[name].observed]
-        stages = schedule({name: list(self.after.get(name, ())) for name in self.sites}, knows, undecided, tip)
+        stages = schedule(
+            {name: list(self.after.get(name, ())) for name in self.sites}, knows, undecided, tip
+        )
         weights = np.exp(posterior.log_weights - posterior.log_evidence)
         total = sum(np.nansum(posterior.columns[name].reshape(len(weights), -1), 1) for name in utilities)
         _require_finite(utilities, [total])
-        solution = Cases(posterior.variables, posterior.columns, weights, np.asarray(total)).solve(stages, tip)
+        solution = Cases(posterior.variables, posterior.columns, weights, np.asarray(total)).solve(
+            stages, tip
+        )
         return replace(solution, explanation=posterior.explanation)
 
 

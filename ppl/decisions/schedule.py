@@ -9,6 +9,7 @@ import numpy as np
 
 from ppl.core.errors import DataError, ModelError
 from ppl.core.names import listing, require_known
+from ppl.graphs.sets import closure
 from ppl.networks.checks import topological_order
 
 Parents = Mapping[str, Sequence[str]]
@@ -69,19 +70,16 @@ def schedule(parents: Parents, knows: Parents, undecided: Collection[str], tip: 
     for name in order:
         known = (*knows[name], *known)  # what a fixed decision knew is not forgotten either
         if name in undecided:
-            stages.append(Stage(name, tuple(dict.fromkeys(known)), tuple(tip.names) if name == before else ()))
+            stages.append(
+                Stage(name, tuple(dict.fromkeys(known)), tuple(tip.names) if name == before else ())
+            )
             known = ()
     return stages
 
 
 def upstream(parents: Parents, names: Iterable[str]) -> set[str]:
     """The names themselves, and their ancestors."""
-    found = set(waiting := list(names))
-    while waiting:
-        fresh = set(parents[waiting.pop()]) - found
-        found |= fresh
-        waiting += fresh
-    return found
+    return closure(names, parents.__getitem__)
 
 
 def require_settled(parents: Parents, names: Iterable[str], undecided: Collection[str], what: str) -> None:

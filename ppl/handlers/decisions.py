@@ -33,7 +33,9 @@ def decide(name: str, options: Iterable[Hashable] | int, knows: Iterable[str] = 
         raise ModelError(f"The decision {site.place} needs a list of options, not {options!r}.")
     known = (knows,) if isinstance(knows, str) else tuple(knows) if isinstance(knows, list | tuple) else None
     if known is None or not all(isinstance(each, str) for each in known):
-        raise ModelError(f"`knows` of {site.place} lists sites by name, as in knows=['result'], not by value.")
+        raise ModelError(
+            f"`knows` of {site.place} lists sites by name, as in knows=['result'], not by value."
+        )
     law = Categorical(np.full(len(listed), 1 / len(listed)), states=listed)
     return guard(send(replace(site, distribution=law, states=law.states, knows=known)).value)
 

@@ -53,8 +53,7 @@ class Scope:
                 return apply(operator, [self.quantity(operand) for operand in operands])
             case Counterfactual():
                 raise ModelError(
-                    "Counterfactuals such as y[x=1] are not answered yet. "
-                    "For the effect of an intervention, write P(y=1 | do(x=1))."
+                    "A counterfactual such as y[x=1] has no meaning here. Ask `ppl.query` for it."
                 )
             case Index(base) if self.elements(base) is None:
                 self.quantity(base)

@@ -1,0 +1,1 @@
+"""What would have happened: twin models, and bounds where a model states no mechanism."""

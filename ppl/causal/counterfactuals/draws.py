@@ -1,0 +1,207 @@
+"""Counterfactuals from a posterior's draws: abduction is done, so the twin need only be run forwards."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from functools import partial
+from itertools import product
+from math import prod
+from typing import Any, NamedTuple
+
+import jax.numpy as jnp
+import numpy as np
+
+from ppl.causal.counterfactuals.couplings import highest_mean
+from ppl.causal.counterfactuals.programs import Branch, Sites, TwinProgram
+from ppl.core.errors import NotIdentifiable, TooLarge
+from ppl.core.names import listing
+from ppl.core.records import Bounds
+from ppl.handlers import Site, deterministic
+from ppl.inference.forward import Completion, random_keys
+from ppl.inference.problem import Problem
+from ppl.inference.variables import describe_all, fixed_range
+from ppl.program import Node, Program
+from ppl.program.elements import NONE, element_reads
+from ppl.results import Posterior
+from ppl.results.cases import SampledPosterior
+
+_MOST_COMBINATIONS = 256
+_MOST_NUMBERS = 2**23  # that are bounded at once
+_LEAST_MASS = 1 - 1e-9  # of a count, within the values that are tried
+_PARTS = ("chance", "earlier chance", "earlier value", "its chance", "same parents")
+
+Arrays = Mapping[str, np.ndarray]
+
+
+def continued(twin: TwinProgram, posterior: Posterior, model: Callable[[], Any] | None = None) -> "Continued":
+    problem = Problem(model or twin.model, {}, {}, {}, twin.problem.entropy)
+    layout = posterior.values(next(iter(posterior.variables))).shape[:2]
+    known = {
+        name: posterior.values(name).reshape(prod(layout), *node.shape)
+        for name, node in twin.factual.nodes.items()
+        if node.is_latent
+    }
+    keys = random_keys(problem.generator("counterfactual"), prod(layout))
+    return Continued(problem.program, known, (layout[0], layout[1]), keys)
+
+
+class Continued(NamedTuple):
+    """A twin program, and draws of its factual sites."""
+
+    program: Program
+    known: Arrays
+    layout: tuple[int, int]
+    seeds: np.ndarray
+
+    def posterior(self) -> SampledPosterior:
+        arrays = Completion(self.program, self.known, self.layout, self.seeds).checked()
+        return SampledPosterior(variables=describe_all(self.program), arrays=arrays)
+
+    def run(self, rows: slice, fixed: Mapping[str, int]) -> Arrays:
+        """Some of the draws as one chain, with every element of some sites at one value."""
+        seeds = self.seeds[rows]
+        known = {name: draws[rows] for name, draws in self.known.items()}
+        known |= {
+            name: np.full((len(seeds), *self.program.nodes[name].shape), v) for name, v in fixed.items()
+        }
+        return Completion(self.program, known, (1, len(seeds)), seeds)
+
+
+class Envelope:
+    """Bounds draw by draw, where a discrete site is `free` in one world given its value in an earlier one.
+
+    Whatever the mechanism, a value's probability given the earlier value t is at most its own over that of t.
+    """
+
+    def __init__(self, twin: TwinProgram, posterior: Posterior) -> None:
+        self.families = [copies for copies in twin.families.values() if len(copies) > 1]
+        self.draws = continued(twin, posterior, partial(self._model, twin))
+        self.program, self.drawn = self.draws.program, self.draws.posterior()
+        ranks = {_label(*copy): rank for copies in self.families for rank, copy in enumerate(copies)}
+        self.free = [name for name in self.program.nodes if ranks.get(name)]
+        self.capped = {
+            name for name in self.free if ranks[name] == 1
+        }  # later ones may take any possible value
+        self.moved = self.program.descendants(self.free)
+
+    def bounds(
+        self, names: Sequence[str], positions: Any, measure: Callable[[Arrays], np.ndarray], kept: np.ndarray
+    ) -> Bounds:
+        """`measure` reads the sites `names`, of free arrays only the `positions`, and has draws last."""
+        self._require_elementwise(names)
+        levels = [self._levels(self.program.nodes[name]) for name in self.free]
+        counts = [len(each) for each in levels]
+        if prod(counts) > _MOST_COMBINATIONS:
+            raise TooLarge(
+                f"Bounds would have to try {prod(counts)} values of {listing(self.free)}, over the limit of "
+                f"{_MOST_COMBINATIONS}. Write their noise as sites of their own, and them as `ppl.deterministic`."
+            )
+        size = prod(counts) * max(self.program.nodes[name].value.size for name in (*names, *self.free))
+        step, lows, highs = max(1, _MOST_NUMBERS // size), [], []
+        for start in range(0, len(kept), step):
+            rows = slice(start, start + step)
+            runs = [
+                self.draws.run(rows, dict(zip(self.free, case, strict=True))) for case in product(*levels)
+            ]
+            high = np.stack([measure(run) for run in runs])
+            high = high.reshape(*counts, *high.shape[1:])
+            low = -high
+            for axis in reversed(range(len(counts))):
+                before = runs[:: prod(counts[axis + 1 :])]
+                caps = self._caps(self.free[axis], levels[axis], before, positions, high.shape[: axis + 1])
+                caps = np.expand_dims(caps, tuple(range(axis + 1, axis + 1 + high.ndim - caps.ndim)))
+                low, high = (
+                    highest_mean(np.moveaxis(x, axis, 0), np.moveaxis(caps, axis, 0)) for x in (low, high)
+                )
+            lows.append(low)
+            highs.append(high)
+        low, high = (np.concatenate(parts, -1)[..., kept].mean(-1) for parts in (lows, highs))
+        return Bounds(0.0 - low, high)
+
+    def _caps(
+        self, name: str, levels: range, runs: Sequence[Arrays], positions: Any, shape: tuple[int, ...]
+    ) -> np.ndarray:
+        """By the values of the free sites up to this one, then by element and draw."""
+
+        def gathered(part: str) -> np.ndarray:
+            rows = np.stack([np.moveaxis(run[f"{name} ({part})"][0], 0, -1) for run in runs])
+            if rows.ndim > 2:
+                rows = rows.reshape(len(runs), -1, rows.shape[-1])[:, positions]
+            return rows.reshape(*shape, *rows.shape[1:])
+
+        chance, earlier, value, its_chance, same = map(gathered, _PARTS)
+        axis = len(shape) - 1
+        if (chance.sum(axis) < _LEAST_MASS).any():
+            raise TooLarge(f"{name!r} has too long a tail to bound. Truncate it with `dist.Truncated`.")
+        if name not in self.capped:
+            return (chance > 0).astype(float)
+        same = (same > 0) & (chance == earlier).all(axis, keepdims=True)
+        stays = value == np.reshape(levels, (-1, *[1] * (value.ndim - axis - 1)))
+        return np.where(same, stays, np.minimum(chance / np.maximum(its_chance, np.finfo(float).tiny), 1))
+
+    def _levels(self, node: Node) -> range:
+        if node.law.event_dim:
+            raise NotIdentifiable(
+                f"The site {node.site.place} is {node.law.family}, whose joint values are too many to bound. "
+                "Write its noise as a site of its own, and it as `ppl.deterministic`."
+            )
+        values = self.drawn.values(node.name)
+        return fixed_range(node) or range(min(int(values.min()), 0), 2 * int(values.max()) + 12)
+
+    def _require_elementwise(self, names: Sequence[str]) -> None:
+        """All the elements of a free site move together, which is right if no element reads another."""
+        nodes = self.program.nodes
+        numbers = {
+            name: np.arange(nodes[name].value.size).reshape(nodes[name].shape)
+            for name in self.free
+            if nodes[name].shape
+        }
+        below = self.program.descendants(numbers)
+        parts = [f"{name} ({part})" for name in self.free for part in _PARTS]
+        random = [name for name, node in nodes.items() if node.is_random]
+        anchors = [name for name in random if name in below and name not in self.free]
+        for name in below.intersection([*names, *parts, *anchors]):
+            node = nodes[name]
+            block = self.program.block(random, [node.log_prob or node.value])
+            ((whole, slots),) = element_reads(block, random, numbers)
+            is_own = all(own.shape == node.shape for own in numbers.values()) and (
+                slots is None or ((slots == NONE) | (slots == next(iter(numbers.values()))[..., None])).all()
+            )
+            if whole or not is_own:
+                raise mixes_elements(name)
+
+    def _model(self, twin: TwinProgram) -> None:
+        runs = twin.model()
+        for (first, anchor), *others in self.families:
+            earlier = runs[first][anchor]
+            for branch, name in others:
+                assert branch is not None
+                site, parents = runs[branch][name], branch.program.nodes[name].parents
+                same = _same_parents(runs[branch], runs[first], parents, np.shape(site.value))
+                chances = _chance(site, site.value), _chance(earlier, site.value)
+                parts = *chances, earlier.value, _chance(earlier, earlier.value), same
+                for part, value in zip(_PARTS, parts, strict=True):
+                    deterministic(f"{branch.label(name)} ({part})", value)
+
+
+def mixes_elements(name: str) -> NotIdentifiable:
+    return NotIdentifiable(
+        f"The question joins several elements of {name!r}, for which the model states no mechanism. Ask about "
+        "one element, a mean or a sum, or write the noise as a site of its own."
+    )
+
+
+def _label(branch: Branch | None, name: str) -> str:
+    return branch.label(name) if branch else name
+
+
+def _chance(site: Site, value: Any) -> Any:
+    return jnp.exp(replace(site, value=value, scale=None, mask=None).log_prob())
+
+
+def _same_parents(one: Sites, other: Sites, parents: Sequence[str], shape: tuple[int, ...]) -> Any:
+    """As far as can be told element by element. The distributions are compared too."""
+    same = jnp.ones(shape, bool)
+    for name in parents:
+        if name in other and np.shape(one[name].value) in ((), shape):
+            same &= one[name].value == other[name].value
+    return same
