@@ -13,7 +13,7 @@ from ppl.inference.messages.field import is_barred
 from ppl.results import Diagnostics
 
 MOST_R_HAT = 1.05
-ERRORS_IN_TOLERANCE = 3.5  # the worst standard error is itself the largest of many estimates
+ERRORS_IN_TOLERANCE = 4.5  # standard errors, so that even thousands of marginals all lie within it
 _LEAST_VARIANCE = 1e-3  # so that one visit to a rare state is not taken for a disagreement
 _ADVICE = "Raise `ppl.Gibbs(sweeps=)`, or compare with `ppl.Importance()` or `ppl.BeliefPropagation()`."
 

@@ -93,25 +93,28 @@ class _Chains:
     def run(self) -> Run:
         settings, sweep, loose = self.settings, self.sweep, self.sweep.loose_zeros()
         most = settings.sweeps or int(_SECONDS / sweep.seconds(self.count))
-        wanted = (settings.chains or CHAINS) * (settings.draws or DRAWS)
-        fewest = settings.draws if settings.draws and not sweep.is_whole else math.ceil(wanted / self.count)
-        length = max(
-            4 if sweep.is_whole else _FIRST_LENGTH, fewest if settings.draws else min(fewest, most // 8)
-        )
-        done = 0 if sweep.is_whole else length
+        if sweep.is_whole:
+            rows = math.ceil(
+                max((settings.chains or CHAINS) * (settings.draws or 0), _MOST_DRAWS) / self.count
+            )
+            draws, done = settings.draws and rows, 0
+            length = max(4, draws or min(rows, most))
+        else:
+            draws, done = settings.draws, max(_FIRST_LENGTH, min(CHAINS * DRAWS // self.count, most // 8))
+            length = max(draws or 0, done)
         self.runner.begin("warming up", done * len(self.teams))
         self.runner.map(lambda team: team.warm(done), self.teams)
         r_hat = np.inf
         while True:
             length += length % 2
-            tally, draws = self._record(length, fewest if settings.draws else None)
+            tally, kept = self._record(length, draws)
             done += length
             diagnostics = judge(self.model, tally, loose, settings.tolerance, done)
             needed = 1.5 * (ERRORS_IN_TOLERANCE * diagnostics.mcse / settings.tolerance) ** 2
             longer = min(int(length * np.clip(needed, 2, _MOST_GROWTH)), most - done)
             is_stuck, r_hat = diagnostics.r_hat > max(r_hat, _STUCK), diagnostics.r_hat
             if diagnostics.ok or is_stuck or longer <= length:
-                return Run(tally.probs, self._dealt(draws), diagnostics, self._explain(length, diagnostics))
+                return Run(tally.probs, self._dealt(kept), diagnostics, self._explain(length, diagnostics))
             length = most - done if 2 * longer >= most - done else longer
 
     def _record(self, length: int, draws: int | None) -> tuple[Tally, np.ndarray]:

@@ -43,7 +43,7 @@ class Sweep:
 
     def seconds(self, chains: int) -> float:
         """An estimate, since a measured time would make the draws depend on the machine."""
-        nanoseconds = 0.0
+        nanoseconds = 1e4
         for update in (*self.updates, *self.forward):
             nanoseconds += 3e4 + chains * update.cells.size * (12 + 3 * len(update.offsets))
         for block in self.blocks:

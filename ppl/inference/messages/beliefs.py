@@ -57,9 +57,8 @@ class BeliefPosterior(FieldPosterior):
         if not elements or (joint := self._joint(elements)) is None:
             return super().outcomes(elements)
         cases = zip(elements, np.nonzero(joint), strict=True)
-        return Outcomes(
-            [self._site(name).values(codes) for (name, _), codes in cases], joint[joint > 0], False
-        )
+        columns = [self._site(name).values(codes) for (name, _), codes in cases]
+        return Outcomes(columns, joint[joint > 0], exact=True)  # in that every case is listed
 
     def mode(self, names: Iterable[str] | None = None) -> Mode:
         """By max-product. On a graph with loops the assignment may not be the best, but `log_prob` is its own."""
