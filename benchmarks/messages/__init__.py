@@ -1,0 +1,1 @@
+"""Belief propagation against PGMax, and the samplers against pyAgrum's."""
