@@ -39,6 +39,7 @@ class Objective(NamedTuple):
     start: Arrays
     step_sizes: Mapping[str, float]  # that suit Adam at first
     noise: Callable[[np.random.Generator], Noise]
+    dimension: int  # of the latent sites, which says what rise is negligible
 
 
 class State(NamedTuple):
@@ -159,7 +160,7 @@ def ascend(objective: Objective, settings: SVI, generator: np.random.Generator, 
         name: np.full(np.shape(objective.start[name]), size) for name, size in objective.step_sizes.items()
     }
     sizes = stepper.packed(first, np) if is_ours else np.ones(average.size)
-    boost, tolerance = np.ones(average.size), 0.003 + 0.001 * average.size
+    boost, tolerance = np.ones(average.size), 0.002 + 0.0005 * objective.dimension
     done, calm, window = 0, 0, most / 8 if is_prescribed else min(_FIRST_WINDOW, most / 4)
     runner.begin("optimising", settings.steps)
     while done < most and (calm < 2 or is_prescribed):

@@ -64,7 +64,8 @@ def judge(
     elif k > MOST_PARETO_K and ess < _EVEN_SHARE * len(log_weights):
         fault = f"Pareto k is {k:.2f}, above {MOST_PARETO_K}, so it misses part of the posterior"
     elif columns is None:
-        fault = f"only {ess:.0f} of its draws count" if effective_size(smoothed) < _FEWEST_RESAMPLED else ""
+        is_thin = effective_size(smoothed) < max(_FEWEST_RESAMPLED, len(smoothed) / 5)
+        fault = f"only {ess:.0f} of its {len(smoothed)} draws count" if is_thin else ""
     else:
         weights = normalise(smoothed)
         moved = [name for name, rows in columns.items() if _moves(rows[: len(weights)], weights)]

@@ -55,12 +55,10 @@ class LowRank(Family):
         self.step_sizes = {"shift": 2 * _STEP, "log scale": _STEP, "loadings": _STEP / 2}
 
     def draw(self, arrays: Arrays, z: Array) -> tuple[Array, Array]:
-        shift, scale = (
-            self.base.metric.displacement(arrays["shift"]),
-            self.scale * jnp.exp(arrays["log scale"]),
-        )
-        offset = scale * (z[: self.size] + arrays["loadings"] @ z[self.size :])
-        held_shift, held_scale, loadings = lax.stop_gradient((shift, scale, arrays["loadings"]))
+        shift, spread = self.base.metric.displacement(arrays["shift"]), jnp.exp(arrays["log scale"])
+        offset = self.scale * (spread * z[: self.size] + arrays["loadings"] @ z[self.size :])
+        held_shift, held_scale = lax.stop_gradient((shift, self.scale * spread))
+        loadings = lax.stop_gradient(arrays["loadings"] / spread[:, None])
         y = (shift - held_shift + offset) / held_scale
         log_prob = standard_log_prob(y) - jnp.log(held_scale).sum()
         if self.rank:  # by Woodbury's identity

@@ -1,4 +1,4 @@
-"""A program as the automatic approximations see it: a density over unconstrained reals, and where to start."""
+"""A program as the automatic approximations see it: a density over unconstrained reals."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import replace

@@ -65,7 +65,7 @@ class Dense(NamedTuple):
 
 
 class Diagonal(NamedTuple):
-    """The law of `mean + factor * z`. The mean's steps follow the posterior's `covariance`, if it is known."""
+    """The law of `mean + factor * z`. The mean's steps follow the posterior's `covariance`, if given."""
 
     mean: np.ndarray
     factor: np.ndarray
@@ -156,7 +156,7 @@ def _climb(evaluate: Evaluate, fit: Fit, z: np.ndarray, most_steps: int, runner:
     while heights.min() > -np.inf:
         # Far less than the Gaussian's own distance from the posterior is not worth gaining.
         misfit = min(float(np.var(heights - standard_log_prob(z))) / 2, size / 4)
-        tolerance = 0.002 + 0.0002 * size + 0.02 * misfit
+        tolerance = 0.002 + 0.0002 * size + 0.08 * misfit
         step = fit.step(z, gradients)
         if step.promise < tolerance + (steps > 1) * 0.2 * misfit * size / len(z):
             return _Stage(step.taken(rate), steps, steps == 1)
@@ -178,7 +178,7 @@ def _climb(evaluate: Evaluate, fit: Fit, z: np.ndarray, most_steps: int, runner:
 
 @np.errstate(all="ignore")
 def find_mode(evaluate: Evaluate, start: Gaussian, precision: float) -> Outcome:
-    """Laplace's Gaussian. Curvature comes from differences along its own axes, so it needs no good scaling."""
+    """Laplace's Gaussian. Curvature comes from differences along its own axes, so scaling is no matter."""
     fit, size, nudge = Dense(start.mean, start.factor), start.mean.size, precision**0.25
     z = np.vstack([np.zeros(size), nudge * mirrored(np.eye(size))])
     rates = 3.0 ** -np.arange(8)

@@ -5,6 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from ppl import handlers
@@ -22,6 +23,9 @@ from ppl.inference.rewrites.marginal import Marginal
 from ppl.inference.rewrites.summing import sum_out
 from ppl.program import Node, Program, read_program
 from ppl.program.evaluation import Staged, stage
+
+# NumPy draws the noise of these, since JAX's generator takes longer to compile than most models.
+_FROM_NORMALS: dict[str, Callable[[Any], Any]] = {"Normal": jnp.asarray, "LogNormal": jnp.exp}
 
 
 class Pairing(Target):
@@ -42,6 +46,7 @@ class Pairing(Target):
         ]
         for name in self.guided:
             _require_alike(own[name], model.nodes[name])
+        self.dimension = sum(own[name].value.size for name in self.guided)
         self.names = model.relevant | model.ancestors(self.guided)
         unsummed = (model.nodes[name] for name in self.guided)
         marked = {node.name: replace(node, support=replace(node.law, is_finite=False)) for node in unsummed}
@@ -52,34 +57,47 @@ class Pairing(Target):
         given = {*self.guided, *self.parameters.starts}
         if left := [node.name for node in self.unknowns if node.name not in given]:
             raise ModelError(
-                f"The guide has no site for {listing(left)}, or cannot fill their gaps. Only finite sites may "
-                "be left out, since they are summed over. Add the others, or use an automatic guide."
+                f"The guide has no site for {listing(left)}, or cannot fill their gaps. Only finite sites "
+                "may be left out, since they are summed over. Add the others, or use an automatic guide."
             )
 
     def sampler(self, guide: Program) -> tuple[Staged, set[str]]:
-        """The guide's values from a key and its params, and the sites that no gradient can pass through."""
+        """The guide's values from a key, normal noise and its params, and the sites that pass no gradient."""
         params, scored = [name for name in self.parameters.starts if name in guide.nodes], set[str]()
 
-        def draw(key: Any, *arrays: Any) -> dict[str, Any]:
-            drawing = _Drawing(dict(zip(params, arrays, strict=True)), scored)
+        normals = [
+            node for node in guide.nodes.values() if node.is_random and node.law.family in _FROM_NORMALS
+        ]
+        ends = np.cumsum([0, *(node.value.size for node in normals)])
+
+        def draw(key: Any, z: Any, *arrays: Any) -> dict[str, Any]:
+            noise = {
+                node.name: z[end - node.value.size : end].reshape(node.shape)
+                for node, end in zip(normals, ends[1:], strict=True)
+            }
+            drawing = _Drawing(dict(zip(params, arrays, strict=True)), noise, scored)
             with isolated(), seed(jax.random.wrap_key_data(key)), drawing, trace() as sites:
                 guide.model()
             wanted = (name for name, site in sites.items() if site.kind == "sample" or name in self.guided)
             return {name: sites[name].value for name in wanted if name not in params}
 
         starts = (self.parameters.starts[name] for name in params)
-        return stage(draw, np.zeros(2, np.uint32), *starts, lift=True), scored
+        return stage(draw, np.zeros(2, np.uint32), np.zeros(ends[-1]), *starts, lift=True), scored
 
 
 class _Drawing(Handler):
-    def __init__(self, params: Mapping[str, Any], scored: set[str]) -> None:
-        self.params, self.scored = params, scored
+    def __init__(self, params: Mapping[str, Any], noise: Mapping[str, Any], scored: set[str]) -> None:
+        self.params, self.noise, self.scored = params, noise, scored
 
     def process(self, site: Site, forward: Forward) -> Site:
         if site.kind == "subsample":
             return site
         if site.name in self.params:
             return forward(replace(site, value=self.params[site.name]))
+        if site.name in self.noise:
+            family: Any = site.family
+            normal = family.loc + family.scale * site.this_step(self.noise[site.name])
+            return forward(replace(site, value=_FROM_NORMALS[type(family).__name__](normal)))
         site = forward(site)
         if site.kind != "sample" or all(map(_is_reparameterised, site.law.nested())):
             return site
@@ -112,8 +130,8 @@ def _require_only_draws(sites: Mapping[str, Node], model: Program) -> None:
     for name, node in sites.items():
         if node.is_evidence:
             raise ModelError(
-                f"The guide's site {node.site.place} is observed, weighted, improper or a factor. A guide must "
-                "be a plain distribution: use `ppl.sample`, and leave the evidence to the model."
+                f"The guide's site {node.site.place} is observed, weighted, improper or a factor. A guide "
+                "must be a plain distribution: use `ppl.sample`, and leave the evidence to the model."
             )
         if node.is_random:
             require_known([name], model.nodes, "site of the model")
@@ -123,7 +141,7 @@ def _require_alike(ours: Node, theirs: Node) -> None:
     place = f"The guide's site {ours.site.place}"
     if ours.shape != theirs.shape:
         raise ModelError(
-            f"{place} has shape {ours.shape}, but the model's has {theirs.shape}. Put both in the same plates."
+            f"{place} has shape {ours.shape}, but the model's has {theirs.shape}. Give both the same plates."
         )
     if not ours.is_random:
         return

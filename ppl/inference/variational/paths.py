@@ -13,7 +13,7 @@ from ppl.inference.variational.density import Evaluate
 from ppl.inference.variational.gaussian import Gaussian, mirrored
 
 _MEMORY = 8
-_SETTLED = 1e-7  # rise that a full step promises
+_SETTLED = 1e-15  # rise that a full step promises, which is little along a ridge that has not been seen
 _FIRST_LOOK = 6
 _LOOK_GROWTH = 1.5
 _PAIRS = 4  # of draws behind each ELBO
@@ -46,6 +46,8 @@ class Paths:
         promise = self.length[live] * promise[live]
         height, slope = self.evaluate(self.position[live] + move)
         rise, bend = height - self.height[live], self.slope[live] - slope
+        is_rounding = np.abs(rise) < 1e-11 * np.abs(self.height[live])  # so the slopes tell the rise better
+        rise = np.where(is_rounding, promise - (move * bend).sum(1) / 2, rise)
         rose = rise > 1e-4 * promise
         is_curved = rose & ((move * bend).sum(1) > 1e-8 * promise)
         shorter = np.fmin(np.fmax(0.5 * promise / (promise - rise), 0.05), 0.5)
@@ -57,7 +59,7 @@ class Paths:
         return True
 
     def gaussians(self) -> list[Gaussian]:
-        """Each path's quadratic model of the density, which departs from a diagonal only where it has been."""
+        """Each path's quadratic model of the density, which is diagonal but along its last moves."""
         scale = np.sqrt(self.diagonal)
         span = np.concatenate([self.moves / scale, self.bends * scale]).transpose(1, 2, 0)
         basis = np.linalg.qr(span)[0].mT

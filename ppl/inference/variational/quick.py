@@ -44,8 +44,8 @@ def rival_modes(
             ]
             site = max(land.sites, key=lambda name: gaps[land.target.coordinates.slices[name]].max(initial=0))
             return (
-                f"The posterior has mass at other values of {site!r}, which the approximation leaves out. Use "
-                "`ppl.SMC()`, or order parameters that swap roles.",
+                f"The posterior has mass at other values of {site!r}, which the approximation leaves out. "
+                "Use `ppl.SMC()`, or order parameters that swap roles.",
             )
     return ()
 
@@ -96,6 +96,6 @@ def _pathfinder(land: Landscape, settings: Pathfinder) -> Posterior:
     values = land.target.sites(points[land.generator.permutation(chosen)])
     explanation = (
         f"Pathfinder fitted {listing(land.sites)} (dimension {land.size}) with seed {land.problem.entropy}: "
-        f"the draws of {len(gaussians)} Gaussians, from {len(candidates)} paths, were resampled by importance."
+        f"the draws of {len(gaussians)} Gaussians, from {len(candidates)} paths, were resampled by weight."
     )
     return report(land.problem, land.target, values, diagnostics, [explanation], float(log_mean(log_weights)))

@@ -18,8 +18,7 @@ from ppl.results.posterior import CHAINS, DRAWS
 
 _MOST_DRAWN_ELEMENTS = 2**23
 _FEWEST_DRAWS = 25  # in a chain
-_MOST_WEIGHING_WORK = 2**29
-_FEWEST_WEIGHED = 100
+_WEIGHING = (DRAWS * CHAINS, 2**26), (1000, 2**29), (100, np.inf)  # so many draws, within so much work
 
 
 def draw_count(size: int) -> int:
@@ -29,7 +28,7 @@ def draw_count(size: int) -> int:
 
 def weighed_count(count: int, cost: int) -> int:
     """How many of the draws to find the weights of."""
-    return min(count, max(_MOST_WEIGHING_WORK // (cost + 1), _FEWEST_WEIGHED))
+    return min(count, int(max(min(most, budget / (cost + 1)) for most, budget in _WEIGHING)))
 
 
 def report(
@@ -38,7 +37,7 @@ def report(
     values: Mapping[str, np.ndarray],
     diagnostics: VariationalDiagnostics,
     explanation: Sequence[str],
-    evidence: float,
+    evidence: float | None,
     params: Mapping[str, Any] | None = None,
 ) -> Posterior:
     """`values` has a row for each draw of the target's unknowns, which may include the learned `params`."""
@@ -58,7 +57,7 @@ def report(
 
     variables = describe_all(program)
     drawn = {name: rows.reshape(*layout, *rows.shape[1:]) for name, rows in sites(values).items()}
-    is_proper = all(
+    has_evidence = evidence is not None and all(
         node.law.is_proper for node in program.nodes.values() if node.is_latent and not node.is_finite
     )
     verdict = (
@@ -68,12 +67,12 @@ def report(
     return SampledPosterior(
         variables=variables,
         arrays=Deferred(drawn, complete, list(variables)) if target.marginal.removals else complete(),
-        evidence=evidence if is_proper else None,
+        evidence=evidence if has_evidence else None,
         diagnostics=diagnostics,
         explanation=(
             *explanation,
             *(removal.explanation for removal in target.marginal.removals),
-            verdict + (f" The log evidence is {diagnostics.log_evidence_is}." if is_proper else ""),
+            verdict + (f" The log evidence is {diagnostics.log_evidence_is}." if has_evidence else ""),
         ),
         params=params or program.params,
         origin=problem,

@@ -51,7 +51,7 @@ def fit_family(land: Landscape, base: Gaussian, name: str, settings: SVI) -> Dra
         land.parameters
     )
     arrays, steps, converged = ascend(
-        Objective(estimate, start, sizes, noise), settings, land.generator, land.runner
+        Objective(estimate, start, sizes, noise, land.size), settings, land.generator, land.runner
     )
     for param in land.parameters.starts:
         land.whole.anchor[slices[param]] = arrays[param].ravel()

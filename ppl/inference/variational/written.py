@@ -1,7 +1,7 @@
 """SVI with a guide that the user wrote."""
 
+import math
 from collections.abc import Callable, Mapping, Sequence
-from functools import cached_property
 from typing import Any
 
 import jax
@@ -16,7 +16,7 @@ from ppl.inference.rewrites.summing import sum_out
 from ppl.inference.runner import running
 from ppl.inference.variational.ascent import Noise, Objective, ascend, default_particles, param_step_sizes
 from ppl.inference.variational.checks import Run, judge
-from ppl.inference.variational.credit import Credit, find_credit
+from ppl.inference.variational.credit import find_credit
 from ppl.inference.variational.engine import SVI
 from ppl.inference.variational.minibatches import Batched, Plates, Unsplittable, row_constants, split
 from ppl.inference.variational.pairing import Pairing
@@ -36,11 +36,8 @@ class Elbo:
 
     def __init__(self, pairing: Pairing, plates: Plates) -> None:
         self.pairing, self.plates = pairing, plates
-        self.model, self.guide, self.marginal = (
-            Batched(pairing.program),
-            Batched(pairing.guide),
-            pairing.marginal,
-        )
+        self.model, self.guide = Batched(pairing.program), Batched(pairing.guide)
+        self.marginal = pairing.marginal
         self.sampler, self.scored = pairing.sampler(pairing.guide)
         self.rows = {}
         if plates.sizes:
@@ -55,12 +52,11 @@ class Elbo:
         self.drawn = [name for name in pairing.guided if nodes[name].is_random]
         # Where a guide's support moves with its params, the term that sticking the landing drops is not zero.
         self.moving = [name for name in self.drawn if nodes[name].law.fixed is None]
-
-    @cached_property
-    def credits(self) -> dict[str, Credit]:
-        program, guided = self.guide.program, self.pairing.guided
-        scored = (node for name, node in program.nodes.items() if name in self.scored)
-        return {node.name: find_credit(node, program, self.marginal, guided) for node in scored}
+        self.credits = {
+            name: find_credit(node, self.guide.program, self.marginal, pairing.guided)
+            for name, node in nodes.items()
+            if name in self.scored
+        }
 
     @property
     def cost(self) -> int:
@@ -68,13 +64,23 @@ class Elbo:
         terms = [node.log_prob for node in program.nodes.values() if node.log_prob is not None]
         return work(program.block([], terms)) + work(self.sampler.block)
 
-    def draw(self, params: Arrays, key: Array, indices: Sequence[Any] = ()) -> tuple[Arrays, Arrays, Arrays]:
+    def noise(self, generator: np.random.Generator, *shape: int) -> list[np.ndarray]:
+        """The keys and the normal noise of so many draws."""
+        normals = self.sampler.block.inputs[1]
+        keys = random_keys(generator, math.prod(shape)).reshape(*shape, 2)
+        return [keys, generator.standard_normal((*shape, normals.size), normals.dtype)]
+
+    def draw(
+        self, params: Arrays, noise: Sequence[Array], indices: Sequence[Any] = ()
+    ) -> tuple[Arrays, Arrays, Arrays]:
         """The guide's values, and the terms that the model and the guide add to the log weight."""
         own = {name: array for name, array in params.items() if name in self.guide.program.nodes}
         constants = {value: rows.take(indices) for value, rows in self.rows.items()}
-        values = self.sampler.layout.unflatten(evaluate(self.sampler.block, [key, *own.values()], constants))
+        values = self.sampler.layout.unflatten(
+            evaluate(self.sampler.block, [*noise, *own.values()], constants)
+        )
         nodes = self.model.program.nodes
-        given = {name: values[name].astype(nodes[name].value.dtype) for name in self.pairing.guided}
+        given = {name: jnp.asarray(values[name], nodes[name].value.dtype) for name in self.pairing.guided}
         given |= {name: array for name, array in params.items() if name in nodes}
         stuck = [name for name in self.drawn if name not in self.moving]
         log_probs = self._log_probs(values, lax.stop_gradient(own), indices, stuck)
@@ -82,12 +88,12 @@ class Elbo:
         guide_terms = {name: -self.guide.scaled(name, term) for name, term in log_probs.items()}
         return values, self.model.terms(self.marginal, {**given, **self.model.data(indices)}), guide_terms
 
-    def estimate(self, free: Arrays, keys: Array, *indices: Array) -> Array:
+    def estimate(self, free: Arrays, keys: Array, normals: Array, *indices: Array) -> Array:
         supports = self.pairing.parameters.supports
         params = {name: supports[name].bijection().forward(free[name]) for name in supports}
 
-        def particle(key: Array) -> tuple[Array, Arrays, Arrays]:
-            values, model_terms, guide_terms = self.draw(params, key, indices)
+        def particle(*noise: Array) -> tuple[Array, Arrays, Arrays]:
+            values, model_terms, guide_terms = self.draw(params, noise, indices)
             totals = {name: credit.totals(guide_terms, model_terms) for name, credit in self.credits.items()}
             return (
                 _total(model_terms, guide_terms),
@@ -96,8 +102,8 @@ class Elbo:
             )
 
         if len(keys) == 1:
-            return particle(keys[0])[0]
-        log_weights, totals, log_probs = jax.vmap(particle)(keys)
+            return particle(keys[0], normals[0])[0]
+        log_weights, totals, log_probs = jax.vmap(particle)(keys, normals)
         elbo = log_weights.mean()
         for name, total in lax.stop_gradient(totals).items():
             # Measured from the mean of the other particles. The term is zero, and its gradient the score's.
@@ -150,7 +156,8 @@ def fit_written(problem: Problem, guide: Callable[..., Any], settings: SVI) -> P
         *notes,
     ]
     learned = {**problem.program.params, **parameters.trees(params)}
-    return report(problem, pairing, values, diagnostics, explanation, diagnostics.elbo, learned)
+    evidence = diagnostics.elbo if whole.drawn == pairing.guided else None  # a point mass bounds nothing
+    return report(problem, pairing, values, diagnostics, explanation, evidence, learned)
 
 
 def _objective(elbo: Elbo, start: Arrays, particles: int | None) -> Objective:
@@ -159,28 +166,29 @@ def _objective(elbo: Elbo, start: Arrays, particles: int | None) -> Objective:
 
     def noise(generator: np.random.Generator) -> Noise:
         batches = elbo.plates.epochs(generator.spawn(1)[0])
-        return lambda steps: [random_keys(generator, steps * count).reshape(steps, count, 2), *batches(steps)]
+        return lambda steps: [*elbo.noise(generator, steps, count), *batches(steps)]
 
-    return Objective(elbo.estimate, start, param_step_sizes(elbo.pairing.parameters), noise)
+    return Objective(
+        elbo.estimate, start, param_step_sizes(elbo.pairing.parameters), noise, elbo.pairing.dimension
+    )
 
 
 def _weighed_draws(elbo: Elbo, params: Arrays, generator: np.random.Generator) -> tuple[Arrays, np.ndarray]:
     """Rows of the model's unknowns, and the log weights of as many of the first as there is time for."""
     guided, nodes = elbo.pairing.guided, elbo.pairing.program.nodes
 
-    def draw(key: Array) -> list[Array]:
-        values, *terms = elbo.draw({name: lifted(array) for name, array in params.items()}, key)
-        return [_total(*terms), *(values[name].astype(nodes[name].value.dtype) for name in guided)]
+    def draw(*noise: Array) -> list[Array]:
+        values, *terms = elbo.draw({name: lifted(array) for name, array in params.items()}, noise)
+        return [_total(*terms), *(jnp.asarray(values[name], nodes[name].value.dtype) for name in guided)]
 
-    keys = random_keys(generator, draw_count(sum(nodes[name].value.size for name in guided)))
-    block = stage(draw, keys[0]).block
-    weighed = weighed_count(len(keys), work(block))
-    log_weights, *rows = run_batched(block, [keys], weighed)
-    if weighed < len(keys) and guided:
-        rows = run_batched(slice_between(block.inputs, block.outputs[1:]), [keys], len(keys))
+    count = draw_count(elbo.pairing.dimension)
+    noise = elbo.noise(generator, count)
+    block = stage(draw, *(rows[0] for rows in noise)).block
+    weighed = weighed_count(count, work(block))
+    log_weights, *rows = run_batched(block, noise, weighed)
+    if weighed < count and guided:
+        rows = run_batched(slice_between(block.inputs, block.outputs[1:]), noise, count)
     held = {
-        name: np.broadcast_to(array, (len(keys), *array.shape))
-        for name, array in params.items()
-        if name in nodes
+        name: np.broadcast_to(array, (count, *array.shape)) for name, array in params.items() if name in nodes
     }
     return dict(zip(guided, rows, strict=True)) | held, log_weights

@@ -1,0 +1,121 @@
+"""Time default SVI, and each peer until its ELBO is as good. With --accuracy, compare SVI with the references."""
+
+import argparse
+import re
+import sys
+import tempfile
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from benchmarks.harness import environment, geometric_mean, run_json, shared_data
+from benchmarks.posteriors.references import NAMES, load_data
+
+PEERS = ("numpyro", "blackjax")
+POSTERIORS = ("kidiq_interaction", "diamonds", "kilpisjarvi", "arK", "low_dim_gauss_mix", "lotka_volterra")
+CASES = (*POSTERIORS, "big_regression", "digits_vae")
+HEADER = ("case", "ELBO", "ppl", *PEERS, "speed-up", "ppl, warm", "best peer, warm", "speed-up, warm")
+SLACK = 0.5  # by which a peer's ELBO may fall short, or for the autoencoder a fifth of this for each picture
+
+
+def case_data(case: str) -> dict[str, Any]:
+    if case in POSTERIORS:
+        return load_data(case)
+    from models import big_regression, digits_vae
+
+    return big_regression.simulated() if case == "big_regression" else digits_vae.digits()
+
+
+def print_row(*cells: object) -> None:
+    print(
+        f"| {' | '.join(f'{cell:.3g}' if isinstance(cell, float) else str(cell) for cell in cells)} |",
+        flush=True,
+    )
+
+
+def print_header(*names: str) -> None:
+    print_row(*names)
+    print_row("---", *["--:"] * (len(names) - 1))
+
+
+def race(case: str, python: Path, cap: float) -> tuple[float, float]:
+    """Print the case's row, and return its cold and warm speed-ups."""
+    data = case_data(case)
+    with tempfile.TemporaryDirectory() as folder:
+        np.savez(path := Path(folder, "data.npz"), **data)
+        ours = run_json(sys.executable, "benchmarks.variational.with_ppl", case, path).output
+        goal = ours["elbo"] - SLACK * (len(data["images"]) / 5 if case == "digits_vae" else 1)
+        seconds = cap * (1 if case in POSTERIORS else 2)
+        peers = {
+            peer: run_json(python, "benchmarks.variational.with_peer", peer, case, path, goal, seconds).output
+            for peer in (PEERS if case in POSTERIORS else PEERS[:1])
+        }
+
+    def shown(figure: float, results: Any) -> str:
+        return f"{'' if any(result['reached'] for result in results) else '>'}{figure:.3g}"
+
+    finished = [result for result in peers.values() if result["reached"]] or list(peers.values())
+    best = {kind: min(result[kind] for result in finished) for kind in ("cold", "warm")}
+    cold, warm = (best[kind] / ours[kind] for kind in best)
+    times = [shown(peers[peer]["cold"], [peers[peer]]) if peer in peers else "" for peer in PEERS]
+    figures = shown(cold, finished), ours["warm"], shown(best["warm"], finished), shown(warm, finished)
+    print_row(case, f"{ours['elbo']:.1f}", ours["cold"], *times, *figures)
+    return cold, warm
+
+
+def accuracy(name: str, seeds: int) -> None:
+    """The worst errors over the seeds, and how many runs were outside the bar without saying so."""
+    import warnings
+
+    import ppl
+    from benchmarks.posteriors.references import load_model, load_reference
+
+    warnings.simplefilter("ignore", ppl.ConvergenceWarning)
+    reference, runs = load_reference(name), []
+    for seed in range(seeds):
+        posterior = ppl.infer(load_model(name), load_data(name), engine=ppl.SVI(), seed=seed)
+        shift = max(np.max(abs(posterior.mean(site) - own.mean) / own.sd) for site, own in reference.items())
+        stretch = max(np.max(abs(posterior.sd(site) / own.sd - 1)) for site, own in reference.items())
+        runs.append((shift, stretch, posterior.diagnostics.pareto_k, posterior.diagnostics.ok))
+    shift, stretch, k, ok = np.array(runs).T
+    is_close = (shift <= 0.25) & (stretch <= 0.2)
+    counts = is_close.sum(), int(ok.sum()), int(ok[~is_close].sum())
+    print_row(name, shift.max(), stretch.max(), np.median(k), *counts)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="python -m benchmarks.variational", description=__doc__)
+    parser.add_argument("pattern", nargs="?", default="", help="run the cases that match")
+    parser.add_argument("--accuracy", action="store_true", help="check every reference posterior instead")
+    parser.add_argument(
+        "--seeds", type=int, default=3, help="runs of each posterior, for accuracy (default: 3)"
+    )
+    parser.add_argument(
+        "--cap", type=float, default=1.5, help="seconds for each of a peer's tries (default: 1.5)"
+    )
+    options = parser.parse_args()
+    cases = [case for case in (NAMES if options.accuracy else CASES) if re.search(options.pattern, case)]
+    if not cases:
+        parser.error("no case matches the pattern")
+    shared_data()
+    if options.accuracy:
+        print_header("posterior", "mean error", "sd error", "Pareto k", "close", "ok", "wrongly ok")
+        for name in cases:
+            accuracy(name, options.seeds)
+        print(f"\nWorst errors of {options.seeds} seeds, in reference sds. Close is within 0.25 and 0.2.")
+        return
+    python = environment("variational", ["numpyro", "blackjax", "optax"])
+    print_header(*HEADER)
+    cold, warm = zip(*(race(case, python, options.cap) for case in cases), strict=True)
+    print(
+        "\nSeconds, from the first import. ppl's include tracing, its checks and its draws. A peer's are those "
+        f"of the best of three step sizes, until its ELBO is within {SLACK} of ppl's ({SLACK / 5} a picture); "
+        f"warm, they are its compiled steps alone. '>' marks a peer stopped after {options.cap:g} s of steps "
+        f"({2 * options.cap:g} s on the last two cases).\nSpeed-up: geometric mean {geometric_mean(cold):.2f} "
+        f"cold and {geometric_mean(warm):.2f} warm; lowest {min(cold):.2f} and {min(warm):.2f}."
+    )
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,35 @@
+"""Time ppl: `python -m benchmarks.variational.with_ppl CASE DATA.npz`."""
+
+import json
+import sys
+import time
+import warnings
+from importlib import import_module
+from typing import Any
+
+import numpy as np
+
+VAE_STEPS = 2000
+
+
+def load(path: str) -> dict[str, Any]:
+    return {name: array if array.ndim else array.item() for name, array in np.load(path).items()}
+
+
+def main(case: str, path: str) -> None:
+    data, times = load(path), [time.perf_counter()]
+    import ppl
+
+    warnings.simplefilter("ignore", ppl.ConvergenceWarning)
+    module = import_module(f"models.{case}")
+    engine = ppl.SVI(module.guide, steps=VAE_STEPS) if case == "digits_vae" else ppl.SVI()
+    elbos = []
+    for seed in (0, 1):
+        elbos.append(ppl.infer(getattr(module, case), data, engine=engine, seed=seed).diagnostics.elbo)
+        times.append(time.perf_counter())
+    cold, warm = np.diff(times)
+    print(json.dumps({"elbo": min(elbos), "cold": cold, "warm": warm}))
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])
