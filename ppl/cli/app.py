@@ -65,5 +65,5 @@ def _options(
 
     \b
       ppl query asia.bif "P(lung=yes | dysp=yes, do(smoke=no))"
-      ppl infer radon.py:radon --data radon.csv --out draws.csv
+      ppl infer radon.py:radon --data radon.csv --out fit.nc
     """

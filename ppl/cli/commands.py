@@ -7,10 +7,22 @@ import typer
 
 import ppl
 from ppl.cli.app import Chains, Data, Do, Draws, Engine, Evidence, Given, Json, Model, Seed, command, option
-from ppl.cli.inputs import assignments, check_writable, findings, load_data, load_model, make_engine
+from ppl.cli.inputs import assignments, check_writable, findings, is_saved, load_data, load_model, make_engine
 from ppl.cli.output import Report, answer_lines, write_csv
 from ppl.cli.reports import outline_report, posterior_report
 from ppl.core.errors import DataError
+
+Sites = Annotated[list[str] | None, option("--site", "NAME", "Report only this. May be repeated.")]
+Plot = Annotated[Path | None, option("--plot", "FILE", "Plot the posterior to this .png, .svg or .pdf file.")]
+
+
+def _check_plot(path: Path | None) -> None:
+    if path:
+        from ppl.results.plots import pyplot, require_picture
+
+        require_picture(path)
+        check_writable(path)
+        pyplot()
 
 
 @command
@@ -34,8 +46,10 @@ def query(
       P(lung | xray=yes)                      a marginal
       E[y | do(x=1)] - E[y | do(x=0)]         an effect
       P(theta[2] > a["Leeds"])                elements, by position or label
+
+    MODEL may also be a saved posterior (.nc).
     """
-    model = load_model(source)
+    model = ppl.load(source) if is_saved(source) else load_model(source)
     answer = ppl.query(
         model,
         text,
@@ -55,8 +69,11 @@ def infer(
     given: Given = None,
     do: Do = None,
     evidence: Evidence = None,
-    sites: Annotated[list[str] | None, option("--site", "NAME", "Report only this. May be repeated.")] = None,
-    out: Annotated[Path | None, option("--out", "FILE", "Write the draws to this .csv file.")] = None,
+    sites: Sites = None,
+    out: Annotated[
+        Path | None, option("--out", "FILE", "Save the posterior as .nc, or its draws as .csv.")
+    ] = None,
+    plot: Plot = None,
     engine: Engine = None,
     draws: Draws = None,
     chains: Chains = None,
@@ -65,9 +82,10 @@ def infer(
 ) -> Report:
     """Print the posterior, and how it was found."""
     if out is not None:
-        if out.suffix.lower() != ".csv":
-            raise DataError(f"Draws can be written only as CSV, not to {str(out)!r}. End the name in .csv.")
+        if out.suffix.lower() not in (".csv", ".nc"):
+            raise DataError(f"A posterior cannot be written to {str(out)!r}. End the name in .nc or .csv.")
         check_writable(out, data, evidence)
+    _check_plot(plot)
     model = load_model(source)
     posterior = ppl.infer(
         model,
@@ -77,14 +95,28 @@ def infer(
         engine=make_engine(engine, draws=draws, chains=chains),
         seed=seed,
     )
-    if out is not None:
+    if out is not None and is_saved(out):
+        posterior.save(out)
+    elif out is not None:
         write_csv(posterior.to_frame(), out)
+    if plot:
+        posterior.plot(sites, plot)
     return posterior_report(posterior, sites)
 
 
 @command
-def summary(source: Model, data: Data = None, as_json: Json = False) -> Report:
-    """List a model's sites, states, parents, size and width."""
+def summary(
+    source: Model, data: Data = None, sites: Sites = None, plot: Plot = None, as_json: Json = False
+) -> Report:
+    """Print a saved posterior (.nc), or list a model's sites, states, parents, size and width."""
+    if is_saved(source):
+        _check_plot(plot)
+        posterior = ppl.load(source)
+        if plot:
+            posterior.plot(sites, plot)
+        return posterior_report(posterior, sites)
+    if sites or plot:
+        raise typer.BadParameter("--site and --plot are for a saved posterior. See `ppl infer`.")
     from ppl.queries.outline import outline
 
     model = load_model(source)

@@ -38,6 +38,11 @@ def load_model(source: str) -> Any:
     return models[name]
 
 
+def is_saved(source: str | Path) -> bool:
+    """Whether the name is that of a saved posterior."""
+    return Path(source).suffix.lower() == ".nc"
+
+
 def is_model_file(filename: str) -> bool:
     return filename == getattr(sys.modules.get(_MODULE), "__file__", None)
 

@@ -2,6 +2,7 @@
 
 import os
 import sys
+from functools import cache
 
 # Before jaxlib 0.12, only a loop below this size is compiled to one kernel, and only a flag raises it.
 _EXTRA_OPTIONS = "--xla_backend_extra_options="
@@ -24,6 +25,14 @@ def configure_jax() -> None:
         option = f"{_EXTRA_OPTIONS}{_LOOP_THRESHOLD}={2**40}"
         merged = flags.replace(_EXTRA_OPTIONS, option + ",")
         os.environ["XLA_FLAGS"] = merged if _EXTRA_OPTIONS in flags else f"{flags} {option}".strip()
+
+
+@cache
+def physical_memory() -> int:
+    """The machine's memory, in bytes."""
+    if not hasattr(os, "sysconf"):
+        return 2**34
+    return os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
 
 
 def available_cores() -> int:

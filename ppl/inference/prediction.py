@@ -8,6 +8,7 @@ import numpy as np
 
 from ppl.core.errors import ImpossibleEvidence, ModelError
 from ppl.core.names import listing
+from ppl.inference.crosstalk import require_separate_rows
 from ppl.inference.forward import Completion, random_keys, require_drawable
 from ppl.inference.problem import Problem
 from ppl.inference.renewal import renewed_arguments
@@ -47,6 +48,8 @@ def predict(
         name for name, node in program.nodes.items() if node.is_latent and (name not in known or name in kept)
     ]
     _require_unconfounded(program, supplied, drawn)
+    if data is not None:
+        require_separate_rows(fitted, posterior, arguments, drawn)
     require_drawable(program, set(drawn), "Write that term as an observed site.")
     if fixed := [name for name in given if name in known and name not in kept]:
         raise ModelError(

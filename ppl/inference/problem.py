@@ -19,6 +19,7 @@ from ppl.networks import Network
 if TYPE_CHECKING:
     from ppl.program import Program
     from ppl.results import Posterior
+    from ppl.results.posterior import Evidence
 
 
 @dataclass(eq=False)
@@ -68,6 +69,11 @@ class Problem:
         from ppl.inference.prediction import predict
 
         return predict(self, posterior, data, given or {}, do or {})
+
+    def pointwise(self, posterior: Posterior, most: float, predictive: bool) -> Evidence:
+        from ppl.inference.pointwise import pointwise
+
+        return pointwise(self, posterior, most, predictive)
 
     def update(self, data: Any, given: Mapping[str, Any] | None) -> Posterior:
         from ppl.inference.router import solve

@@ -44,7 +44,7 @@ def axes(shape: tuple[int, ...], frames: Mapping[int, Frame]) -> tuple[Axis, ...
         if frame is None:
             return Axis(size)
         if frame.subsample is None:
-            return Axis(size, frame.name, frame.labels)
+            return Axis(size, frame.name, frame.labels, is_time=frame.dim is None)
         labels = frame.labels or range(frame.size)
         return Axis(size, frame.name, tuple(labels[position] for position in frame.subsample))
 

@@ -2,9 +2,13 @@
 
 from __future__ import annotations
 
+import html
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from os import PathLike
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 import numpy as np
@@ -18,8 +22,11 @@ from ppl.results.variable import Variable
 
 if TYPE_CHECKING:
     import pandas as pd
+    import xarray as xr
 
 CHAINS, DRAWS = 4, 1000  # the default layout of draws
+MOST_POINTWISE = 2**25  # numbers in a site's log likelihood, above which it is made only on request
+_MOST_DISPLAYED = 200
 
 Assignments = Mapping[str, Any]
 Marginal = dict[Hashable, Any]
@@ -32,6 +39,14 @@ class Outcomes(NamedTuple):
     columns: list[np.ndarray]
     weights: np.ndarray
     exact: bool
+
+
+class Evidence(NamedTuple):
+    """By site: what was seen, each event's log likelihood in each draw (NaN for a gap), and fresh draws."""
+
+    observed: Mapping[str, np.ndarray]
+    log_likelihood: Mapping[str, np.ndarray]
+    predictive: Mapping[str, np.ndarray]
 
 
 class Origin(Protocol):
@@ -52,6 +67,7 @@ class Posterior(ABC):
     explanation: tuple[str, ...] = ()
     diagnostics: Diagnostics = field(default_factory=Diagnostics)
     params: Mapping[str, Any] = field(default_factory=dict)
+    moves: Mapping[str, np.ndarray] = field(default_factory=dict)  # a chain's statistics, by ArviZ's names
     origin: Origin | None = None
 
     @abstractmethod
@@ -138,6 +154,33 @@ class Posterior(ABC):
 
         return tabulate_draws(self, self._reported(names))
 
+    def pointwise(self, most: float, predictive: bool) -> Evidence:
+        """The evidence, with terms and perhaps predictions for sites with at most `most` numbers in all."""
+        examine = getattr(self.origin, "pointwise", None)  # a prediction has none of its own
+        return examine(self, most, predictive) if examine else Evidence({}, {}, {})
+
+    def to_arviz(self, *, pointwise: bool | None = None) -> xr.DataTree:
+        """The draws with named dimensions, as ArviZ takes them.
+
+        `pointwise` adds log likelihoods and predictive draws; by default, for sites that are not very large.
+        """
+        from ppl.results.trees import as_tree
+
+        most = MOST_POINTWISE if pointwise is None else math.inf if pointwise else -1
+        return as_tree(self, self.pointwise(most, predictive=True))
+
+    def save(self, path: str | PathLike[str]) -> None:
+        """Write a netCDF file for `ppl.load` or ArviZ. It includes the data."""
+        from ppl.results.files import save
+
+        save(self, Path(path))
+
+    def plot(self, names: Iterable[str] | None = None, path: str | PathLike[str] | None = None) -> Any:
+        """A Matplotlib figure of `names` (default: all unobserved sites), saved to `path` if there is one."""
+        from ppl.results.plots import plot
+
+        return plot(self, self._reported(names), None if path is None else Path(path))
+
     def explain(self) -> str:
         """In words, what was run and why, and what its checks found."""
         return "\n".join([*self.explanation, *self.diagnostics.problems])
@@ -145,6 +188,15 @@ class Posterior(ABC):
     def __repr__(self) -> str:
         verdict = "" if self.diagnostics.ok else ", failed its checks"
         return f"<Posterior of {len(self.variables)} sites{verdict}>"
+
+    def _repr_html_(self) -> str:
+        small = [
+            name for name in self._reported(None) if math.prod(self.variables[name].shape) <= _MOST_DISPLAYED
+        ]
+        table = self.summary(small[:_MOST_DISPLAYED]).to_html(
+            max_rows=40, float_format="{:.4g}".format, na_rep=""
+        )
+        return table + "".join(f"<p>{html.escape(line)}</p>" for line in self.explain().splitlines())
 
     def _reported(self, names: Iterable[str] | None) -> list[str]:
         if names is None:
@@ -157,7 +209,9 @@ class Posterior(ABC):
 
     def _origin(self) -> Origin:
         if self.origin is None:
-            raise ModelError("This posterior does not know its model. Get one from `ppl.infer`.")
+            raise ModelError(
+                "This posterior does not know its model. Give it, as in `ppl.load(path, model=)`."
+            )
         return self.origin
 
 

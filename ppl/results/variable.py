@@ -17,6 +17,7 @@ class Axis:
     size: int
     name: str | None = None
     labels: tuple[Hashable, ...] | None = None
+    is_time: bool = False
 
 
 @dataclass(frozen=True)

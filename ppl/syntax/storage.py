@@ -5,9 +5,10 @@ import io
 import os
 import shutil
 import zlib
-from collections.abc import Iterable
-from contextlib import suppress
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import BinaryIO
 
 from ppl.core.errors import DataError, ParseError
 
@@ -45,13 +46,20 @@ def write_lines(path: Path, lines: Iterable[str]) -> None:
     content = "".join(f"{line}\n" for line in lines).encode()
     if path.suffix.lower() == ".gz":
         content = gzip.compress(content, 6, mtime=0)
+    with replacing(path) as file:
+        file.write(content)
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[BinaryIO]:
+    """A file that takes the place of `path` in one step, once it is whole and on the disk."""
     target = path.resolve()  # a link keeps pointing at the new contents
     draft = target.with_name(f".{os.urandom(8).hex()}.tmp")
     try:
         with draft.open("xb") as file:
             if target.exists():
                 shutil.copymode(target, draft)
-            file.write(content)
+            yield file
             file.flush()
             os.fsync(file.fileno())
         draft.replace(target)

@@ -209,3 +209,25 @@ def test_a_subsampled_plate_is_whole_outside_minibatch_engines():
     posterior = ppl.infer(model, {"x": [1.0, 2, 3], "y": [2.0, 3, 7]}, seed=0)
     assert posterior.mean("b") == pytest.approx(29 / 15)
     assert posterior.predict({"x": [10.0, -5]}).mean("y") == pytest.approx([58 / 3, -29 / 3], abs=within(3))
+
+
+@pytest.mark.parametrize(
+    ("transform", "is_refused"),
+    [
+        (lambda x: (x - x.mean()) / x.std(), True),
+        (lambda x: x / x.max(), True),
+        (lambda x: x - x.min(), True),
+        (lambda x: x - 3, False),
+        (np.cumsum, False),
+    ],
+)
+def test_a_model_that_scales_by_its_own_rows_cannot_predict_new_ones(transform, is_refused):
+    def model(x, y=None):
+        ppl.observe("y", dist.Normal(ppl.sample("b", dist.Normal(0, 1)) * (1.0 * transform(x)), 1), y)
+
+    posterior = ppl.infer(model, {"x": [1, 9, 4, 3], "y": [0.5, 2.0, 1.0, 1.5]}, seed=0)
+    if is_refused:
+        with pytest.raises(ppl.ModelError, match=r"row of 'y' depends on the other rows of 'x'"):
+            posterior.predict({"x": [5, 6]})
+    else:
+        assert posterior.predict({"x": [5, 6]}).draws("y").shape == (4, 1000, 2)

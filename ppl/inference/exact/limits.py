@@ -1,19 +1,13 @@
 """The limit on the memory of exact inference."""
 
-import os
-from functools import cache
-
 from ppl.core.errors import TooLarge
+from ppl.core.runtime import physical_memory
 
 CEILING = 2**64  # the entries beyond which planning gives up
 
 
-@cache
 def default_max_bytes() -> int:
-    """Half of the machine's memory."""
-    if not hasattr(os, "sysconf"):
-        return 2**33
-    return os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES") // 2
+    return physical_memory() // 2
 
 
 def require_memory(needed: float, max_bytes: int | None) -> None:

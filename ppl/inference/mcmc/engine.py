@@ -8,6 +8,8 @@ from typing import TYPE_CHECKING, Any, ClassVar
 
 from ppl.core.errors import ModelError
 from ppl.inference.engine import Engine, require_count
+from ppl.inference.gibbs.engine import Gibbs
+from ppl.networks import Network
 
 if TYPE_CHECKING:
     from ppl.inference.mcmc.kernel import Transition
@@ -118,3 +120,16 @@ class Metropolis(ChainSampler):
         from ppl.inference.mcmc.walk import Walks
 
         return Walks(self.steps)
+
+    def run(self, problem: Problem) -> Posterior:
+        if not isinstance(problem.model, Network):
+            program = problem.program
+            sampled = program.unknowns(program.relevant) or program.unknowns(program.nodes)
+            if not all(node.is_finite for node in sampled):
+                return super().run(problem)
+        posterior = Gibbs(draws=self.draws, chains=self.chains).run(problem)
+        note = (
+            "Every site is finite, so Metropolis proposed from exact conditionals, which it always accepts."
+        )
+        posterior.explanation = (note, *posterior.explanation)
+        return posterior

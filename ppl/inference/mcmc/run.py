@@ -19,6 +19,13 @@ _STALLED_ACCEPTANCE = 0.01
 _STAGES = 4  # of a stretch of sampling, after each of which divergences may end it
 _SPARE_SECONDS = 3.0  # of estimated work that may go to making good draws more independent
 _NEGLIGIBLE_CORRELATION = 0.1
+_STATISTICS = {
+    "lp": "log_density",
+    "acceptance_rate": "acceptance",
+    "n_steps": "steps",
+    "diverging": "diverged",
+    "energy": "energy",
+}
 
 
 class Run:
@@ -65,6 +72,18 @@ class Run:
                 f"Successive draws were correlated, so one in {self.stride} was kept of a longer run."
             )
         return notes
+
+    def moves(self) -> dict[str, np.ndarray]:
+        """The statistics of the transitions that led to the draws, by ArviZ's names."""
+        kept = {
+            name: self._column(own)[:, self.stride - 1 :: self.stride] for name, own in _STATISTICS.items()
+        }
+        step = np.full(kept["lp"].shape, self.chains[0].step)
+        return kept | {
+            "diverging": kept["diverging"] > 0,
+            "n_steps": kept["n_steps"].astype(int),
+            "step_size": step,
+        }
 
     def _fill(self) -> bool:
         """Draw up to the full length, unless so many transitions fail that smaller steps are due."""

@@ -59,6 +59,7 @@ def sample_posterior(problem: Problem, settings: ChainSampler) -> Posterior:
     return SampledPosterior(
         variables=variables,
         arrays=arrays,
+        moves=run.moves(),
         diagnostics=diagnostics,
         explanation=tuple(explanation),
         params=program.params,

@@ -47,3 +47,13 @@ def test_metropolis_moves_counts_and_needs_no_gradient():
     assert_moments(posterior, "z", mean, np.average((z - mean) ** 2, weights=weights))
     with pytest.raises(ppl.ModelError, match=r"HMC needs gradients.*'z'.*discrete and unbounded"):
         ppl.infer(model, engine=ppl.HMC())
+
+
+def test_metropolis_on_a_network():
+    fair, copy = ppl.Table([0, 1], [], [0.5, 0.5]), [[0.8, 0.2], [0.2, 0.8]]
+    network = ppl.Network(
+        {"a": fair, "b": ppl.Table([0, 1], ["a"], copy), "c": ppl.Table([0, 1], ["b"], copy)}
+    )
+    assert_moments(
+        ppl.infer(network, given={"c": 1}, engine=ppl.Metropolis(), seed=0), "a", 0.68, 0.68 * 0.32
+    )
