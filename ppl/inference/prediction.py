@@ -1,6 +1,6 @@
 """The posterior predictive distribution: which draws to keep, and drawing the rest."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -85,6 +85,12 @@ class _Predicted:
     def __init__(self, problem: Problem, fitted: Problem, posterior: Posterior, data: Any) -> None:
         self.problem, self.fitted, self.posterior = problem, fitted, posterior
         self.data = None if data is None else problem.data
+
+    def remarks(self) -> Iterable[str]:
+        """For `explain`. The layer above is called only now, since it has to read the model's graph."""
+        from ppl.causal.counterfactuals.effects import basis_of_effects
+
+        return basis_of_effects(self.fitted, self.problem) if self.problem.do else ()
 
     def predict(self, posterior: Posterior, data: Any, given: Any, do: Any) -> Posterior:
         given, do = {**self.problem.given, **(given or {})}, {**self.problem.do, **(do or {})}
