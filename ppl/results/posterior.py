@@ -183,7 +183,8 @@ class Posterior(ABC):
 
     def explain(self) -> str:
         """In words, what was run and why, and what its checks found."""
-        return "\n".join([*self.explanation, *self.diagnostics.problems])
+        remarks = getattr(self.origin, "remarks", tuple)()  # a prediction says what its effects rest on
+        return "\n".join([*self.explanation, *remarks, *self.diagnostics.problems])
 
     def __repr__(self) -> str:
         verdict = "" if self.diagnostics.ok else ", failed its checks"
