@@ -45,6 +45,7 @@ def query(
       P(lung=yes | dysp=yes, do(smoke=no))    a probability
       P(lung | xray=yes)                      a marginal
       E[y | do(x=1)] - E[y | do(x=0)]         an effect
+      P(y[x=1]=1 | x=0, y=0)                  a counterfactual, or bounds on it
       P(theta[2] > a["Leeds"])                elements, by position or label
 
     MODEL may also be a saved posterior (.nc).
