@@ -19,6 +19,7 @@ from ppl.results.weights import effective_size, log_mean, normalise, resample
 _MOST_STAGES = 1000
 _MOST_LEAPFROGS = 24
 _MOST_WALKS = 24  # in a round
+_FINAL_JUMPS = 12
 _USEFUL_ACCEPTANCE = 0.1
 _FORGOTTEN = 0.25  # a correlation with the start that counts as none
 _DENSE = 1e9  # a cost of gradients at which any useful direction is worth keeping
@@ -117,10 +118,6 @@ class Pilot:
             if self.cloud.x.shape[1]:
                 self._mix()
             advance(1)
-        self._refit(splits=True)
-        if len(self.mixture.components) > 1:  # jumps even out the chance shares that modes were left with
-            for _ in range(4):
-                self._try(Jump(self.mixture))
 
     def _mix(self) -> None:
         """Move until the particles have forgotten where they were, or forget no more, as between modes."""
@@ -190,6 +187,15 @@ def _memory(start: Cloud, now: Cloud) -> float:
 def _correlations(one: np.ndarray, other: np.ndarray) -> np.ndarray:
     products = ((one - one.mean(0)) * (other - other.mean(0))).mean(0)
     return products / np.maximum(one.std(0) * other.std(0), 1e-300)
+
+
+def even_out(space: Landscape, cloud: Cloud, mixture: Mixture, generator: Generator) -> Cloud:
+    """Posterior particles after jumps that correct the shares which modes were left with by chance."""
+    for _ in range(_FINAL_JUMPS if len(mixture.components) > 1 else 0):
+        cloud, acceptance = apply(Jump(mixture), space, cloud, 1.0, generator)
+        if acceptance < _USEFUL_ACCEPTANCE / 2:
+            break
+    return cloud
 
 
 def bridge(space: Landscape, cloud: Cloud, mixture: Mixture, generator: Generator) -> tuple[float, float]:

@@ -2,7 +2,9 @@
 
 import math
 from dataclasses import dataclass
+from functools import partial
 from itertools import cycle, islice
+from operator import itemgetter
 from typing import Any, NamedTuple
 
 import jax
@@ -14,11 +16,11 @@ from ppl.core.errors import ModelError
 from ppl.core.names import listing
 from ppl.inference.forward import random_keys
 from ppl.inference.mcmc.checks import FEWEST_EFFECTIVE, mixing_problems, worst_of
-from ppl.inference.mcmc.metric import Metric
+from ppl.inference.particles import noise
 from ppl.inference.particles.annealing import Pilot
 from ppl.inference.particles.choosing import state_space
 from ppl.inference.particles.engine import ParticleMCMC
-from ppl.inference.particles.moves import Cloud, Generator, Jump, Move, Walk, apply
+from ppl.inference.particles.moves import Cloud, Generator, Jump, Move, apply
 from ppl.inference.particles.parameters import FilteredSpace, widened
 from ppl.inference.particles.passes import Passes, compiled
 from ppl.inference.particles.stepping import Arrays
@@ -34,6 +36,8 @@ from ppl.results.convergence import mixing
 _BURN_IN = 50  # short, since the chains start from a run of tempering
 _MOST_STRIDE = 32
 _CONDITIONAL_PARTICLES = 12
+_WALKS = 6  # of each coordinate, between paths
+_LEAST_THREADED = 100  # steps of a filter that repay a thread
 _SWAPS = 4  # tried for each ancestor
 
 
@@ -141,34 +145,30 @@ class _Gibbs:
 
     def __init__(self, space: FilteredSpace, pilot: Pilot, cloud: Cloud, size: int) -> None:
         self.space, self.passes = space, Passes(space.model, Scheme(size, 1.0, is_conditional=True))
-        self.walk, self.steps = Walk(Metric.diagonal(pilot.spread.scale), 1.0, 0.0), 6 * space.dimension or 1
+        self.scales = pilot.spread.scale.astype(space.dtype)
         path = space.passes.paths(cloud.keys, space.sites(cloud.x), space.runner)
         x = cloud.x.astype(space.dtype)
-        self.state = State(x, np.zeros(len(x), x.dtype), cloud.keys, path, np.zeros(len(x), x.dtype))
-        self.update = compiled(self._update, self._row(0), self._noise(np.random.default_rng(0)))
+        state = State(x, np.zeros(len(x), x.dtype), cloud.keys, path, np.zeros(len(x), x.dtype))
+        self.states = [jax.tree.map(itemgetter(chain), state) for chain in range(len(x))]
+        self.update = compiled(self._update, self.states[0], self.scales, np.int32(0))
 
     def advance(self, count: int, generator: Generator) -> State:
-        def run(job: tuple[int, Generator]) -> State:
-            state = self._row(job[0])
-            for _ in range(count):
-                state = self.update(state, self._noise(job[1]))
-            return state
+        def run(chain: int) -> State:
+            return self.update(self.states[chain]._replace(keys=keys[chain]), self.scales, np.int32(count))
 
-        states = self.space.runner.map(run, enumerate(generator.spawn(len(self.state.x))))
-        self.state = jax.tree.map(lambda *rows: np.stack(rows), *states)
-        return self.state
+        keys = random_keys(generator, len(self.states))
+        is_long = count * self.space.model.length > _LEAST_THREADED
+        self.states = list((self.space.runner.map if is_long else map)(run, range(len(keys))))
+        return jax.tree.map(lambda *rows: np.stack(rows), *self.states)
 
-    def _row(self, chain: int) -> State:
-        return jax.tree.map(lambda rows: rows[chain], self.state)
+    def _update(self, state: State, scales: Array, count: Array) -> State:
+        return lax.fori_loop(np.int32(0), count, partial(self._turn, scales), state)
 
-    def _noise(self, generator: Generator) -> tuple[np.ndarray, ...]:
-        lengths = np.exp(generator.uniform(-3, 1, (self.steps, 1)))
-        shifts = (lengths * self.walk.displacements(self.steps, generator)).astype(self.space.dtype)
-        return random_keys(generator, 1)[0], shifts, -generator.standard_exponential(self.steps, shifts.dtype)
-
-    def _update(self, state: State, noise: tuple[Array, Array, Array]) -> State:
-        space, roles, (key, shifts, levels) = self.space, self.space.model.roles, noise
-        path = self.passes.path(key, space.coordinates.constrain(state.x)[0], state.path, _SWAPS)
+    def _turn(self, scales: Array, turn: Array, state: State) -> State:
+        space, roles = self.space, self.space.model.roles
+        stream = noise.branch((state.keys[0], state.keys[1]), turn)
+        values = space.coordinates.constrain(state.x)[0]
+        path = self.passes.path(jnp.stack(noise.branch(stream, 0)), values, state.path, _SWAPS)
 
         def evaluate(x: Any) -> tuple[Array, Array]:
             prior, likelihood, values = space.log_parts(x)
@@ -177,10 +177,13 @@ class _Gibbs:
             )
             return x, prior + likelihood + sum(term.sum() for term in terms.values())
 
-        def step(old: tuple[Array, Array], noise: tuple[Array, Array]) -> tuple[Any, Array]:
-            new = evaluate(old[0] + noise[0])
-            accepted = noise[1] < new[1] - old[1]
+        def step(old: tuple[Array, Array], inputs: tuple[Array, Array]) -> tuple[Any, Array]:
+            direction, (length, sign, level) = inputs
+            new = evaluate(old[0] + direction * jnp.exp(1 - 4 * length) * jnp.sign(sign - 0.5))
+            accepted = level < jnp.exp(new[1] - old[1])
             return jax.tree.map(lambda *pair: jnp.where(accepted, *pair), new, old), accepted
 
-        (x, log_density), accepted = lax.scan(step, evaluate(state.x), (shifts, levels))
-        return State(x, log_density, key, path, accepted.astype(x.dtype).mean())
+        directions = jnp.tile(jnp.diag(scales), (_WALKS, 1))
+        levels = jax.random.uniform(noise.key_of(noise.for_purpose(stream, 1)), (len(directions), 3))
+        (x, log_density), accepted = lax.scan(step, evaluate(state.x), (directions, levels))
+        return State(x, log_density, state.keys, path, accepted.sum(dtype=x.dtype) / max(len(levels), 1))

@@ -67,7 +67,11 @@ class Jump(NamedTuple):
 
 
 class Leap(NamedTuple):
-    """Hamiltonian Monte Carlo on the smooth coordinates. Each particle has its own length of step."""
+    """Hamiltonian Monte Carlo on the smooth coordinates.
+
+    Each particle draws its own step, which is shorter where the density is steep. Those in a narrow mode
+    would otherwise never move, and die out before the mode came to matter.
+    """
 
     metric: Metric
     step: float
@@ -88,10 +92,22 @@ class Leap(NamedTuple):
 
         momentum = first = generator.standard_normal((len(cloud.x), len(self.metric.scale)))
         point = Point(np.zeros_like(first), None, self.metric.whiten_gradient(cloud.gradient[:, own]))
-        step = self.step * generator.uniform(0.4, 1.4, (len(first), 1))
+        centre, spread = _shortening(point.gradient)
+        noise = generator.standard_normal(len(first))
+        log_factor = centre + spread * noise
+        step = self.step * np.exp(log_factor)[:, None]
         for _ in range(self.steps):
             point, momentum = leapfrog(evaluate, point.position, momentum, point.gradient, step)  # type: ignore[arg-type,assignment]
-        return reached, 0.5 * np.einsum("nd,nd->n", first - momentum, first + momentum)
+        back, back_spread = _shortening(point.gradient)
+        choice = np.log(spread / back_spread) + 0.5 * (noise**2 - ((log_factor - back) / back_spread) ** 2)
+        return reached, choice + 0.5 * np.einsum("nd,nd->n", first - momentum, first + momentum)
+
+
+def _shortening(gradient: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The mean and sd of the log of a step's factor. Under a standard normal, the steepness is about 1."""
+    steepness = np.einsum("nd,nd->n", gradient, gradient) / gradient.shape[1]
+    excess = np.maximum(0.5 * np.log(steepness / (1.3 + 4 / gradient.shape[1])), 0)
+    return -0.2 - excess - 0.6 * np.minimum(excess, 1), 0.3 + 0.6 * np.minimum(excess, 1)
 
 
 class Walk(NamedTuple):

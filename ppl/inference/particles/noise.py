@@ -20,6 +20,7 @@ _STRIDES = np.array([int(root % 1 * 2**32) | 1 for root in _ROOTS], np.uint32)
 LATTICE_DIMENSIONS = len(_STRIDES)
 
 
+@jax.jit
 def branch(stream: Stream, number: Any) -> Stream:
     """An unrelated stream for each number: a Feistel network on MurmurHash3's finaliser."""
     left, right = stream
@@ -29,14 +30,19 @@ def branch(stream: Stream, number: Any) -> Stream:
     return left, right + _mixed(left + np.uint32(0xA54FF53A))
 
 
-def lattice_key(stream: Stream, index: Any, dimension: int) -> Array:
-    """The key of particle `index`, whose first number lies along that dimension of the lattice."""
+def for_purpose(stream: Stream, number: int) -> Stream:
+    """Like `branch`, for a stream that will be hashed anyway. Each hash spared shortens compilation."""
+    return stream[0], stream[1] + np.uint32(number * 0x632BE5AB % 2**32)
+
+
+def for_particle(stream: Stream, index: Any) -> Stream:
+    """The same for a particle, whose noise is then independent of the others'."""
+    return stream[0] + jnp.asarray(index, np.uint32) * np.uint32(0xD1B54A33), stream[1]
+
+
+def key_of(stream: Stream, index: Any = 0, dimension: int = 0) -> Array:
+    """The key of point `index` of the lattice, whose first number lies along that dimension."""
     return jax.random.wrap_key_data(_packed(stream, index, dimension), impl=_LATTICE)
-
-
-def own_key(stream: Stream, index: Any = 0) -> Array:
-    """A key that is independent of those of other indices."""
-    return lattice_key(branch(stream, index), 0, 0)
 
 
 def _mixed(word: Any) -> Any:

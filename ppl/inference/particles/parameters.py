@@ -75,6 +75,7 @@ class FilteredSpace(Space):
             cloud = self.start(x, generator)
         pilot = Pilot(self, cloud, generator, rounds=2, are_counts=False)
         pilot.run(0.4, self.runner.advance)
+        pilot.mixture = Mixture.fit(pilot.cloud.x, pilot.spread)
         typical = np.argsort(pilot.cloud.log_density())[len(x) // 2]
         self._enlarge(pilot.cloud.x[typical], generator, _FILTER_SIZES[1])
         return pilot

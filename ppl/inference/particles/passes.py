@@ -51,7 +51,7 @@ class Passes:
     def path(self, key: Array, parameters: Arrays, reference: Arrays | None = None, tries: int = 0) -> Arrays:
         """One path, given that one particle follows `reference`. It can be traced."""
         start, chunk, (last, _, history) = self._forward(key, parameters, reference, remembers=True)
-        chosen = multinomial(last.weights, jax.random.uniform(noise.own_key((key[1], key[0])), (1,)))
+        chosen = multinomial(last.weights, jax.random.uniform(noise.key_of((key[1], key[0])), (1,)))
         first, values = sweeps.retrace(self.model.step, tries, key, chosen, start.shared, chunk, history)
         initial = {name: at(rows, first[0]) for name, rows in start.values.items()}
         return initial | {name: rows[::-1, 0] for name, rows in values.items()}

@@ -6,6 +6,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+_MOST_COMPARED = 64
+
 
 def systematic(weights: Array, offset: Array, places: Array | None = None) -> Array:
     """Ancestors for evenly spaced levels. With `places`, they come in about the order of those numbers."""
@@ -27,7 +29,8 @@ def systematic(weights: Array, offset: Array, places: Array | None = None) -> Ar
 
 def multinomial(weights: Array, levels: Array) -> Array:
     """An independent ancestor for each uniform level."""
-    return (jnp.searchsorted(_before(weights), levels, side="right") - 1).astype(np.int32)
+    method = "compare_all" if len(weights) <= _MOST_COMPARED else "scan"
+    return (jnp.searchsorted(_before(weights), levels, side="right", method=method) - 1).astype(np.int32)
 
 
 def _before(weights: Array) -> Array:

@@ -139,7 +139,7 @@ class Space(Target):
         return run_batched(stage(self._draw, keys[0], lift=True).block, [keys], count)[0].astype(float)
 
     def _draw(self, words: Any) -> Any:
-        key = noise.own_key((words[0], words[1]))
+        key = noise.key_of((words[0], words[1]))
         with isolated(), seed(key), Keep({}, {}, self.program), trace() as sites:
             self.program.model()
         parts = []

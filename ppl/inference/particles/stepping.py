@@ -86,22 +86,25 @@ class _Labelled(Handler):
             return forward(site)
         site = replace(site, value=self._label("value", site, site.value))
         if site.kind != "deterministic":
-            self._label("density", site, density := site.log_prob().sum())
-            self._label("weight", site, density if site.kind == "factor" else _log_weight(site, seen))
+            weight = site.log_prob().sum() if site.kind == "factor" else _log_weight(site, seen)
+            self._label("weight", site, weight)
+            self._label(
+                "density", site, site.log_prob().sum() if site.name in self.draw.reference else weight
+            )
         return forward(site)
 
     def _drawn(self, site: Site) -> Any:
         node = self.program.nodes[site.name]
         if site.name not in self.inside and site.name not in self.draw.reference:
             return jnp.zeros(site.shape, site.dtype)  # nothing in the scan reads it
-        stream = noise.branch(self.draw.stream, list(self.program.nodes).index(site.name))
+        stream = noise.for_purpose(self.draw.stream, list(self.program.nodes).index(site.name))
         for step in site.steps[site.name in self.inside :]:
             stream = noise.branch(stream, step)
         dimension, size = self.dimension, math.prod(site.shape)
         if site.name in self.inside and not site.observed and dimension + size <= noise.LATTICE_DIMENSIONS:
-            key, self.dimension = noise.lattice_key(stream, self.draw.index, dimension), dimension + size
+            key, self.dimension = noise.key_of(stream, self.draw.index, dimension), dimension + size
         else:
-            key = noise.own_key(stream, self.draw.index)
+            key = noise.key_of(noise.for_particle(stream, self.draw.index))
         value = site.law.sample(key).astype(node.value.dtype)
         if (reference := self.draw.reference.get(site.name)) is None:
             return value

@@ -15,7 +15,7 @@ from ppl.inference.particles import noise
 from ppl.inference.particles.resampling import at, multinomial, pick, put, systematic
 from ppl.inference.particles.stepping import Arrays, Draw, Start, Step
 
-_STARTING, _MOVING, _CHOOSING, _RETRACING = range(4)  # each has its own noise
+_CHOOSING, _RETRACING = -1, -2  # purposes of noise. Those from 0 are the sites'
 
 
 class Scheme(NamedTuple):
@@ -51,14 +51,18 @@ class History(NamedTuple):
     weights: Any
 
 
-def _stream(key: Array, purpose: int, position: Any = 0) -> noise.Stream:
-    return noise.branch(noise.branch((key[0], key[1]), purpose), position)
+def _stream(key: Array, position: Any) -> noise.Stream:
+    return noise.branch((key[0], key[1]), position)
+
+
+def _levels(stream: noise.Stream, purpose: int, shape: tuple[int, ...]) -> Array:
+    return jax.random.uniform(noise.key_of(noise.for_purpose(stream, purpose)), shape)
 
 
 def _draw(scheme: Scheme, stream: noise.Stream, index: Array, reference: Arrays) -> Draw:
     pinned = index == 0 if scheme.is_conditional else np.False_
     if scheme.state is None:
-        return Draw(noise.branch(stream, index), np.uint32(0), pinned, reference)
+        return Draw(noise.for_particle(stream, index), np.uint32(0), pinned, reference)
     return Draw(stream, index, pinned, reference)
 
 
@@ -70,7 +74,7 @@ def begin(
     reference: Arrays,
 ) -> Start:
     def one(index: Array) -> Start:
-        return function(_draw(scheme, _stream(key, _STARTING), index, reference), parameters)
+        return function(_draw(scheme, _stream(key, -1), index, reference), parameters)
 
     every = jax.vmap(one)(lax.iota(np.uint32, scheme.size))
     return one(jnp.uint32(0))._replace(carries=every.carries, values=every.values)
@@ -90,9 +94,8 @@ def advance(
 
     def step(particles: Particles, row: Array) -> tuple[Particles, Any]:
         rows, reference = jax.tree.map(lambda array: at(array, row), (chunk.rows, chunk.reference))
-        position = chunk.first + row
-        ancestors, weights = _ancestors(scheme, particles, noise.own_key(_stream(key, _CHOOSING, position)))
-        stream = _stream(key, _MOVING, position)
+        stream = _stream(key, chunk.first + row)
+        ancestors, weights = _ancestors(scheme, particles, stream)
 
         def one(index: Array, carries: list[Any]) -> Step:
             return function(_draw(scheme, stream, index, reference), carries, rows, shared)
@@ -112,12 +115,12 @@ def advance(
     return last, statistics, history
 
 
-def _ancestors(scheme: Scheme, particles: Particles, key: Array) -> tuple[Array, Array]:
+def _ancestors(scheme: Scheme, particles: Particles, stream: noise.Stream) -> tuple[Array, Array]:
     weights = particles.weights
     even = jnp.full_like(weights, 1 / scheme.size)
     if scheme.is_conditional:
-        return multinomial(weights, jax.random.uniform(key, weights.shape)).at[0].set(0), even
-    offset = jax.random.uniform(key)
+        return multinomial(weights, _levels(stream, _CHOOSING, weights.shape)).at[0].set(0), even
+    offset = _levels(stream, _CHOOSING, ())
     if scheme.state is not None:
         return systematic(weights, offset, particles.carries[scheme.state].ravel().astype(float)), even
     return lax.cond(
@@ -146,8 +149,10 @@ def retrace(
         row = chunk.count - 1 - back
         rows, past = jax.tree.map(lambda array: at(array, row), (chunk.rows, history))
         values = {name: pick(past.values[name], chosen) for name in chunk.reference}
-        stream = _stream(key, _RETRACING, chunk.first + row)
-        levels = jax.random.uniform(noise.own_key(stream), (2, tries, len(chosen)))
+        if not tries:
+            return pick(past.ancestors, chosen), values
+        stream = _stream(key, chunk.first + row)
+        levels = _levels(stream, _RETRACING, (2, tries, len(chosen)))
         others = multinomial(past.before.weights, levels[0])
         options = jnp.vstack([pick(past.ancestors, chosen), others])
 
