@@ -31,10 +31,12 @@ _EXPORTS = {
     "ppl.results.comparison": "compare",
     "ppl.inference.variational.engine": "Laplace Pathfinder SVI",
     "ppl.inference.exact.rows": "infer_rows",
+    "ppl.inference.expectation.engine": "EP",
     "ppl.causal.identification": "identify",
     "ppl.causal.estimation": "check_graph effect",
     "ppl.decisions": "solve value_of_information",
     "ppl.queries": "query sensitivity",
+    "ppl.learning.undirected.crf": "CRF",
     "ppl.learning": "fit learn_parameters learn_structure score",
     "ppl.graphs.equivalence": "hamming_distance",
 }
