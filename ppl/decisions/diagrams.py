@@ -38,7 +38,7 @@ class Diagram:
         value, choices = maximise(self.sizes, self._bearing(steps), self.utilities, steps)
         if np.isnan(value):
             raise ImpossibleEvidence(
-                "The evidence is impossible: the model gives it probability zero. Correct or drop a part of it."
+                "The evidence is impossible: the model gives it probability zero. Correct or drop some."
             )
         policies = {
             stage.decision: _policy(labels, step.decision, own, choice)

@@ -39,7 +39,7 @@ class Choice(NamedTuple):
 def maximise(
     sizes: Sequence[int], factors: Iterable[Factor], utilities: Iterable[Factor], steps: Sequence[Step]
 ) -> tuple[float, list[Choice]]:
-    """The highest expected utility, which is NaN if the factors rule out everything, and each step's table."""
+    """The highest expected utility, or NaN if the factors rule out everything, and each step's table."""
     tables = _Tables(sizes, factors, utilities)
     hidden = set(tables.holders) - {variable for step in steps for variable in (step.decision, *step.seen)}
     choices = []

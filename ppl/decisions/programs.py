@@ -106,8 +106,8 @@ def _sampled(
     counts = [len(variables[name].states or ()) for name in decisions]
     if prod(counts) > _MOST_COMBINATIONS:
         raise TooLarge(
-            f"The decisions {listing(decisions)} can be made in {prod(counts)} ways, and each would need draws "
-            f"of its own. The limit is {_MOST_COMBINATIONS}: give them fewer options, or make every site finite."
+            f"The decisions {listing(decisions)} can be made in {prod(counts)} ways, each with its own "
+            f"draws. The limit is {_MOST_COMBINATIONS}: give them fewer options, or make every site finite."
         )
     size = sum(node.value.size for node in program.nodes.values()) + prod(counts)
     count = int(np.clip(_MOST_NUMBERS // size, _FEWEST_DRAWS, _DRAWS))

@@ -39,13 +39,13 @@ def counterfactual_value(source: Source, term: Term) -> Any:
     term, problem = Term(term.kind, term.targets, conditions, ()), situation.problem
     if not isinstance(problem.model, Network):
         return _of_program(source.scope, situation, term)
-    twin = TwinNetwork(answering_for(problem, ()).edited)
-    lifted = Lifting(source.scope, twin.place).term(term)
-    answering_for(problem, twin.needed.intersection(problem.model.variables))
-    return _of_network(twin, lifted, situation)
+    return _of_network(answering_for(problem, ()).edited, source.scope, situation, term)
 
 
-def _of_network(twin: TwinNetwork, term: Term, situation: Situation) -> Any:
+def _of_network(network: Network, scope: Scope, situation: Situation, term: Term) -> Any:
+    twin = TwinNetwork(network)
+    term = Lifting(scope, twin.place).term(term)
+    answering_for(situation.problem, twin.needed.intersection(network.variables))
     if twin.is_identified:
         answer = _ask(twin.model, term, situation)
         return answer if twin.states_mechanism else _collapsed(answer)
@@ -71,14 +71,17 @@ def _of_program(scope: Scope, situation: Situation, term: Term) -> Any:
     from ppl.causal.counterfactuals.branching import TwinRuns
     from ppl.causal.counterfactuals.draws import Envelope, continued
     from ppl.causal.counterfactuals.programs import TwinProgram
-    from ppl.causal.counterfactuals.tables import as_network
+    from ppl.causal.counterfactuals.tables import as_network, probed_network
     from ppl.program import RandomControlFlow
 
     try:
         twin = TwinProgram(situation.problem)
     except RandomControlFlow:
         runs = TwinRuns(situation.problem)
-        return _ask(runs.model, Lifting(scope, runs.place).term(term), situation)
+        lifted = Lifting(scope, runs.place).term(term)
+        if (network := probed_network(situation.problem, runs.worlds)) is not None:
+            return _of_network(network, scope, situation, term)
+        return _ask(runs.model, lifted, situation)
     lifted = (lifting := Lifting(scope, twin.place)).term(term)
     answering_for(situation.problem, twin.needed)
     if twin.is_identified:
@@ -91,8 +94,7 @@ def _of_program(scope: Scope, situation: Situation, term: Term) -> Any:
             answer = _ask(twin.model, lifted, situation)
         return answer if twin.states_mechanism else _collapsed(answer)
     if (network := as_network(twin, lifting.names)) is not None:
-        tables = TwinNetwork(network)
-        return _of_network(tables, Lifting(scope, tables.place).term(term), situation)
+        return _of_network(network, scope, situation, term)
     if term.kind == "E" and (linear := _linear(scope, term.targets[0])) is not None:
         parts = [
             _number(node)

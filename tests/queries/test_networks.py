@@ -141,13 +141,17 @@ def test_states_are_matched_as_text_before_anything_else(text, expected):
         ("E[ln(E)]", ppl.ModelError, "no function named 'ln'"),
         ("E[log(-E)]", ppl.ModelError, "undefined"),
         ("P(age=b | b=b, b=<5)", ppl.ImpossibleEvidence, "'b'"),
-        ("P(age[b=b]=b)", ppl.ModelError, "Counterfactuals .* not answered yet"),
-        ("E[E[b=b, 7=7[b=<5]]]", ppl.ModelError, "Counterfactuals"),
     ],
 )
 def test_a_bad_question_names_its_fault(text, error, message):
     with pytest.raises(error, match=message):
         ppl.query(ODD, text)
+
+
+def test_odd_names_serve_in_counterfactuals():
+    assert ppl.query(ODD, "P(age[b=b]=b)") == approx(0.69)
+    assert ppl.query(ODD, "E[7[b=b, 7=7[b=<5]]]") == approx(4.4)
+    assert ppl.query(ODD, "P((light-on)[light-on=true]=true | light-on=<5)") == 1
 
 
 def test_evidence_may_be_given_outside_the_text(confounded):

@@ -1,4 +1,4 @@
-"""The twin of a model that branches in Python. With no trace to read, each run shows what the worlds share."""
+"""The twin of a model that branches in Python. With no trace, each run shows what the worlds share."""
 
 from dataclasses import replace
 from typing import Any
@@ -6,21 +6,18 @@ from typing import Any
 import jax
 import numpy as np
 
+from ppl.causal.counterfactuals.programs import unseen_in
 from ppl.causal.counterfactuals.worlds import FACTUAL, Copy, World
 from ppl.core.errors import NotIdentifiable
 from ppl.handlers import Handler, Site
 from ppl.handlers.stack import Forward
 from ppl.inference.problem import Problem
-from ppl.inference.simulation import without_observations
 
 Key = tuple[str, tuple[Any, ...]]  # a name, and the step of each scan
 
 
 class TwinRuns:
     """A `sample` must have one distribution in all the worlds that reach it, and then has one value."""
-
-    states_mechanism = is_identified = True
-    needed: frozenset[str] = frozenset()
 
     def __init__(self, problem: Problem) -> None:
         self.problem = problem
@@ -30,8 +27,7 @@ class TwinRuns:
         if copy.world not in self.worlds:
             for link in copy.world.links.values():
                 self.place(link)
-            model = without_observations(self.problem.edited)
-            self.worlds[copy.world] = Problem(model, self.problem.data, {}, copy.world.constants).bound
+            self.worlds[copy.world] = unseen_in(self.problem, copy.world).bound
         return copy.label
 
     def model(self) -> None:
@@ -60,8 +56,8 @@ class _Share(Handler):
         elif site.kind != "deterministic" and key in self.drawn:
             if not _same(site, self.drawn[key]):
                 raise NotIdentifiable(
-                    f"The site {site.place} changes with {self.world.label}, and the model states no mechanism "
-                    "for it. For bounds, choose with `jnp.where` in place of Python's `if`. For one answer, "
+                    f"The site {site.place} changes with {self.world.label}, and states no mechanism. "
+                    "For bounds, choose with `jnp.where` in place of Python's `if`. For one answer, "
                     "write its noise as a site of its own, and it as `ppl.deterministic`."
                 )
             copy = replace(fixed, value=self.drawn[key].value)

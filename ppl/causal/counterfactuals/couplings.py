@@ -95,7 +95,7 @@ class Couplings:
     def _joint(
         self, history: int, block: Rows, probs: np.ndarray, supports: Sequence[list[int]]
     ) -> tuple[np.ndarray, np.ndarray]:
-        """An unknown for each way of responding to these rows, and the equations that give their marginals."""
+        """An unknown for each joint response to these rows, and the equations for their marginals."""
         count = prod(len(supports[row]) for row in block)
         if self.count + count > _MOST_UNKNOWNS:
             raise TooLarge(f"The bounds need a linear program of over {_MOST_UNKNOWNS:,} unknowns.")
@@ -128,7 +128,7 @@ def _blocks(met: Iterable[Rows], supports: Sequence[list[int]]) -> dict[Rows, Ro
 
 
 def highest_mean(values: np.ndarray, caps: np.ndarray) -> Any:
-    """Over the distributions along the first axis whose probabilities are at most `caps` (Fréchet's bound)."""
+    """Fréchet's bound: over all distributions along the first axis with no mass above `caps`."""
     values, caps = np.broadcast_arrays(values, caps)
     order = np.argsort(-values, axis=0)
     masses = np.diff(np.minimum(np.take_along_axis(caps, order, 0).cumsum(0), 1), axis=0, prepend=0)

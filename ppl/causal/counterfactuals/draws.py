@@ -24,10 +24,9 @@ from ppl.program.elements import NONE, element_reads
 from ppl.results import Posterior
 from ppl.results.cases import SampledPosterior
 
-_MOST_COMBINATIONS = 256
-_MOST_NUMBERS = 2**23  # that are bounded at once
+_MOST_COMBINATIONS = 4096
+_MOST_NUMBERS = 2**24  # that are bounded at once
 _LEAST_MASS = 1 - 1e-9  # of a count, within the values that are tried
-_PARTS = ("chance", "earlier chance", "earlier value", "its chance", "same parents")
 
 Arrays = Mapping[str, np.ndarray]
 
@@ -56,14 +55,15 @@ class Continued(NamedTuple):
         arrays = Completion(self.program, self.known, self.layout, self.seeds).checked()
         return SampledPosterior(variables=describe_all(self.program), arrays=arrays)
 
-    def run(self, rows: slice, fixed: Mapping[str, int]) -> Arrays:
-        """Some of the draws as one chain, with every element of some sites at one value."""
-        seeds = self.seeds[rows]
-        known = {name: draws[rows] for name, draws in self.known.items()}
-        known |= {
-            name: np.full((len(seeds), *self.program.nodes[name].shape), v) for name, v in fixed.items()
-        }
-        return Completion(self.program, known, (1, len(seeds)), seeds)
+    def run(self, rows: slice, names: Sequence[str], cases: np.ndarray) -> Arrays:
+        """Some of the draws, in a chain for each case: one value for all the elements of each of `names`."""
+        chosen = np.arange(len(self.seeds))[rows]
+        repeated = np.tile(chosen, len(cases))
+        known = {name: draws[repeated] for name, draws in self.known.items()}
+        for name, values in zip(names, cases.T, strict=True):
+            ones = np.ones(self.program.nodes[name].shape, int)
+            known[name] = np.multiply.outer(values.repeat(len(chosen)), ones)
+        return Completion(self.program, known, (len(cases), len(chosen)), self.seeds[repeated])
 
 
 class Envelope:
@@ -93,49 +93,36 @@ class Envelope:
         if prod(counts) > _MOST_COMBINATIONS:
             raise TooLarge(
                 f"Bounds would have to try {prod(counts)} values of {listing(self.free)}, over the limit of "
-                f"{_MOST_COMBINATIONS}. Write their noise as sites of their own, and them as `ppl.deterministic`."
+                f"{_MOST_COMBINATIONS}. Write the noise as a site, and each as `ppl.deterministic`."
             )
-        size = prod(counts) * max(self.program.nodes[name].value.size for name in (*names, *self.free))
-        step, lows, highs = max(1, _MOST_NUMBERS // size), [], []
+        size = prod(counts) * sum(node.value.size for node in self.program.nodes.values())
+        step, ends = max(1, _MOST_NUMBERS // size), []
         for start in range(0, len(kept), step):
-            rows = slice(start, start + step)
-            runs = [
-                self.draws.run(rows, dict(zip(self.free, case, strict=True))) for case in product(*levels)
-            ]
-            high = np.stack([measure(run) for run in runs])
-            high = high.reshape(*counts, *high.shape[1:])
-            low = -high
+            run = self.draws.run(slice(start, start + step), self.free, np.array(list(product(*levels))))
+            values = measure(run)
+            values = np.moveaxis(values.reshape(*values.shape[:-1], prod(counts), -1), -2, 0)
+            values = np.stack([-values, values], 1).reshape(*counts, 2, *values.shape[1:])
             for axis in reversed(range(len(counts))):
-                before = runs[:: prod(counts[axis + 1 :])]
-                caps = self._caps(self.free[axis], levels[axis], before, positions, high.shape[: axis + 1])
-                caps = np.expand_dims(caps, tuple(range(axis + 1, axis + 1 + high.ndim - caps.ndim)))
-                low, high = (
-                    highest_mean(np.moveaxis(x, axis, 0), np.moveaxis(caps, axis, 0)) for x in (low, high)
-                )
-            lows.append(low)
-            highs.append(high)
-        low, high = (np.concatenate(parts, -1)[..., kept].mean(-1) for parts in (lows, highs))
-        return Bounds(0.0 - low, high)
+                caps = self._caps(run, axis, levels, positions)
+                caps = np.expand_dims(caps, tuple(range(axis + 1, axis + 1 + values.ndim - caps.ndim)))
+                values = highest_mean(np.moveaxis(values, axis, 0), np.moveaxis(caps, axis, 0))
+            ends.append(values)
+        negated, high = np.concatenate(ends, -1)[..., kept].mean(-1)
+        return Bounds(0.0 - negated, high)
 
-    def _caps(
-        self, name: str, levels: range, runs: Sequence[Arrays], positions: Any, shape: tuple[int, ...]
-    ) -> np.ndarray:
-        """By the values of the free sites up to this one, then by element and draw."""
-
-        def gathered(part: str) -> np.ndarray:
-            rows = np.stack([np.moveaxis(run[f"{name} ({part})"][0], 0, -1) for run in runs])
-            if rows.ndim > 2:
-                rows = rows.reshape(len(runs), -1, rows.shape[-1])[:, positions]
-            return rows.reshape(*shape, *rows.shape[1:])
-
-        chance, earlier, value, its_chance, same = map(gathered, _PARTS)
-        axis = len(shape) - 1
+    def _caps(self, run: Arrays, axis: int, levels: Sequence[range], positions: Any) -> np.ndarray:
+        """Of the free site `axis`: by the values of the free sites up to it, then by element and draw."""
+        name, counts = self.free[axis], [len(each) for each in levels]
+        parts = np.moveaxis(run[_coupling(name)][:: prod(counts[axis + 1 :])], (-1, 1), (0, -1))
+        if parts.ndim > 3:
+            parts = parts.reshape(*parts.shape[:2], -1, parts.shape[-1])[:, :, positions]
+        chance, earlier, value, its_chance, same = parts.reshape(-1, *counts[: axis + 1], *parts.shape[2:])
         if (chance.sum(axis) < _LEAST_MASS).any():
             raise TooLarge(f"{name!r} has too long a tail to bound. Truncate it with `dist.Truncated`.")
         if name not in self.capped:
             return (chance > 0).astype(float)
         same = (same > 0) & (chance == earlier).all(axis, keepdims=True)
-        stays = value == np.reshape(levels, (-1, *[1] * (value.ndim - axis - 1)))
+        stays = value == np.reshape(levels[axis], (-1, *[1] * (value.ndim - axis - 1)))
         return np.where(same, stays, np.minimum(chance / np.maximum(its_chance, np.finfo(float).tiny), 1))
 
     def _levels(self, node: Node) -> range:
@@ -156,17 +143,17 @@ class Envelope:
             if nodes[name].shape
         }
         below = self.program.descendants(numbers)
-        parts = [f"{name} ({part})" for name in self.free for part in _PARTS]
+        couplings = list(map(_coupling, self.free))
         random = [name for name, node in nodes.items() if node.is_random]
-        anchors = [name for name in random if name in below and name not in self.free]
-        for name in below.intersection([*names, *parts, *anchors]):
+        for name in sorted(below.intersection([*names, *couplings, *random])):
             node = nodes[name]
             block = self.program.block(random, [node.log_prob or node.value])
             ((whole, slots),) = element_reads(block, random, numbers)
-            is_own = all(own.shape == node.shape for own in numbers.values()) and (
-                slots is None or ((slots == NONE) | (slots == next(iter(numbers.values()))[..., None])).all()
-            )
-            if whole or not is_own:
+            shape = node.shape[:-1] if name in couplings else node.shape
+            if whole or any(each.shape != shape for each in numbers.values()):
+                raise mixes_elements(name)
+            own = np.arange(prod(shape)).reshape(*shape, *[1] * (1 + (name in couplings)))
+            if slots is not None and not ((slots == NONE) | (slots == own)).all():
                 raise mixes_elements(name)
 
     def _model(self, twin: TwinProgram) -> None:
@@ -179,15 +166,19 @@ class Envelope:
                 same = _same_parents(runs[branch], runs[first], parents, np.shape(site.value))
                 chances = _chance(site, site.value), _chance(earlier, site.value)
                 parts = *chances, earlier.value, _chance(earlier, earlier.value), same
-                for part, value in zip(_PARTS, parts, strict=True):
-                    deterministic(f"{branch.label(name)} ({part})", value)
+                deterministic(_coupling(branch.label(name)), jnp.stack(parts, -1))
 
 
 def mixes_elements(name: str) -> NotIdentifiable:
     return NotIdentifiable(
-        f"The question joins several elements of {name!r}, for which the model states no mechanism. Ask about "
+        f"The question joins several elements of {name!r}, which has no stated mechanism. Ask about "
         "one element, a mean or a sum, or write the noise as a site of its own."
     )
+
+
+def _coupling(name: str) -> str:
+    """The site with what `_caps` needs to know of a free one."""
+    return f"{name} (coupling)"
 
 
 def _label(branch: Branch | None, name: str) -> str:

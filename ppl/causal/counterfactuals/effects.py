@@ -9,6 +9,7 @@ from ppl.causal.identification import identify
 from ppl.causal.identification.structure import structure
 from ppl.core.errors import ModelError, NotIdentifiable
 from ppl.core.names import listing
+from ppl.core.text import quote
 from ppl.inference.problem import Problem
 from ppl.inference.retention import intervened
 
@@ -33,7 +34,7 @@ def basis_of_effects(fitted: Problem, predicted: Problem) -> Iterator[str]:
     columns = {name: nodes[name].observation if name in nodes else fitted.data[name] for name in predicted.do}
     for outcome in outcomes:
         effect = f"The effect of {causes} on {outcome!r}"
-        text = f"P({_quoted(outcome)} | do({', '.join(map(_quoted, predicted.do))}))"
+        text = f"P({quote(outcome)} | do({', '.join(map(quote, predicted.do))}))"
         try:
             estimand = identify(found.hiding(hidden), text, hidden)
         except (NotIdentifiable, ModelError) as reason:
@@ -43,14 +44,17 @@ def basis_of_effects(fitted: Problem, predicted: Problem) -> Iterator[str]:
             yield f"{effect} rests on the prior, since {listing(fixed)} never varies in the data."
             continue
         yield f"{effect} is identified by the data: {estimand}."
-    yield from _extrapolations(columns, {name: value for name, value in predicted.do.items() if _is_number(value)})
+    yield from _extrapolations(
+        columns, {name: value for name, value in predicted.do.items() if _is_number(value)}
+    )
 
 
 def _extrapolations(columns: Mapping[str, Any], values: Mapping[str, Any]) -> Iterator[str]:
     for name, value in values.items():
         levels = _distinct(columns[name])
         if len(levels) > 1 and all(map(_is_number, levels)) and not min(levels) <= value <= max(levels):
-            yield f"The data hold {name!r} from {min(levels):g} to {max(levels):g}, so {value:g} is an extrapolation."
+            span = f"from {min(levels):g} to {max(levels):g}"
+            yield f"The data hold {name!r} {span}, so {value:g} is an extrapolation."
 
 
 def _distinct(column: Any) -> set[Any]:
@@ -59,7 +63,3 @@ def _distinct(column: Any) -> set[Any]:
 
 def _is_number(value: Any) -> bool:
     return isinstance(value, int | float | np.number)
-
-
-def _quoted(name: str) -> str:
-    return '"' + name.replace("\\", "\\\\").replace('"', '\\"') + '"'

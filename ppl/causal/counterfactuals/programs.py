@@ -26,6 +26,11 @@ from ppl.program.slicing import reads
 Sites = dict[str, Site]
 
 
+def unseen_in(problem: Problem, world: World) -> Problem:
+    """The model with nothing observed, and with the world's constants set."""
+    return Problem(without_observations(problem.edited), problem.data, {}, world.constants)
+
+
 @dataclass(eq=False)
 class Branch:
     """One world's program, the sites that may differ there, and those of them that are `needed`."""
@@ -45,6 +50,8 @@ class TwinProgram:
 
     def __init__(self, problem: Problem) -> None:
         self.problem, self.factual = problem, problem.program
+        if self.factual.opaque:  # raises if Python branches on what was seen, which other worlds may change
+            _ = unseen_in(problem, FACTUAL).program
         self.branches: dict[World, Branch] = {}
         self._shared: set[str] = set()  # the factual sites that copies or the question read
 
@@ -117,8 +124,7 @@ class TwinProgram:
                 if link.world is not FACTUAL:
                     self._branch(link.world)
             require_known(world.links, self.factual.nodes)
-            model = without_observations(self.problem.edited)
-            problem = Problem(model, self.problem.data, {}, world.constants)
+            problem = unseen_in(self.problem, world)
             for node in problem.program.nodes.values():
                 earlier = self.factual.nodes.get(self.counterpart(node.site))
                 if earlier is None or earlier.shape != node.shape:
@@ -148,8 +154,8 @@ class TwinProgram:
         raise NotIdentifiable(
             f"The site {node.site.place} is {node.law.family}, and {branch.world.label} changes more than a "
             "location and a scale, so the model does not say what it would have been. Write its noise as a "
-            f'site of its own: `u = ppl.sample("u", dist.Normal(0, 1))`, then `ppl.deterministic("{node.name}", '
-            "jnp.exp(m + s * u))`, say, or `law.icdf(u)` for a uniform `u`."
+            'site of its own, as in `u = ppl.sample("u", dist.Uniform(0, 1))` and then '
+            f'`ppl.deterministic("{node.name}", law.icdf(u))`, or `jnp.exp(m + s * u)` for a normal `u`.'
         )
 
     def _differs(self, branch: Branch, node: Node, places: list[int]) -> bool:

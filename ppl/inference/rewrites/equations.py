@@ -157,7 +157,9 @@ class _Round(Handler):
             seen = self.solved[site.name]
             _, intercept, slope = self.lines[seen]
             value = (self.values.get(seen, self.nodes[seen].known_value) - intercept) / slope
-            return forward(replace(site, kind="deterministic", distribution=None, value=site.this_step(value)))
+            return forward(
+                replace(site, kind="deterministic", distribution=None, value=site.this_step(value))
+            )
         return forward(site)
 
     def _law(self, site: Site) -> Any:
