@@ -23,7 +23,7 @@ from ppl.results import Posterior, Variable
 from ppl.results.cases import SampledPosterior
 from ppl.results.posterior import Assignments
 
-_PARTICLES = 1000
+_PARTICLES = 2048
 _MOST_PATHS, _FEWEST_PATHS = 500, 25  # from each run
 _MOST_PATH_ELEMENTS = 2**25
 _BLOCK = 16  # steps whose errors are taken to be unrelated to those of the next
@@ -95,7 +95,7 @@ def run_filter(problem: Problem, model: StateSpace, settings: SMC, constant: flo
     tally = _checked(filter, runs, Tally(0, np.full(count, constant), np.zeros(count), 0.0))
     manner = (
         f"resampled when fewer than {scheme.threshold:.0%} were effective"
-        if scheme.state is None
+        if not scheme.state
         else "sorted and resampled at each step, with noise on a shifted lattice"
     )
     explanation = (

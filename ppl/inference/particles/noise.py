@@ -63,6 +63,7 @@ def _counters(shape: tuple[int, ...]) -> Array:
 def _bits(key: Array, width: int, shape: tuple[int, ...]) -> Array:
     high, low = branch((key[0], key[1]), _counters(shape))
     high += key[2] * jnp.take(_STRIDES, key[3] + _counters(shape), mode="clip")
+    high = (high << 1) ^ -(high >> 31)  # folded like a tent, so that the ends of the interval meet
     if width == 64:
         return high.astype(np.uint64) << 32 | low.astype(np.uint64)
     return (high >> (32 - width)).astype(f"uint{width}")

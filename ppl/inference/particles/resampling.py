@@ -1,5 +1,7 @@
 """Choosing ancestors inside a compiled filter. The loops are serial, which on a CPU beats XLA's sums."""
 
+from collections.abc import Sequence
+from functools import reduce
 from typing import Any
 
 import jax.numpy as jnp
@@ -9,10 +11,10 @@ from jax import Array, lax
 _MOST_COMPARED = 64
 
 
-def systematic(weights: Array, offset: Array, places: Array | None = None) -> Array:
-    """Ancestors for evenly spaced levels. With `places`, they come in about the order of those numbers."""
+def systematic(weights: Array, offset: Array, places: Sequence[Array] = ()) -> Array:
+    """Ancestors for evenly spaced levels. Given the coordinates `places`, neighbours come together."""
     count = len(weights)
-    starts = _before(weights) if places is None else _before_in_order(weights, places)
+    starts = _before_in_order(weights, places) if places else _before(weights)
     first, stop = (jnp.ceil(level * count - offset).astype(np.int32) for level in (starts, starts + weights))
     slots = jnp.where(stop > first, first, count)
 
@@ -38,19 +40,30 @@ def _before(weights: Array) -> Array:
     return lax.scan(lambda total, weight: (total + weight, total), jnp.zeros((), weights.dtype), weights)[1]
 
 
-def _before_in_order(weights: Array, places: Array) -> Array:
+def _buckets(weights: Array, places: Sequence[Array], bits: int) -> Array:
+    """Each particle's cell, among 2 ** `bits` of about equal weight along a Z-shaped curve."""
+    cells = []
+    for coordinate in places:
+        offsets = coordinate - weights @ coordinate
+        z = offsets / (jnp.abs(offsets) + weights @ jnp.abs(offsets))
+        cells.append(jnp.clip(jnp.nan_to_num((1 + z) * 2 ** (bits - 1)), 0, 2**bits - 1).astype(np.int32))
+    if len(cells) == 1:
+        return cells[0]
+    digits = ((cells[k % len(cells)] >> (bits - 1 - k // len(cells))) & 1 for k in range(bits))
+    return reduce(lambda number, digit: 2 * number + digit, digits)
+
+
+def _before_in_order(weights: Array, places: Sequence[Array]) -> Array:
     """The same, after a counting sort into about one bucket for each particle."""
-    count = len(weights)
-    offsets = places - weights @ places
-    z = offsets / (jnp.abs(offsets) + 1.5 * weights @ jnp.abs(offsets))
-    buckets = jnp.clip(jnp.nan_to_num((1 + z) * (count / 2)), 0, count - 1).astype(np.int32)
+    bits = (len(weights) - 1).bit_length()
+    buckets = _buckets(weights, places, bits)
 
     def add(totals: Array, particle: tuple[Array, Array]) -> tuple[Array, Array]:
         bucket, weight = particle
         totals = put(totals, bucket, at(totals, bucket) + weight)
         return totals, at(totals, bucket)  # read afterwards, or XLA would copy `totals` on each turn
 
-    totals, within = lax.scan(add, jnp.zeros_like(weights), (buckets, weights))
+    totals, within = lax.scan(add, jnp.zeros(2**bits, weights.dtype), (buckets, weights))
     return pick(_before(totals), buckets) + (within - weights)
 
 

@@ -5,6 +5,7 @@ cut open at those labels, so that masks, gaps, interventions and guides need no 
 """
 
 import math
+from collections import Counter
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import replace
 from functools import cached_property
@@ -30,6 +31,7 @@ from ppl.program.loops import Loop
 from ppl.program.slicing import slice_between
 
 Arrays = dict[str, Any]
+_MOST_SORTED = 4
 
 
 class Draw(NamedTuple):
@@ -72,7 +74,7 @@ class _Labelled(Handler):
         self.role, self.draw, self.fixed, self.program = role, draw, fixed, program
         self.inside = {node.name for node in roles.steps}
         self.values: Arrays = {}
-        self.dimension = 0
+        self.dimensions: Counter[bool] = Counter()  # of the lattice that are taken, in the scan and before
 
     def process(self, site: Site, forward: Forward) -> Site:
         if site.kind in ("subsample", "param"):
@@ -98,19 +100,19 @@ class _Labelled(Handler):
         if site.name not in self.inside and site.name not in self.draw.reference:
             return jnp.zeros(site.shape, site.dtype)  # nothing in the scan reads it
         stream = noise.for_purpose(self.draw.stream, list(self.program.nodes).index(site.name))
-        for step in site.steps[site.name in self.inside :]:
+        is_inside, size = site.name in self.inside, math.prod(site.shape)
+        other_steps, dimension = site.steps[is_inside:], self.dimensions[is_inside]
+        for step in other_steps:
             stream = noise.branch(stream, step)
-        dimension, size = self.dimension, math.prod(site.shape)
-        if site.name in self.inside and not site.observed and dimension + size <= noise.LATTICE_DIMENSIONS:
-            key, self.dimension = noise.key_of(stream, self.draw.index, dimension), dimension + size
-        else:
+        if site.observed or other_steps or dimension + size > noise.LATTICE_DIMENSIONS:
             key = noise.key_of(noise.for_particle(stream, self.draw.index))
+        else:
+            key = noise.key_of(stream, self.draw.index, dimension)
+            self.dimensions[is_inside] += size
         value = site.law.sample(key).astype(node.value.dtype)
         if (reference := self.draw.reference.get(site.name)) is None:
             return value
-        return jnp.where(
-            self.draw.pinned, reference if site.name in self.inside else site.this_step(reference), value
-        )
+        return jnp.where(self.draw.pinned, reference if is_inside else site.this_step(reference), value)
 
     def _label(self, what: str, site: Site, value: Any) -> Any:
         if not is_traced(value):  # arithmetic on constants may be running eagerly, which would lose the label
@@ -288,15 +290,15 @@ class StateSpace:
         return self.initial | steps
 
     @property
-    def state(self) -> int | None:
-        """Which carry the noise reaches, if that is just one number. Particles can then be put in order."""
+    def state(self) -> tuple[int, ...]:
+        """The carries that the noise reaches, if they hold so few numbers that sorting by them pays."""
         model = self._scans[0]
         reached = [
             position
             for position, value in enumerate(model.carries)
             if self._draw.stream[0] in model.loop.needs([model.loop.successors[value]])
         ]
-        return reached[0] if len(reached) == 1 and self.carries[reached[0]].size == 1 else None
+        return tuple(reached) if sum(self.carries[place].size for place in reached) <= _MOST_SORTED else ()
 
     @property
     def is_markov(self) -> bool:

@@ -23,7 +23,7 @@ class Scheme(NamedTuple):
 
     size: int
     threshold: float  # resample below this share of effective particles
-    state: int | None = None  # the carry to sort by at every step, for noise on a lattice
+    state: tuple[int, ...] = ()  # the carries to sort by at every step, for noise on a lattice
     is_conditional: bool = False  # whether particle 0 follows a given path
 
 
@@ -61,7 +61,7 @@ def _levels(stream: noise.Stream, purpose: int, shape: tuple[int, ...]) -> Array
 
 def _draw(scheme: Scheme, stream: noise.Stream, index: Array, reference: Arrays) -> Draw:
     pinned = index == 0 if scheme.is_conditional else np.False_
-    if scheme.state is None:
+    if not scheme.state:
         return Draw(noise.for_particle(stream, index), np.uint32(0), pinned, reference)
     return Draw(stream, index, pinned, reference)
 
@@ -121,8 +121,9 @@ def _ancestors(scheme: Scheme, particles: Particles, stream: noise.Stream) -> tu
     if scheme.is_conditional:
         return multinomial(weights, _levels(stream, _CHOOSING, weights.shape)).at[0].set(0), even
     offset = _levels(stream, _CHOOSING, ())
-    if scheme.state is not None:
-        return systematic(weights, offset, particles.carries[scheme.state].ravel().astype(float)), even
+    if scheme.state:
+        carries = (particles.carries[place].reshape(scheme.size, -1).astype(float) for place in scheme.state)
+        return systematic(weights, offset, [column for carry in carries for column in carry.T]), even
     return lax.cond(
         scheme.threshold * scheme.size * (weights @ weights) > 1,
         lambda: (systematic(weights, offset), even),

@@ -46,7 +46,7 @@ def fitted():
 def test_each_particle_has_its_share_of_offspring_in_order():
     generator = np.random.default_rng(0)
     weights, places = generator.dirichlet(np.full(200, 0.3)), generator.normal(size=200)
-    ancestors = np.asarray(jax.jit(systematic)(weights, 0.3, places))
+    ancestors = np.asarray(jax.jit(systematic)(weights, 0.3, [places]))
     assert np.abs(np.bincount(ancestors, minlength=200) - 200 * weights).max() < 1
     assert stats.spearmanr(places[ancestors], np.arange(200))[0] > 0.99
 
