@@ -101,8 +101,8 @@ class Likelihood:
         sites = self.unknowns(program)
         if others := [node.name for node in sites if not node.is_finite]:
             raise ModelError(
-                f"This objective needs the conditional distributions of {listing(others)}, which are not finite. "
-                "Use `objective='likelihood'` if they are linear-Gaussian, or else write the model without factors."
+                f"This objective needs the conditional distributions of {listing(others)}, which are not "
+                "finite. Give them finitely many states, or write the model without factors."
             )
         return Field(program, self.starts, sites)
 

@@ -99,6 +99,6 @@ def _colours(block: Block, numbers: Sequence[np.ndarray], unknowns: int) -> tupl
 
 def _too_large(rows: int, unknowns: int) -> TooLarge:
     return TooLarge(
-        f"EP needs a matrix of {rows} terms by {unknowns} unknowns, and too little of it is known to be zero: "
-        f"the limit is {MOST_ENTRIES} entries. Let each term read fewer elements, or use `ppl.SVI()`."
+        f"EP needs a matrix of {rows} terms by {unknowns} unknowns, and few entries are known to be zero: "
+        f"the limit is {MOST_ENTRIES}. Let each term read fewer elements, or use `ppl.SVI()`."
     )

@@ -47,8 +47,8 @@ def plan_rounds(designs: Sequence[Matrix]) -> list[Round]:
             rounds.append((taken, kept))
     if size > MOST_DENSE:
         raise TooLarge(
-            f"EP needs a dense covariance of {size} unknowns ({8 * size**2 / 2**30:.1f} GiB), and the limit is "
-            f"{MOST_DENSE}. Use fewer of them, as with inducing points or basis functions, or `ppl.SVI()`."
+            f"EP needs a dense covariance of {size} unknowns ({8 * size**2 / 2**30:.1f} GiB); the limit is "
+            f"{MOST_DENSE}. Use fewer, as with inducing points or basis functions, or `ppl.SVI()`."
         )
     return rounds
 

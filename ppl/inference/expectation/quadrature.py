@@ -13,7 +13,7 @@ from numpy.polynomial import chebyshev, hermite_e
 
 POINTS = 17
 _AGREEMENT = 1e-7  # of the two Gauss-Hermite rules
-_ACCURACY = 1e-6  # that the panels' cautious estimates of error must show
+ACCURACY = 1e-6  # that the panels' cautious estimates of error must show
 _MOST_SPLITS = 60
 _EDGES = np.array([-1e6, -8.5, -3.5, 0, 3.5, 8.5, 1e6])
 _REMEMBERED = 2  # rough panels of each likelihood, with which the next integration starts
@@ -54,25 +54,27 @@ class Quadrature:
         self.log_likelihood = log_likelihood
         self.knots = np.zeros((2 * _REMEMBERED, count))
 
-    def __call__(self, centre: np.ndarray, scale: np.ndarray) -> tuple[Moments, np.ndarray]:
+    def __call__(
+        self, centre: np.ndarray, scale: np.ndarray, accuracy: float = ACCURACY
+    ) -> tuple[Moments, np.ndarray]:
         """The moments, and whether each is accurate."""
         self.centre, self.scale = centre, scale
         nodes = np.concatenate([_COARSE[0], _FINE[0]])[:, None]
         with np.errstate(all="ignore"):
-            logs = np.split(self._heights(centre + scale * nodes), [len(_COARSE[0])])
+            logs = np.split(self.heights(centre + scale * nodes), [len(_COARSE[0])])
             coarse, fine = (
                 np.array(_pooled(own + (np.log(weights) - _LOG_SQRT_2PI)[:, None], points[:, None]))
                 for own, (points, weights) in zip(logs, (_COARSE, _FINE), strict=True)
             )
             is_accurate = (np.abs(coarse - fine) < _AGREEMENT).all(0)
             if not is_accurate.all():
-                self._refine(fine, is_accurate)
+                self._refine(fine, is_accurate, accuracy)
         return Moments(*fine), is_accurate
 
-    def _heights(self, points: np.ndarray) -> np.ndarray:
+    def heights(self, points: np.ndarray) -> np.ndarray:
         return np.fmax(self.log_likelihood(points), -np.inf)
 
-    def _refine(self, moments: np.ndarray, is_accurate: np.ndarray) -> None:
+    def _refine(self, moments: np.ndarray, is_accurate: np.ndarray, accuracy: float) -> None:
         """Split each likelihood's worst panel in three until it is accurate, and fill in both arrays."""
         chosen, points = np.flatnonzero(~is_accurate), np.tile(self.centre, (POINTS, 1))
         knots = np.clip((self.knots - self.centre)[:, chosen] / self.scale[chosen], _EDGES[0], _EDGES[-1])
@@ -83,7 +85,7 @@ class Quadrature:
             moments[:, chosen] = total = _pooled(*table[:3])
             leverage = (np.square(panels.mean - total.mean) + panels.variance) / total.variance
             errors = np.exp(panels.log_error - total.log_mass) * (1 + np.nan_to_num(leverage))
-            is_accurate[chosen] = done = (errors.sum(0) < _ACCURACY) & (total.variance > 0)
+            is_accurate[chosen] = done = (errors.sum(0) < accuracy) & (total.variance > 0)
             rough = np.argsort(panels.log_bend, 0)[-_REMEMBERED:]
             ends = np.vstack([panels.left[rough, each], panels.right[rough, each]])
             self.knots[:, chosen] = self.centre[chosen] + self.scale[chosen] * ends
@@ -103,7 +105,7 @@ class Quadrature:
         half = (right - left) / 2
         nodes = left + half * (_NODES[:, None] + 1)
         points[:, chosen] = self.centre[chosen] + self.scale[chosen] * nodes
-        logs = self._heights(points)[:, chosen] - np.square(nodes) / 2
+        logs = self.heights(points)[:, chosen] - np.square(nodes) / 2
         heights, peak = _scaled(logs)
         peak -= _LOG_SQRT_2PI
         total, mean, variance = _weighted(heights * _WEIGHTS[:, None], nodes)

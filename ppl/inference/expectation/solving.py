@@ -84,7 +84,7 @@ def approximate(problem: Problem, settings: EP) -> Posterior:
         model = LatentGaussian(program)
     except Unsuited as reason:
         raise ModelError(
-            "EP needs jointly Gaussian latent sites, and other terms that each depend on one linear combination "
+            "EP needs jointly Gaussian latent sites, and other terms that each read one linear combination "
             f"of them, but {reason}. Use `ppl.NUTS()` or `ppl.SVI()`, or give no engine."
         ) from None
     flat = [node.name for node in model.latent if is_flat(node)]
@@ -129,8 +129,8 @@ def _propagate(
         start = propagation.approximation(np.full(len(owners), float(bool(flat))), np.zeros(len(owners)))
     except LinAlgError:
         raise ModelError(
-            f"EP finds a combination of {listing(flat or model.names)} undetermined, or so nearly that rounding "
-            "hides it. Give narrower priors, remove a collinear column, or add jitter to a covariance."
+            f"EP finds a combination of {listing(flat or model.names)} undetermined, or so nearly that "
+            "rounding hides it. Give narrower priors, remove a collinear column, or add jitter to a covariance."
         ) from None
     with running(bar) as runner:
         runner.begin("propagating")
@@ -145,15 +145,16 @@ def _propagate(
 
     if (impossible := progress.log_masses == -np.inf).any():
         raise ImpossibleEvidence(
-            f"EP found no value at which the evidence on {sites(impossible)} is possible. Check those values; "
-            "if they fix a continuous quantity exactly, or very nearly, observe it with some noise."
+            f"EP found no value at which the evidence on {sites(impossible)} is possible. Check those "
+            "values; if they fix a continuous quantity exactly, or very nearly, observe it with some noise."
         )
     problems = []
     if not change <= settings.tolerance:
         problems.append(
             f"EP did not converge in {iterations} updates: the terms of "
-            f"{sites(~(progress.changes <= settings.tolerance))} still move by {change:.2g}. The posterior may be "
-            "improper, impossible or far from Gaussian. Raise `damping` and `iterations`, or use `ppl.NUTS()`."
+            f"{sites(~(progress.changes <= settings.tolerance))} still move by {change:.2g}. The posterior "
+            "may be improper, impossible or far from Gaussian. Raise `damping` and `iterations`, or use "
+            "`ppl.NUTS()`."
         )
     if not progress.is_accurate.all():
         problems.append(
@@ -167,7 +168,7 @@ def _propagate(
 
 
 def _in_matrices(model: LatentGaussian) -> tuple[Propagation, float, np.ndarray]:
-    """The problem for the kernel, the log of its constant factor, and the origin of each of its likelihoods."""
+    """The problem for the kernel, the log of its constant factor, and where each likelihood is from."""
     matrix, offset, (log_constant,) = affine_form(model.affine_parts, model.inputs, model.unseen)
     sizes = [each.array.size for each in model.projected]
     first = len(offset) - sum(sizes)

@@ -22,7 +22,7 @@ class Items(NamedTuple):
 
 
 def read_items(sequences: Sequences, columns: Mapping[Hashable, int] | None = None) -> Items:
-    """Attributes that `columns` lacks are dropped. With none given, each gets a column as it first appears."""
+    """Attributes that `columns` lacks are dropped. With none given, each gets a column in turn."""
     listed = [_listed(sequence, "a sequence of items") for sequence in sequences]
     items: list[Any] = list(chain.from_iterable(listed))
     weights = None

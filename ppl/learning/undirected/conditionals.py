@@ -46,7 +46,7 @@ class Conditionals:
         self.term_count = block.outputs[0].size
         if found.whole and self.size * self.term_count > MOST_ENTRIES:
             raise TooLarge(
-                f"Some term may read all {self.size} elements of {listing(node.name for node in field.sites)}, so "
+                f"Some term may read all {self.size} elements of {listing(unseen)}, so "
                 "each conditional distribution would need every term. Write the factor as a sum over edges."
             )
         colouring = colour(found, (self.term_count,), {"state": numbers})

@@ -76,8 +76,8 @@ class Contrastive:
         gradient, self.chains = self.advance(x, *self.chains, *self._uniforms())
         if not np.isfinite(gradient := np.asarray(gradient, float)).all():
             raise ModelError(
-                "The gradient of the log weights is not finite. Check the data for values that a factor rules "
-                "out, and constrain each param to where the model is defined."
+                "The gradient of the log weights is not finite. Check the data for values that a factor "
+                "rules out, and constrain each param to where the model is defined."
             )
         return gradient
 
@@ -136,7 +136,7 @@ def _log_partition(
         log_weights += np.asarray(energies) / _TEMPERATURES
     if not np.isfinite(log_weights).all() or log_weights.std() > 2:
         raise TooLarge(
-            "The partition function is out of reach, and annealing gives no reliable estimate of it either, so the "
+            "The partition function is out of reach, and annealing gives no reliable estimate of it, so the "
             "log likelihood is unknown. Compare fits by the pseudo-likelihood in their `objective`."
         )
     log_mean = np.logaddexp.reduce(log_weights) - math.log(count)

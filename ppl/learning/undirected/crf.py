@@ -16,7 +16,7 @@ from scipy.optimize import minimize
 from ppl.core.errors import ConvergenceWarning, DataError, ModelError
 from ppl.core.names import require_known
 from ppl.distributions.sequential.calling import call, padded_size
-from ppl.inference.runner import running
+from ppl.inference.runner import Runner, running
 from ppl.learning.undirected.attributes import Items, Sequences, read_items, read_labels
 from ppl.results import Diagnostics
 from ppl.sequences import markov
@@ -25,7 +25,8 @@ Labels = Iterable[Iterable[Hashable]]
 
 _BATCH_ITEMS = 2**14
 _MOST_ITERATIONS = 2000
-_SETTLED = 1e-8  # gain in an iteration, for each unit of the objective's size
+_SETTLED, _PERIOD = 1e-5, 10  # a gain, for each unit of the objective, over so many iterations
+_CURVATURE = 0.01  # about that of the log likelihood, for each square of an attribute
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -67,20 +68,12 @@ class CRF:
         training = _Training(items, _codes(seen, names), len(names), l2, all_pairs)
         with running(progress) as runner:
             runner.begin("fitting")
-
-            def loss(x: np.ndarray) -> tuple[float, np.ndarray]:
-                runner.advance(1)
-                return training.loss(x, runner.map)
-
-            options = {"maxiter": _MOST_ITERATIONS, "maxcor": 6, "ftol": _SETTLED, "gtol": 1e-7}
-            result = minimize(
-                loss, np.zeros(len(training.active)), jac=True, method="L-BFGS-B", options=options
-            )
+            x, has_settled = training.search(runner)
         problems: tuple[str, ...] = ()
-        if not result.success:
-            problems = (f"The fit stopped short of the optimum after {result.nit} iterations. Raise `l2`.",)
+        if not has_settled:
+            problems = (f"The likelihood was still rising after {_MOST_ITERATIONS} iterations. Raise `l2`.",)
             warnings.warn(problems[0], ConvergenceWarning, stacklevel=2)
-        table = training.table(result.x)
+        table = training.table(x)
         return cls(
             names, items.columns, table[: -len(names)], table[-len(names) :], Diagnostics(problems=problems)
         )
@@ -173,7 +166,8 @@ class _Training:
         self.shape, self.l2 = counts.shape, l2
         self.active = np.arange(counts.size) if all_pairs else np.flatnonzero(squares)
         self.counts = counts.flat[self.active]
-        self.scales = 1 / np.sqrt(CURV * squares.flat[self.active] + 2 * l2 + 1e-3)
+        totals = squares.sum(1)[self.active // size]
+        self.scales = 1 / np.sqrt(_CURVATURE * np.where(totals > 0, totals, 1) + 2 * l2)
         positions = np.full(self.shape, -1)
         positions.flat[self.active] = np.arange(len(self.active))
         # A batch works on the rows of the attributes that it has, so that the cost is linear in the items.
@@ -190,10 +184,25 @@ class _Training:
         table.flat[self.active] = x * self.scales
         return table
 
-    def loss(self, x: np.ndarray, spread: Callable[..., list[Any]]) -> tuple[float, np.ndarray]:
+    def search(self, runner: Runner) -> tuple[np.ndarray, bool]:
+        """The optimum by L-BFGS, and whether it was reached."""
+        losses: list[float] = []
+
+        def check(intermediate_result: Any) -> None:
+            runner.advance(1)
+            losses.append(intermediate_result.fun)
+            if len(losses) > _PERIOD and losses[-1 - _PERIOD] - losses[-1] < _SETTLED * max(losses[-1], 1):
+                raise StopIteration
+
+        options = {"maxiter": _MOST_ITERATIONS, "maxcor": 6, "ftol": 1e-14, "gtol": 1e-7}
+        start = np.zeros(len(self.active))
+        result = minimize(self._loss, start, (runner,), "L-BFGS-B", jac=True, callback=check, options=options)
+        return result.x, len(losses) < _MOST_ITERATIONS
+
+    def _loss(self, x: np.ndarray, runner: Runner) -> tuple[float, np.ndarray]:
         weights = x * self.scales
         value, gradient = weights @ (self.l2 * weights - self.counts), 2 * self.l2 * weights - self.counts
-        results = spread(partial(self._expected, weights), self.batches)
+        results = runner.map(partial(self._expected, weights), self.batches)
         for (_, _, positions), (log_partition, expected) in zip(self.batches, results, strict=True):
             value += log_partition
             gradient[positions] += expected
@@ -208,6 +217,3 @@ class _Training:
         probs, log_partition, pairs = batch.run(markov.smooth, table[:-size], table[-size:], pairs="total")
         table[:-size], table[-size:] = batch.matrix.T @ np.asarray(probs), pairs
         return float(log_partition), table.ravel()[entries]
-
-
-CURV = 0.25

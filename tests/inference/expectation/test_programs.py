@@ -80,6 +80,23 @@ def test_a_hard_threshold_on_a_utility_for_each_row_is_the_probit(fitted):
     assert posterior.log_evidence == pytest.approx(fitted.log_evidence, abs=1e-4)
 
 
+def test_many_rows_under_a_wide_prior_do_not_overshoot():
+    generator = np.random.default_rng(0)
+    x = generator.normal(size=(3000, 4))
+    y = x @ [1, -1, 0.5, 0] + generator.logistic(size=3000) > 0
+
+    def model():
+        ppl.observe("y", dist.Bernoulli(logits=x @ ppl.sample("w", dist.Normal(0, 100).expand([4]))), y)
+
+    posterior, w = ep(model), np.zeros(4)
+    for _ in range(8):  # with so many rows, the posterior is near its Laplace approximation
+        chances = special.expit(x @ w)
+        covariance = np.linalg.inv(x.T * chances * (1 - chances) @ x)
+        w += covariance @ x.T @ (y - chances)
+    assert posterior.mean("w") == pytest.approx(w, abs=0.005)
+    assert posterior.sd("w") == pytest.approx(np.sqrt(np.diag(covariance)), rel=0.005)
+
+
 def test_one_comparison_is_exact():
     def model():
         a, b = (ppl.sample(name, dist.Normal(mean, 1)) for name, mean in {"a": 0.0, "b": 2.0}.items())
