@@ -74,15 +74,17 @@ def main() -> None:
         cold, warm = (geometric_mean(row[column] for row in rows) for column in (3, 6))
         print(markdown_table(["belief propagation", *header], rows))
         print(
-            f"\nSeconds. PGMax stops within {BELIEF_ERROR:g} of ppl's beliefs, and keeps its graph when warm; ppl "
-            f"reads its program again.\nSpeed-up: geometric mean {cold:.2f} cold and {warm:.2f} warm.\n"
+            f"\nSeconds. PGMax stops within {BELIEF_ERROR:g} of ppl's beliefs, and keeps its graph when "
+            "warm; ppl reads its program again.\n"
+            f"Speed-up: geometric mean {cold:.2f} cold and {warm:.2f} warm.\n"
         )
     if rows := [shown(network_row(name)) for name in NETWORKS if re.search(options.pattern, name)]:
         header = [title for engine in ENGINES for title in (engine, "its error", "speed-up")]
         print(markdown_table(["network", "best of pyAgrum", *header], rows))
         print(
-            f"\nSeconds to a largest error of {SAMPLING_ERROR}, with a tenth of the variables seen. A peer's run is "
-            f"capped at {MOST_SECONDS:g} s.\nOn these networks Gibbs draws the evidence's ancestors as one block."
+            f"\nSeconds to a largest error of {SAMPLING_ERROR}, with a tenth of the variables seen. A peer's "
+            f"run is capped at {MOST_SECONDS:g} s.\n"
+            "On these networks Gibbs draws the evidence's ancestors as one block."
         )
 
 

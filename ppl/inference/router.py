@@ -13,17 +13,19 @@ from pathlib import Path
 from traceback import walk_stack
 from typing import TYPE_CHECKING
 
-from ppl.core.errors import ConvergenceWarning, TooLarge
+from ppl.core.errors import ConvergenceWarning, ModelError, TooLarge
 from ppl.core.names import listing
 from ppl.inference.exact.engine import Enumerate, Exact
 from ppl.inference.gibbs.engine import Gibbs
 from ppl.inference.gibbs.fallback import FallbackPosterior
+from ppl.inference.importance.engine import Importance
 from ppl.inference.mcmc.engine import NUTS
 from ppl.inference.problem import Problem
 from ppl.networks import Network
 from ppl.results import Posterior
 
 if TYPE_CHECKING:
+    from ppl.inference.engine import Engine
     from ppl.inference.gaussian.plan import Plan
 
 Run = Callable[[Problem], Posterior]
@@ -64,7 +66,7 @@ def choose(problem: Problem) -> tuple[Run, str]:
         program = problem.program
     except RandomControlFlow as error:
         reason = f"control flow depends on a site ({error.line})"
-        return Enumerate().run, f"Enumeration was chosen, because {reason}."
+        return _or_sample(Enumerate().run, Importance()), f"Enumeration was chosen, because {reason}."
     unknowns = program.unknowns(program.relevant)
     continuous = [node.name for node in unknowns if not node.is_discrete]
     if unbounded := [node for node in unknowns if node.is_discrete and not node.is_finite]:
@@ -72,7 +74,7 @@ def choose(problem: Problem) -> tuple[Run, str]:
         elements = sum(node.value.size if node.missing is None else node.missing.sum() for node in unbounded)
         if continuous or elements > _MOST_ENUMERATED:
             return Gibbs().run, f"Gibbs sampling was chosen, because {reason}."
-        return partial(_or_gibbs, Enumerate().run), f"Enumeration was chosen, because {reason}."
+        return _or_sample(Enumerate().run, Gibbs()), f"Enumeration was chosen, because {reason}."
     if continuous:
         plan = plan_if_exact(program)
         if not isinstance(plan, str):
@@ -80,30 +82,28 @@ def choose(problem: Problem) -> tuple[Run, str]:
         reason = f"these sites are continuous: {listing(continuous)}. There is no closed form, since {plan}"
         run = NUTS(repair=True).run
         if len(continuous) < len(unknowns):
-            run = partial(_or_gibbs, run)
+            run = _or_sample(run, Gibbs())
         return run, f"NUTS was chosen, because {reason}."
     if prior := prior_plan(program):
         return _gaussian_route(prior)
     if run_wide := _if_wide(problem):
         return run_wide, "Gibbs sampling was chosen, because the graph is too wide for exact inference."
-    return (
-        _exact_or_gibbs,
-        "Exact inference was chosen, because every site that the evidence bears on is finite.",
-    )
+    reason = "every site that the evidence bears on is finite"
+    return _exact_or_gibbs, f"Exact inference was chosen, because {reason}."
 
 
-def _or_gibbs(run: Run, problem: Problem) -> Posterior:
-    try:
-        return run(problem)
-    except TooLarge as error:
-        note = f"That did not fit, so Gibbs sampling was used instead. {str(error).partition('. ')[0]}."
-    posterior = Gibbs().run(problem)
-    posterior.explanation, posterior.origin = (note, *posterior.explanation), problem
-    return posterior
+def _or_sample(run: Run, sampler: Engine) -> Run:
+    def attempt(problem: Problem) -> Posterior:
+        try:
+            return run(problem)
+        except TooLarge as error:
+            cause = str(error).partition(". ")[0]
+        posterior = sampler.run(problem)
+        note = f"That did not fit, so {type(sampler).__name__} sampling was used instead. {cause}."
+        posterior.explanation, posterior.origin = (note, *posterior.explanation), problem
+        return posterior
 
-
-def _exact_or_gibbs(problem: Problem) -> Posterior:
-    return _or_gibbs(_exact_for_now, problem)
+    return attempt
 
 
 def _exact_for_now(problem: Problem) -> Posterior:
@@ -121,6 +121,9 @@ def _exact_for_now(problem: Problem) -> Posterior:
     )
 
 
+_exact_or_gibbs = _or_sample(_exact_for_now, Gibbs())
+
+
 def _announced_gibbs(problem: Problem) -> Posterior:
     return announced(Gibbs().run(problem))
 
@@ -136,7 +139,7 @@ def _if_wide(problem: Problem) -> Run | None:
     from ppl.inference.gibbs.sampling import sample_tables
     from ppl.inference.messages.discrete import discrete
 
-    with suppress(TooLarge):
+    with suppress(TooLarge, ModelError):  # the exact engine has other ways, and names what they lack
         model = discrete(problem, "Gibbs")
         if is_hopeless(model.field, 64 * default_max_bytes()):
             return lambda _: sample_tables(model, Gibbs())

@@ -173,9 +173,12 @@ class _Analysis:
         """An operation that only rearranges is run on the elements' numbers."""
         whole = frozenset().union(*(part.whole for part in inputs))
         width = max(part.slots.shape[-1] for part in inputs if part.slots is not None)
-        if op.name == "squeeze" or (op.name == "reshape" and op.params["dimensions"] is None):
+        if op.name in ("slice", "squeeze") or (op.name == "reshape" and op.params["dimensions"] is None):
             assert inputs[0].slots is not None  # NumPy serves for these, and compiles nothing
             numbers = np.broadcast_to(inputs[0].slots, (*steps, *op.inputs[0].shape, width))
+            if op.name == "slice":
+                ends = op.params["start_indices"], op.params["limit_indices"]
+                numbers = numbers[..., *map(slice, *ends, op.params["strides"] or itertools.repeat(1)), :]
             return [Reads(whole, numbers.reshape(*steps, *op.outputs[0].shape, width))]
         positions = run_once(slice_between([], op.inputs[len(inputs) :]))
         layers = []

@@ -15,7 +15,8 @@ from ppl.inference.exact.planner import Planner
 from ppl.inference.exact.structure import Structure
 from ppl.inference.messages.field import Field, Stack
 
-MOST_BLOCKED = 4096  # variables, each of which costs a block some calls of its own
+_MOST_BLOCKED = 4096  # variables, each of which costs a block some calls of its own
+_MOST_FACTORS = 2**16
 _TIGHT = math.log(100)  # the range of log weights from which a factor ties its variables
 _LARGEST_TABLE = 2**7  # for one chain
 _MOST_BLOCKS = 6
@@ -45,7 +46,7 @@ class Block:
 
 def is_narrow(field: Field, stacks: Sequence[Stack], most_entries: int) -> bool:
     """Whether the variables of some factors can be eliminated with so many table entries."""
-    if len(field.involved(stacks)) > MOST_BLOCKED:
+    if _is_large(field, stacks):
         return False
     order = find_elimination(_scopes(stacks), field.sizes.tolist(), ceiling=64 * most_entries)
     return order.cost <= most_entries
@@ -54,9 +55,9 @@ def is_narrow(field: Field, stacks: Sequence[Stack], most_entries: int) -> bool:
 def cover_ties(field: Field) -> list[np.ndarray]:
     """The members of a few narrow blocks, chosen so that each tight factor lies wholly in one if it can."""
     ties = field.select(lambda stack: np.ptp(stack.flat, axis=0) > _TIGHT)
-    tied = field.involved(ties)
-    if len(tied) > MOST_BLOCKED:
+    if _is_large(field, ties):
         return []
+    tied = field.involved(ties)
     is_tied, among = np.isin(np.arange(len(field)), tied), set(tied.tolist())
     touching = field.select(lambda stack: is_tied[stack.scopes].sum(0) > 1)
     scopes, sizes = [among.intersection(scope) for scope in _scopes(touching)], field.sizes.tolist()
@@ -69,6 +70,10 @@ def cover_ties(field: Field) -> list[np.ndarray]:
         blocks.append(_narrow_part(scopes, sizes, worth.tolist()))
         owed = [scope for scope in owed if not blocks[-1].issuperset(scope)]
     return [np.array(sorted(block)) for block in blocks]
+
+
+def _is_large(field: Field, stacks: Sequence[Stack]) -> bool:
+    return len(field.involved(stacks)) > _MOST_BLOCKED or sum(each.length for each in stacks) > _MOST_FACTORS
 
 
 def _scopes(stacks: Sequence[Stack]) -> list[list[int]]:
@@ -105,15 +110,15 @@ def _narrow_part(scopes: Sequence[Collection[int]], sizes: Sequence[int], worth:
 
 
 def is_hopeless(field: Field, most_entries: int) -> bool:
-    """Whether even one neighbourhood is too wide to eliminate, which is quick to see in a graph of any size."""
+    """Whether even one neighbourhood is too wide to eliminate, which is quick to see in any graph."""
     field, _ = field.without_barren()
     one, other = edges(field.scopes, len(field))
     is_near = np.zeros(len(field), bool)
     is_near[one[len(one) // 2 :][:1]] = True
     for _ in range(_MOST_STEPS):
         fresh = np.unique(other[is_near[one] & ~is_near[other]])
-        is_near[fresh[: MOST_BLOCKED - is_near.sum()]] = True
-        if not len(fresh) or is_near.sum() == MOST_BLOCKED:
+        is_near[fresh[: _MOST_BLOCKED - is_near.sum()]] = True
+        if not len(fresh) or is_near.sum() == _MOST_BLOCKED:
             break
     scopes = _scopes(field.select(lambda stack: is_near[stack.scopes].all(0)))
     return find_elimination(scopes, field.sizes.tolist(), runs=0, ceiling=most_entries).cost > most_entries

@@ -65,8 +65,8 @@ def judge(
         problems.append(f"The marginals of {model.named(drifting)} still drift, by up to {drift.max():.3f}.")
     if len(vague := holders(ERRORS_IN_TOLERANCE * errors > tolerance)):
         problems.append(
-            f"The Monte Carlo error of {model.named(vague)} is up to {errors.max():.3f}, which is too much for "
-            f"a tolerance of {tolerance}."
+            f"The Monte Carlo error of {model.named(vague)} is up to {errors.max():.3f}, which is too much "
+            f"for a tolerance of {tolerance}."
         )
     if len(held := np.intersect1d(loose, holders((probs == 0) & ~is_barred(field.unary)))):
         problems.append(f"Zeros in the tables kept every chain from some states of {model.named(held)}.")

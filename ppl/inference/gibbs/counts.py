@@ -1,4 +1,4 @@
-"""Gibbs updates for discrete sites that have no tables, by running their Markov blankets on a few candidates."""
+"""Gibbs updates for discrete sites that have no tables, by trying a few values in their Markov blankets."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple

@@ -18,9 +18,9 @@ if TYPE_CHECKING:
 class Gibbs(Engine):
     """Draws each discrete variable given its Markov blanket. Continuous sites take turns with it, by NUTS.
 
-    The run goes on until it passes its checks, which for tables ask that every marginal be within `tolerance`,
-    or until each of `chains` has made about `sweeps`. It keeps `draws` from each. All three are chosen from
-    the model's size unless they are given. With `blocks`, variables that tables tie are drawn together.
+    The run goes on until it passes its checks, which for tables ask that every marginal be within
+    `tolerance`, or until each of `chains` has made about `sweeps`. It keeps `draws` from each. All three are
+    chosen from the model's size unless they are given. With `blocks`, tied variables are drawn together.
     """
 
     draws: int | None = None

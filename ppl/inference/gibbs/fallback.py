@@ -1,6 +1,7 @@
 """A posterior that is exact for each question that fits in memory, and turns to a sampler for the others."""
 
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -18,10 +19,11 @@ _REASON = "Some questions were too large for exact inference, so Gibbs sampling 
 
 @dataclass(eq=False, repr=False, kw_only=True)
 class FallbackPosterior(Posterior):
-    """Once `sample` has run, the diagnostics are its own. No sampler stands in for the mode or the evidence."""
+    """Once `sample` has run, the diagnostics are its own. Modes and the evidence are exact or refused."""
 
     exact: Posterior
     sample: Callable[[], Posterior]
+    _too_wide: tuple[frozenset[int], ...] = ()  # the parts of the graph that questions have failed on
 
     @cached_property
     def sampled(self) -> Posterior:
@@ -30,36 +32,59 @@ class FallbackPosterior(Posterior):
         self.diagnostics = sampled.diagnostics
         return sampled
 
-    def _ask(self, question: str, *arguments: Any) -> Any:
-        try:
-            return getattr(self.exact, question)(*arguments)
-        except TooLarge:
-            pass  # so that a fault in the sampler does not look like a consequence
-        return getattr(self.sampled, question)(*arguments)
-
     def marginal(self, name: str, *others: str) -> Marginal:
-        return self._ask("marginal", name, *others)
+        return self._ask((name, *others), "marginal", name, *others)
 
     def marginals(self, names: Iterable[str] | None = None) -> dict[str, Marginal]:
-        return self._ask("marginals", None if names is None else self._reported(names))
+        chosen = None if names is None else self._reported(names)
+        return self._ask(chosen or (), "marginals", chosen)
 
     def mean(self, name: str) -> np.ndarray:
-        return self._ask("mean", name)
+        return self._ask([name], "mean", name)
 
     def sd(self, name: str) -> np.ndarray:
-        return self._ask("sd", name)
+        return self._ask([name], "sd", name)
 
     def quantile(self, name: str, q: ArrayLike) -> np.ndarray:
-        return self._ask("quantile", name, q)
-
-    def values(self, name: str) -> np.ndarray:
-        return self._ask("values", name)
+        return self._ask([name], "quantile", name, q)
 
     def outcomes(self, elements: Sequence[Element]) -> Outcomes:
-        return self._ask("outcomes", elements)
+        return self._ask((), "outcomes", elements)
 
     def monte_carlo_statistics(self, name: str) -> dict[str, np.ndarray]:
-        return self._ask("monte_carlo_statistics", name)
+        source = self.sampled if self._has_failed([name]) else self.exact
+        return source.monte_carlo_statistics(name)
+
+    def values(self, name: str) -> np.ndarray:
+        self.variable(name)
+        return self._drawer.values(name)
+
+    @cached_property
+    def _drawer(self) -> Posterior:
+        """One source for the draws of all sites, so that they are joint."""
+        with suppress(TooLarge):
+            self.exact.values(next(iter(self._reported(None) or self.variables)))
+            return self.exact
+        return self.sampled
+
+    def _ask(self, names: Sequence[str], question: str, *arguments: Any) -> Any:
+        """Planning in vain is slow, so it is not tried again where a single site has failed."""
+        if not self._has_failed(names):
+            try:
+                return getattr(self.exact, question)(*arguments)
+            except TooLarge:
+                pass  # and a fault in the sampler will not look like its consequence
+            if len(names) == 1 and (parts := self._parts(names)):
+                self._too_wide += (parts,)
+        return getattr(self.sampled, question)(*arguments)
+
+    def _has_failed(self, names: Sequence[str]) -> bool:
+        return bool(self._too_wide) and any(map(self._parts(names).issuperset, self._too_wide))
+
+    def _parts(self, names: Sequence[str]) -> frozenset[int]:
+        from ppl.inference.gibbs.sampling import GibbsPosterior
+
+        return self.sampled.parts(names) if isinstance(self.sampled, GibbsPosterior) else frozenset()
 
     def mode(self, names: Iterable[str] | None = None) -> Mode:
         return self.exact.mode(names)

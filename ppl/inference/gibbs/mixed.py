@@ -1,6 +1,8 @@
 """Gibbs sampling in turns with NUTS, from a program's trace to its posterior."""
 
 import math
+from contextlib import suppress
+from dataclasses import replace
 
 import numpy as np
 
@@ -26,6 +28,9 @@ _ACCEPTANCE = 0.9  # higher than NUTS's own, since the discrete sites keep chang
 _MOST_WORK = 2**33  # array elements, after which a run of default length ends
 _MOST_STRIDE = 256
 _AUDITED_POINTS = 16
+_SCOUTS = 16
+_SCOUT_SWEEPS = 64
+_MARGIN = 5.0  # of log density below the chains' lowest, within which a scout's state counts as likely
 
 
 class _Run:
@@ -48,7 +53,7 @@ class _Run:
             diagnostics = self._judge(values, sweeps)
             least = min(diagnostics.ess_bulk, diagnostics.ess_tail)
             if diagnostics.has_mixed or math.isnan(least) or 2 * self.stride > self.most_stride:
-                return values, diagnostics
+                return values, replace(diagnostics, problems=diagnostics.problems + self._trapped(sweeps))
             self.stride = min(
                 self.stride * int(np.clip(3 * FEWEST_EFFECTIVE / least, 2, 16)), self.most_stride
             )
@@ -66,8 +71,31 @@ class _Run:
         terms = program.log_terms(point, self.kernel.names)
         broken = [name for name, own in terms.items() if not np.isfinite(own).all()]
         raise first_fault(program, map(program.nodes.__getitem__, broken), point) or ModelError(
-            f"No starting point was found: the log density of {listing(broken) or 'the model'} or its gradient "
-            "is not finite wherever the chains went. Check that the evidence is possible."
+            f"No starting point was found: the log density of {listing(broken) or 'the model'} or its "
+            "gradient is not finite wherever the chains went. Check that the evidence is possible."
+        )
+
+    def _trapped(self, sweeps: Sweeps) -> tuple[str, ...]:
+        """A count that never moves may be certain or trapped. Fresh starts, if they end elsewhere, tell."""
+        is_still = (sweeps.counts == sweeps.counts[0]).all(0)
+
+        def scout(generator: np.random.Generator) -> np.ndarray:
+            with suppress(ModelError):
+                chain = self._start(generator)
+                chain.averaging = self.chains[0].averaging
+                found = self._move(chain, 2, _SCOUT_SWEEPS)
+                is_likely = found.log_density[-1] > sweeps.log_density.min() - _MARGIN
+                return is_still & is_likely & (found.counts != sweeps.counts[0]).all(0)
+            return np.zeros_like(is_still)
+
+        if not is_still.any():
+            return ()
+        differs = np.any(self.runner.map(scout, self.generator.spawn(_SCOUTS)), 0)
+        if not (names := [site.node.name for site in self.kernel.counts.sites if differs[site.own].any()]):
+            return ()
+        return (
+            f"No chain ever moved some elements of {listing(names)}, though other values of them are likely. "
+            "Derive the sites that a constraint ties with `ppl.deterministic`, or use `ppl.Importance()`.",
         )
 
     def _tune(self) -> None:
@@ -88,16 +116,16 @@ class _Run:
 
     def _advance(self, count: int, stride: int = 1) -> Sweeps:
         """`count` rows from each chain in turn, one in every `stride` sweeps."""
+        moved = self.runner.map(lambda chain: self._move(chain, count, stride), self.chains)
+        return Sweeps(*map(np.concatenate, zip(*moved, strict=True)))
 
-        def advance(chain: Chain) -> Sweeps:
-            parts = []
-            for done in range(0, count * stride, self.kernel.rows):
-                sweeps = self.kernel.run(chain, self.metric, self.reach)
-                parts.append([rows[(-done - 1) % stride :: stride].copy() for rows in sweeps])
-                self.runner.advance(self.kernel.rows)
-            return Sweeps(*(np.concatenate(rows)[:count] for rows in zip(*parts, strict=True)))
-
-        return Sweeps(*map(np.concatenate, zip(*self.runner.map(advance, self.chains), strict=True)))
+    def _move(self, chain: Chain, count: int, stride: int) -> Sweeps:
+        parts = []
+        for done in range(0, count * stride, self.kernel.rows):
+            sweeps = self.kernel.run(chain, self.metric, self.reach)
+            parts.append([rows[(-done - 1) % stride :: stride].copy() for rows in sweeps])
+            self.runner.advance(self.kernel.rows)
+        return Sweeps(*(np.concatenate(rows)[:count] for rows in zip(*parts, strict=True)))
 
     def _sites(self, sweeps: Sweeps) -> dict[str, np.ndarray]:
         values, constrain = self.kernel.counts.values(sweeps.counts), self.kernel.coordinates.constrain
@@ -137,6 +165,7 @@ def alternate(problem: Problem, settings: Gibbs) -> SampledPosterior:
         values, diagnostics = run.sample()
     layout, continuous = (len(run.chains), run.draws), run.kernel.coordinates.slices
     keys = random_keys(problem.generator("forward"), math.prod(layout))
+    sampled = listing([site.node.name for site in run.kernel.counts.sites])
     turns = f", in turns with NUTS for {listing(continuous)}" if continuous else ""
     return SampledPosterior(
         variables=describe_all(program),
@@ -144,8 +173,8 @@ def alternate(problem: Problem, settings: Gibbs) -> SampledPosterior:
         diagnostics=diagnostics,
         params=program.params,
         explanation=(
-            f"Gibbs sampled {listing([site.node.name for site in run.kernel.counts.sites])}{turns}, with seed "
-            f"{problem.entropy}: {layout[0]} chains of {layout[1]} draws, one from every {run.stride} sweeps.",
+            f"Gibbs sampled {sampled}{turns}, with seed {problem.entropy}: {layout[0]} chains of {layout[1]} "
+            f"draws, {run.stride} sweeps apart.",
             f"R-hat is at most {diagnostics.r_hat:.3f} and bulk ESS at least {diagnostics.ess_bulk:.0f}.",
         ),
     )

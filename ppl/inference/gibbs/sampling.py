@@ -1,12 +1,15 @@
 """Gibbs sampling on tables: starting the chains, and running them until they pass their checks."""
 
 import math
+from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
 from ppl.core.errors import ModelError
+from ppl.core.grouping import components
 from ppl.inference.gibbs.checks import ERRORS_IN_TOLERANCE, GibbsDiagnostics, Tally, judge
 from ppl.inference.gibbs.engine import Gibbs
 from ppl.inference.gibbs.sweeps import Sweep, draw_forward
@@ -37,6 +40,15 @@ class GibbsPosterior(FieldPosterior):
     def monte_carlo_statistics(self, name: str) -> dict[str, np.ndarray]:
         return self.sampled.monte_carlo_statistics(name)
 
+    def parts(self, names: Iterable[str]) -> frozenset[int]:
+        """Labels for the connected parts in which some sites lie, once barren variables are cut loose."""
+        sites = (self.model.sites[name] for name in names if name in self.model.sites)
+        return frozenset(part for site in sites for part in np.unique(self._components[site.ids]).tolist())
+
+    @cached_property
+    def _components(self) -> np.ndarray:
+        return components(len(self.model.field), self.model.field.without_barren()[0].scopes)
+
 
 @dataclass
 class _Team:
@@ -53,7 +65,7 @@ class _Team:
             self.runner.advance(1)
 
     def record(self, length: int, kept: np.ndarray) -> np.ndarray:
-        """Sweep `length` times, filling `kept` (draw, variable, chain). Gives the two moments of a `Tally`."""
+        """Sweep `length` times, filling `kept` (draw, variable, chain). Gives the moments of a `Tally`."""
         updates = self.sweep.updates + self.sweep.forward
         moments = np.zeros((2, 2, len(self.sweep.field.unary)))
         for half in range(2):
@@ -93,34 +105,30 @@ class _Chains:
     def run(self) -> Run:
         settings, sweep, loose = self.settings, self.sweep, self.sweep.loose_zeros()
         most = settings.sweeps or int(_SECONDS / sweep.seconds(self.count))
+        kept = max(4, min(_MOST_DRAWS, _MOST_KEPT // (len(self.model.field) + 1)) // self.count)
         if sweep.is_whole:
-            rows = math.ceil(
-                max((settings.chains or CHAINS) * (settings.draws or 0), _MOST_DRAWS) / self.count
-            )
-            draws, done = settings.draws and rows, 0
-            length = max(4, draws or min(rows, most))
+            asked = math.ceil((settings.chains or CHAINS) * (settings.draws or 0) / self.count)
+            done, length = 0, max(4, min(kept, most), asked)
         else:
-            draws, done = settings.draws, max(_FIRST_LENGTH, min(CHAINS * DRAWS // self.count, most // 8))
-            length = max(draws or 0, done)
+            done = max(_FIRST_LENGTH, min(CHAINS * DRAWS // self.count, most // 8))
+            asked, length = settings.draws or 0, max(done, settings.draws or 0)
         self.runner.begin("warming up", done * len(self.teams))
         self.runner.map(lambda team: team.warm(done), self.teams)
         r_hat = np.inf
         while True:
             length += length % 2
-            tally, kept = self._record(length, draws)
+            tally, draws = self._record(length, asked or min(length, kept))
             done += length
             diagnostics = judge(self.model, tally, loose, settings.tolerance, done)
             needed = 1.5 * (ERRORS_IN_TOLERANCE * diagnostics.mcse / settings.tolerance) ** 2
             longer = min(int(length * np.clip(needed, 2, _MOST_GROWTH)), most - done)
             is_stuck, r_hat = diagnostics.r_hat > max(r_hat, _STUCK), diagnostics.r_hat
             if diagnostics.ok or is_stuck or longer <= length:
-                return Run(tally.probs, self._dealt(kept), diagnostics, self._explain(length, diagnostics))
+                return Run(tally.probs, self._dealt(draws), diagnostics, self._explain(length, diagnostics))
             length = most - done if 2 * longer >= most - done else longer
 
-    def _record(self, length: int, draws: int | None) -> tuple[Tally, np.ndarray]:
-        variables = len(self.model.field)
-        draws = draws or min(length, max(4, min(_MOST_DRAWS, _MOST_KEPT // (variables + 1)) // self.count))
-        kept = np.empty((draws, variables, self.count), self.teams[0].codes.dtype)
+    def _record(self, length: int, draws: int) -> tuple[Tally, np.ndarray]:
+        kept = np.empty((draws, len(self.model.field), self.count), self.teams[0].codes.dtype)
         self.runner.begin("sampling", length * len(self.teams))
         jobs = zip(self.teams, np.array_split(kept, len(self.teams), axis=-1), strict=True)
         totals, squares = np.sum(self.runner.map(lambda job: job[0].record(length, job[1]), jobs), axis=0)
@@ -137,14 +145,14 @@ class _Chains:
         sweep, seed = self.sweep, self.model.problem.entropy
         manner = f"{self.count} chains of {length} sweeps after warm-up, in {sweep.colours} colours"
         if sweep.is_whole:
-            manner = f"{self.count * length} independent draws, since all that the evidence bears on fits one block"
+            manner = f"{self.count * length} independent draws, since the evidence's ancestors fit one block"
         elif sweep.members:
             manner += f", with blocks of {', '.join(str(len(each)) for each in sweep.members)} tied variables"
         return (
             f"Gibbs sampling with seed {seed}: {manner}.",
             "Each marginal is the average of the variable's probabilities given its Markov blanket.",
-            f"R-hat is at most {diagnostics.r_hat:.3f}, ESS at least {diagnostics.ess:.0f}, and the Monte Carlo "
-            f"error of a probability at most {diagnostics.mcse:.2g}.",
+            f"R-hat is at most {diagnostics.r_hat:.3f}, ESS at least {diagnostics.ess:.0f}, and the Monte "
+            f"Carlo error of a probability at most {diagnostics.mcse:.2g}.",
         )
 
 
@@ -185,9 +193,10 @@ def _start(
     is_sound = sweep.repair(codes, generator)
     if not is_sound.any():
         model.refuse_if_impossible()
+        tied = model.named(sweep.field.involved(sweep.core.zeros))
         raise ModelError(
-            f"No state was found that the zeros in the tables of {model.named(sweep.field.involved(sweep.core.zeros))} "
-            "allow. Check that the evidence is possible, or replace those zeros by small weights."
+            f"No state was found that the zeros in the tables of {tied} allow. Check that the evidence is "
+            "possible, or replace those zeros by small weights."
         )
     codes[:, ~is_sound] = codes[:, generator.choice(np.flatnonzero(is_sound), (~is_sound).sum())]
     return codes

@@ -94,16 +94,16 @@ def _links(size: int, reads: list[tuple[Stack, int]]) -> tuple[_Links, np.ndarra
     count = 1 + sum(stack.length for stack, _ in reads)
     width = max((len(stack.shape) - 1 for stack, _ in reads), default=0)
     links = _Links(*(np.zeros(shape, np.intp) for shape in (count, (width, count), (width, count), count)))
-    columns = np.zeros((size, 1 + sum(stack.logs.size // size for stack, _ in reads)))
-    link = column = 1
+    columns, link, column = [np.zeros((size, 1))], 1, 1
     for stack, axis in reads:
         rest, own = others(axis, len(stack.shape)), slice(link, link + stack.length)
         *strides, entries = np.cumprod([1, *(stack.shape[other] for other in rest)])
+        is_shared = (stack.logs == stack.logs[..., :1]).all()  # as in most grids, and then it stays in cache
+        tables = stack.logs[..., :1] if is_shared else stack.logs
         links.variables[own] = stack.scopes[axis]
         links.neighbours[: len(rest), own] = stack.scopes[list(rest)]
         links.strides[: len(rest), own] = np.array(strides)[:, None]
-        links.offsets[own] = column + entries * np.arange(stack.length)
-        tables = stack.logs.transpose(axis, -1, *reversed(rest))
-        columns[:, column : column + entries * stack.length] = tables.reshape(size, -1)
-        link, column = link + stack.length, column + entries * stack.length
-    return links, columns
+        links.offsets[own] = column + entries * np.arange(tables.shape[-1])
+        columns.append(tables.transpose(axis, -1, *reversed(rest)).reshape(size, -1))
+        link, column = link + stack.length, column + columns[-1].shape[1]
+    return links, np.ascontiguousarray(np.hstack(columns))

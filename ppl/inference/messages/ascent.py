@@ -34,7 +34,7 @@ class _Pull(NamedTuple):
 
 
 class _Blocks:
-    """Blocks that share no factor. Each part of them is a variable of the field, or a set that stands as one."""
+    """Blocks that share no factor. Each part of them is a variable, or a set that stands as one."""
 
     def __init__(self, field: Field, parts: dict[int, Scope]) -> None:
         self.sizes, self.scopes = field.sizes.tolist(), list(parts.values())

@@ -28,7 +28,7 @@ _TIE_BREAK = 1e-9
 
 @dataclass(frozen=True, kw_only=True)
 class PropagationDiagnostics(Diagnostics):
-    """`residual` is the largest change of a message in the last iteration round the loops, if there are any."""
+    """`residual` is the largest change of a message in the last iteration round the loops."""
 
     converged: bool
     is_exact: bool  # the graph is a tree, once the evidence is taken out
@@ -61,7 +61,7 @@ class BeliefPosterior(FieldPosterior):
         return Outcomes(columns, joint[joint > 0], exact=True)  # in that every case is listed
 
     def mode(self, names: Iterable[str] | None = None) -> Mode:
-        """By max-product. On a graph with loops the assignment may not be the best, but `log_prob` is its own."""
+        """By max-product. With loops the assignment may not be the best, but `log_prob` is its own."""
         chosen, field = self._reported(names), self.model.field
         tabulated = [name for name in self._reported(None) if name in self.model.sites]
         if names is not None and set(chosen) != set(tabulated):
@@ -138,8 +138,8 @@ def propagate_beliefs(problem: Problem, settings: BeliefPropagation) -> BeliefPo
     manner = "Belief propagation, which is exact here, because the graph has no loops."
     if beliefs.iterations:
         manner = (
-            f"Loopy belief propagation, for {beliefs.iterations} iterations. Its marginals are approximations "
-            "with no bound on their error, and log_evidence is minus the Bethe free energy."
+            f"Loopy belief propagation, for {beliefs.iterations} iterations. Its marginals are "
+            "approximations with no bound on their error, and log_evidence is minus the Bethe free energy."
         )
     posterior = BeliefPosterior(
         variables=model.variables,

@@ -29,7 +29,7 @@ _MOST_KEPT = 2**26  # codes
 
 @dataclass(frozen=True, kw_only=True)
 class MeanFieldDiagnostics(Diagnostics):
-    """`elbo` is the bound after each iteration, and `residual` the last one's largest change of probability."""
+    """`elbo` is the bound after each iteration, and `residual` the last change of a probability."""
 
     converged: bool
     iterations: int
@@ -72,8 +72,8 @@ def fit_mean_field(problem: Problem, settings: MeanField) -> FieldPosterior:
         )
     if field.zeros and not is_joint:
         problems.append(
-            f"Zeros tie {model.named(field.involved(field.zeros))} too widely for one block, so the fit keeps "
-            "to the states around its start. Use `ppl.BeliefPropagation()` or `ppl.Gibbs()`."
+            f"Zeros tie {model.named(field.involved(field.zeros))} too widely for one block, so the fit "
+            "keeps to the states around its start. Use `ppl.BeliefPropagation()` or `ppl.Gibbs()`."
         )
     probs = ascent.probs[: len(field.unary)].copy()
     for stack, axis in reads:

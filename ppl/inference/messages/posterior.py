@@ -58,8 +58,8 @@ class FieldPosterior(TabulatedPosterior):
     def log_evidence(self) -> float:
         if self.evidence is None:
             raise ModelError(
-                "Gibbs sampling gives no estimate of the evidence. Use `ppl.Exact()`, or for a wide graph the "
-                "estimate of `ppl.BeliefPropagation()` or the lower bound of `ppl.MeanField()`."
+                "Gibbs sampling gives no estimate of the evidence. Use `ppl.Exact()`, or for a wide graph "
+                "the estimate of `ppl.BeliefPropagation()` or the lower bound of `ppl.MeanField()`."
             )
         return self.evidence
 

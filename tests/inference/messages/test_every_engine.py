@@ -155,7 +155,8 @@ def test_bad_settings_are_refused(make):
 def test_networks_never_import_jax():
     script = """
 import sys, ppl
-network = ppl.Network.from_factors(dict.fromkeys("abc", [0, 1]), [(list(p), [[2, 1], [0, 2]]) for p in ("ab", "bc", "ca")])
+factors = [(list(pair), [[2, 1], [0, 2]]) for pair in ("ab", "bc", "ca")]
+network = ppl.Network.from_factors(dict.fromkeys("abc", [0, 1]), factors)
 for engine in None, ppl.Gibbs(), ppl.BeliefPropagation(), ppl.MeanField():
     ppl.infer(network, engine=engine).draws("a")
 assert "jax" not in sys.modules

@@ -112,6 +112,8 @@ def test_only_the_questions_that_do_not_fit_are_sampled():
     assert posterior.marginal("apart") == {0: 0.5, 1: 0.5} and "Gibbs" not in posterior.explain()
     assert posterior.marginal("x0")[1] == pytest.approx(0.5, abs=0.02)
     assert "too large for exact inference" in posterior.explain() and posterior.diagnostics.r_hat < 1.05
+    assert all(posterior.mean(name) == pytest.approx(0.5, abs=0.02) for name in roots)
+    assert posterior.marginal("apart") == {0: 0.5, 1: 0.5} and posterior.draws("x0").ndim == 2
     for ask in (posterior.mode, ppl.infer(network, given=given, engine=ppl.Exact()).marginals):
         with pytest.raises(ppl.TooLarge):
             ask()

@@ -1,3 +1,4 @@
+import jax.numpy as jnp
 import numpy as np
 import pytest
 from scipy import stats
@@ -62,3 +63,12 @@ def test_a_total_that_single_moves_would_break_is_refused():
 
     with pytest.raises(ppl.ModelError, match="total of 'counts'"):
         ppl.infer(model, engine=ppl.Gibbs())
+
+
+def test_counts_that_a_constraint_traps_are_reported():
+    def model():
+        a, b = (ppl.sample(name, dist.Poisson(2.0)) for name in "ab")
+        ppl.factor("total", jnp.where(a + b == 3, 0.0, -jnp.inf))
+
+    with pytest.warns(ppl.ConvergenceWarning, match="No chain ever moved some elements of 'a', 'b'"):
+        ppl.infer(model, engine=ppl.Gibbs(draws=500, chains=1, sweeps=500), seed=0)
