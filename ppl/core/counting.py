@@ -140,7 +140,7 @@ class Sample:
         cells = prod(shape)
         if len(scope) == 1:
             return self.pairs[:, self.starts[scope[0]] :][:, :cells]
-        keys, batch, margins, used = self._packing(self.rows // (2 * cells))
+        keys, batch, margins, used = self._packing(self.rows // cells)
         width = margins.shape[2]
         length = cells * batch * width
         shared = self._keys(scope).astype(np.min_scalar_type(length)) * (batch * width)
@@ -191,7 +191,7 @@ class Sample:
 
     def _packing(self, room: int) -> _Packing:
         """The widest of a few packings whose groups have at most `room` joint states."""
-        most = next((most for most in (2048, 256, 32) if most <= room), 8)
+        most = next((most for most in (2048, 512, 128, 32) if most <= room), 8)
         if most not in self._packings:
             groups = _groups(self.sizes, most)
             shapes = [self.sizes[group] for group in groups]

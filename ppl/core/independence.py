@@ -17,6 +17,7 @@ from ppl.core.names import require_known
 TESTS = ("g2", "chi_square", "fisher_z")
 
 _MOST_CELLS = 2**20  # of the tables that are held at once
+_TINY = 1e-100  # which keeps empty cells from dividing by zero
 _DETERMINED = 1e-12  # a share of variance so small that it is rounding
 
 
@@ -105,10 +106,10 @@ def _strata(sample: Sample, questions: np.ndarray) -> np.ndarray:
 def _statistics(counts: np.ndarray, test: str) -> tuple[np.ndarray, np.ndarray]:
     of_x, of_y = counts.sum(axis=1), counts.sum(axis=0)
     totals = of_x.sum(axis=0)
-    expected = of_x[:, None] * (of_y / np.where(totals > 0, totals, 1))
+    expected = of_x[:, None] * (of_y / (totals + _TINY)) + _TINY
     if test == "g2":
-        terms = 2 * counts * np.log(np.divide(counts, expected, out=np.ones_like(counts), where=counts > 0))
+        terms = 2 * counts * np.log((counts + _TINY) / expected)
     else:
-        terms = (counts - expected) ** 2 / np.where(expected > 0, expected, 1)
+        terms = (counts - expected) ** 2 / expected
     dof = ((of_x > 0).sum(axis=0) - 1) * ((of_y > 0).sum(axis=0) - 1) * (totals > 0)
     return np.maximum(terms.sum(axis=(0, 1, 2)), 0), dof.sum(axis=0)

@@ -211,7 +211,7 @@ def _weights(given: Any, rows: int) -> np.ndarray | None:
         raise DataError(f"The weights are {listing(weights[:3])} and so on. Give numbers.")
     if len(wrong := np.flatnonzero(~((weights >= 0) & np.isfinite(weights)))):
         raise DataError(
-            f"Row {wrong[0]}, counting from 0, has the weight {weights[wrong[0]]}. Give finite ones, from 0 up."
+            f"Row {wrong[0]}, counting from 0, has the weight {weights[wrong[0]]}. Give a number from 0 up."
         )
     return weights.astype(float)
 

@@ -101,12 +101,12 @@ def _regress(moments: list[Moments], parents: Parents) -> Regressions:
 
 
 class _Completion:
-    """EM on the second moments of (1, x), with x standardised. With no `parents` any covariance is allowed."""
+    """EM on the second moments of (1, x), x being standardised. With no `parents` any covariance will do."""
 
     def __init__(self, data: Dataset, parents: Parents | None) -> None:
         if data.forced:
             raise DataError(
-                "Numeric columns may have interventions or empty cells, but not both. Drop the rows with gaps."
+                "Numeric columns cannot have both interventions and empty cells. Drop the rows with gaps."
             )
         _check_varies(data)
         self.parents, self.rows, self.hidden = parents, data.total, data.empty.all(axis=1)

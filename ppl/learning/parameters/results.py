@@ -28,7 +28,7 @@ class Report:
     converged: bool
 
     def lines(self) -> Iterator[str]:
-        yield f"{self.estimator}, from {self.rows:.10g} rows. The log likelihood is {self.log_likelihood:.4f}."
+        yield f"{self.estimator}, from {self.rows:.10g} rows. Log likelihood: {self.log_likelihood:.4f}."
         if self.history:
             ending = "converged" if self.converged else "had not converged"
             yield f"EM dealt with what was not seen, and {ending} after {len(self.history) - 1} iterations."
@@ -36,7 +36,7 @@ class Report:
             yield f"Hidden, for want of any value in the table: {listing(self.hidden)}."
         if self.oriented:
             chosen = Graph(directed=self.oriented)
-            yield f"The graph left some directions open. These were chosen, and have no causal meaning: {chosen}."
+            yield f"Undirected edges were given these directions, which have no causal meaning: {chosen}."
 
 
 class LearnedNetwork(Network):
@@ -83,7 +83,7 @@ class LearnedNetwork(Network):
         for name, rows in self.empty_rows.items():
             shown = [", ".join(f"{parent}={state}" for parent, state in row.items()) for row in rows]
             lines.append(
-                f"No data for {name!r} given {listing(shown, _SHOWN)}: the prior stands, or else a uniform row."
+                f"No data for {name!r} given {listing(shown, _SHOWN)}: the prior stands, or else is uniform."
             )
         return "\n".join(lines)
 

@@ -1,4 +1,4 @@
-"""Hill climbing over DAGs, with a tabu list to cross plateaus and restarts to leave local optima."""
+"""Hill climbing over DAGs, with a tabu list to cross plateaus."""
 
 from collections import deque
 from collections.abc import Iterable, Mapping
@@ -27,6 +27,7 @@ class Climber:
         self.apply(dict(enumerate(knowledge.start())))
 
     def apply(self, move: Mapping[int, Members]) -> None:
+        move = {child: parents for child, parents in move.items() if parents != self.parents[child]}
         for child, parents in move.items():  # drop arcs first, so that there is never a cycle
             if not self.parents[child] <= parents:
                 self._set(child, self.parents[child] & parents)
@@ -56,6 +57,8 @@ class Climber:
         if len(turns) and turns[best := turns.argmax()] > gains[head, tail]:
             head, tail = int(heads[best]), int(tails[best])
             return turns[best], {head: self.parents[head] - {tail}, tail: self.parents[tail] | {head}}
+        if self.parents[head] == self.parents[tail] and min(gains[head, tail], gains[tail, head]) > 0:
+            head, tail = max((head, tail), (tail, head), key=self._promise)
         return gains[head, tail], {head: self.parents[head] ^ {tail}}
 
     def climb(self, barred: Iterable[tuple[int, int]] = ()) -> None:
@@ -78,6 +81,12 @@ class Climber:
         self.apply(dict(enumerate(best)))
         self.climb()
 
+    def _promise(self, arc: tuple[int, int]) -> float:
+        """How much more another parent would gain with this arc. It breaks the tie between two directions."""
+        (head, tail), gains = arc, self.score.gains
+        before, after = gains(head, self.parents[head]), gains(head, self.parents[head] | {tail})
+        return (after - np.maximum(before, 0)).max()
+
     def _set(self, child: int, parents: Members) -> None:
         for parent in self.parents[child] ^ parents:
             self.arcs[child, parent] = parent in parents
@@ -92,10 +101,3 @@ class Climber:
                 remote |= ancestors[parent]
                 near |= 1 << parent
             self._remote[node], ancestors[node] = remote, remote | near
-
-
-def hill_climb(score: Score, knowledge: Knowledge, tabu: int, restarts: int | None) -> list[Members]:
-    climber = Climber(score, knowledge)
-    climber.climb()
-    climber.wander(tabu)
-    return climber.parents

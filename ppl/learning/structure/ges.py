@@ -4,8 +4,9 @@ Every operator picks the member of the class in which a node's parents are its c
 of its neighbours, and then adds, removes or reverses one arc into that node.
 """
 
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Collection, Iterator
 from heapq import merge
+from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
@@ -25,22 +26,26 @@ class Operator(NamedTuple):
     tail_parents: Members | None = None
 
 
-class Search:
+class ClassSearch:
     def __init__(self, score: Score, knowledge: Knowledge) -> None:
         self.score, self.knowledge, self.least = score, knowledge, 4 * score.least_gain
         self._free = knowledge.allowed & ~knowledge.required
         self._ranked: dict[tuple[int, Members], tuple[list[Operator], list[Operator]]] = {}
-        self.move_to(knowledge.start())
 
-    def move_to(self, dag: list[Members]) -> None:
-        self.dag, self.value, self.pattern = dag, self.score.total(dag), self.knowledge.pattern(dag)
-        self._families = [(node, parents) for node in range(len(dag)) for parents in self._parent_sets(node)]
+    def climb(self, dag: list[Members]) -> list[Members]:
+        """A DAG of the class at which no operator gains. Deletions go first, to keep families small."""
+        while True:
+            self.pattern = self.knowledge.pattern(dag)
+            self._families = [(node, each) for node in range(len(dag)) for each in self._parent_sets(node)]
+            results = map(self._applied, chain(self._deletions(), self._turns(), self._insertions()))
+            better = next(
+                (each for each in results if each and self.score.gain(dag, each) > self.least / 2), None
+            )
+            if better is None:
+                return dag
+            dag = better
 
-    def run(self, phases: Collection[Callable[[], Iterator[Operator]]]) -> None:
-        while any(self._step(phase()) for phase in phases):
-            pass
-
-    def insertions(self) -> Iterator[Operator]:
+    def _insertions(self) -> Iterator[Operator]:
         pattern = self.pattern
         for operator in merge(*[self._operators(*family)[0] for family in self._families]):
             _, head, tail, parents, _ = operator
@@ -51,14 +56,14 @@ class Search:
             ):
                 yield operator
 
-    def deletions(self) -> Iterator[Operator]:
+    def _deletions(self) -> Iterator[Operator]:
         pattern = self.pattern
         for operator in sorted(each for family in self._families for each in self._operators(*family)[1]):
             _, head, tail, parents, _ = operator
             if (parents & pattern.neighbours[head]) - {tail} <= pattern.adjacent[tail]:
                 yield operator
 
-    def turns(self) -> Iterator[Operator]:
+    def _turns(self) -> Iterator[Operator]:
         pattern, gains, found = self.pattern, self.score.gains, []
         for head, parents in self._families:
             for tail in (pattern.children[head] | pattern.neighbours[head]) - parents:
@@ -108,18 +113,10 @@ class Search:
             met |= onward
         return False
 
-    def _step(self, operators: Iterator[Operator]) -> bool:
-        for operator in operators:
-            dag = self.applied(operator)
-            if dag and self.score.total(dag) > self.value + self.least / 2:
-                self.move_to(dag)
-                return True
-        return False
-
-    def applied(self, operator: Operator) -> list[Members] | None:
+    def _applied(self, operator: Operator) -> list[Members] | None:
         """The DAG after the operator, if the class has the member that it asks for."""
         _, head, tail, parents, tail_parents = operator
-        pattern = Pattern(len(self.dag), self.pattern.arcs(), self.pattern.lines())
+        pattern = Pattern(self.score.size, self.pattern.arcs(), self.pattern.lines())
         for node, wanted in (head, parents), (tail, tail_parents):
             for other in list(pattern.neighbours[node]) if wanted is not None else ():
                 pattern.direct(*((other, node) if other in wanted else (node, other)))
@@ -138,9 +135,3 @@ def _has_path(parents: list[set[int]], start: int, goal: int) -> bool:
         stack += fresh
         met |= fresh
     return start in met
-
-
-def ges(score: Score, knowledge: Knowledge) -> list[Members]:
-    search = Search(score, knowledge)
-    search.run([search.deletions, search.turns, search.insertions])
-    return search.dag

@@ -17,18 +17,18 @@ from ppl.learning.dataset import Dataset, read_dataset
 from ppl.learning.graphs import as_dag, as_graph, numbered_parents
 from ppl.learning.options import require_at_least
 from ppl.learning.parameters.regressions import saturated_moments
-from ppl.learning.structure.climbing import hill_climb
 from ppl.learning.structure.filling import filled
-from ppl.learning.structure.ges import ges
 from ppl.learning.structure.knowledge import Knowledge
 from ppl.learning.structure.pc import Test, pc
 from ppl.learning.structure.results import Confidence, Found, LearnedGraph
 from ppl.learning.structure.scores import SCORES, Score
+from ppl.learning.structure.search import ges, hill_climb
 from ppl.learning.structure.trees import chow_liu
 from ppl.networks import Network
 
 Oracle = Callable[[str, str, list[str]], float]
 
+_ROWS_PER_RESTART = 200  # local optima deepen as the rows grow in number
 _METHODS = {"hill_climb": "Hill climbing", "ges": "GES", "pc": "PC", "chow_liu": "The Chow-Liu tree"}
 
 
@@ -101,8 +101,8 @@ def score(
 ) -> float:
     """How well a DAG, or the class that a CPDAG stands for, fits the table. Higher is better.
 
-    `"log_likelihood"` is the maximum, `"bic"` takes off half of ln(rows) for each free parameter, and `"bdeu"`
-    is the log marginal likelihood. Columns that the graph does not name are left out.
+    `"log_likelihood"` is the maximum, `"bic"` takes off half of ln(rows) for each free parameter, and
+    `"bdeu"` is the log marginal likelihood. Columns that the graph does not name are left out.
     """
     given, declared = as_graph(graph, states)
     data = read_dataset(
@@ -149,10 +149,13 @@ class _Learner:
         if self.method == "pc":
             return Found(*pc(self._tester(data), self.alpha, self.knowledge))
         scores = Score(data, self._score_name, self.equivalent_sample_size)
+        restarts = int(data.total // _ROWS_PER_RESTART) if self.restarts is None else self.restarts
         if self.method == "hill_climb":
-            dag = hill_climb(scores, self.knowledge, self.tabu, self.restarts)
+            dag = hill_climb(scores, self.knowledge, self.tabu, restarts)
+        elif self.method == "ges":
+            dag = ges(scores, self.knowledge, restarts)
         else:
-            dag = (ges if self.method == "ges" else chow_liu)(scores, self.knowledge)
+            dag = chow_liu(scores, self.knowledge)
         return Found(self.knowledge.pattern(dag), score=scores.total(dag))
 
     @property

@@ -1,6 +1,6 @@
 """The PC algorithm, in a form that the order of the variables cannot affect (Colombo and Maathuis, 2014)."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Container, Iterator, Sequence
 from itertools import chain, combinations, islice, zip_longest
 
 import numpy as np
@@ -12,6 +12,7 @@ Test = Callable[[np.ndarray], np.ndarray]  # the p-values of questions, each a r
 Given = tuple[int, ...]
 
 _MOST_AT_ONCE = 2**18
+_WORTH_PRUNING = 3  # the level from which the sets around a hub are too many to try them all
 
 
 def pc(test: Test, alpha: float, knowledge: Knowledge) -> tuple[Pattern, set[Arc]]:
@@ -44,12 +45,13 @@ def _skeleton(
     joined = (p_values <= alpha) & ~np.eye(len(kept), dtype=bool)
     separators: dict[Arc, Given] = dict.fromkeys(map(tuple, np.argwhere(np.triu(~joined, 1)).tolist()), ())
     for level in range(1, max_given + 1):
+        blocks = _blocks(joined) if level >= _WORTH_PRUNING else {}
         around = [
             sorted(np.flatnonzero(row).tolist(), key=strength.__getitem__)
             for row, strength in zip(joined, p_values.tolist(), strict=True)
         ]
         waiting = {
-            (x, y): _candidates(x, y, around, level)
+            (x, y): _candidates(x, y, around, level, blocks.get((x, y), range(len(kept))))
             for x, y in np.argwhere(np.triu(joined & ~kept)).tolist()
             if max(len(around[x]), len(around[y])) > level
         }
@@ -71,10 +73,25 @@ def _skeleton(
     return joined, separators
 
 
-def _candidates(x: int, y: int, around: Sequence[list[int]], level: int) -> Iterator[Given]:
+def _blocks(joined: np.ndarray) -> dict[Arc, set[int]]:
+    """For each edge, the nodes on the paths between its ends. No other node can help to separate them."""
+    import networkx as nx
+
+    blocks = {}
+    for edges in nx.biconnected_component_edges(nx.Graph(np.argwhere(np.triu(joined)).tolist())):
+        nodes = set(chain.from_iterable(edges))
+        blocks.update({(min(edge), max(edge)): nodes for edge in edges})
+    return blocks
+
+
+def _candidates(
+    x: int, y: int, around: Sequence[list[int]], level: int, useful: Container[int]
+) -> Iterator[Given]:
     """Sets of the neighbours of either end, taking turns."""
-    of_x, of_y = [v for v in around[x] if v != y], [v for v in around[y] if v != x]
+    of_x, of_y = ([v for v in around[end] if v != other and v in useful] for end, other in ((x, y), (y, x)))
     shared = set(of_x)
+    if level == 1:  # a lone separator depends on both ends
+        return zip(filter(shared.__contains__, of_y))
     fresh = (given for given in combinations(of_y, level) if not shared.issuperset(given))
     return filter(None, chain.from_iterable(zip_longest(combinations(of_x, level), fresh)))
 

@@ -19,7 +19,7 @@ class Found(NamedTuple):
 
 
 class Confidence(NamedTuple):
-    """Of a pair (a, b): the shares of the resampled graphs that join them at all, as a -> b, and as b -> a."""
+    """Of a pair (a, b): the shares of resampled graphs that join them, as a -> b, and as b -> a."""
 
     joined: float
     forward: float

@@ -46,7 +46,7 @@ class SetFunction(ABC):
 
     @abstractmethod
     def _explore(self, parents: list[int], child: int) -> None:
-        """For the parents with and without the child, note the change in f as each variable joins or leaves."""
+        """Note how f changes as each variable joins or leaves the parents, and the whole family."""
 
 
 class _Counted(SetFunction):
@@ -171,6 +171,12 @@ class Score:
 
     def total(self, parents: Sequence[Collection[int]]) -> float:
         return sum(self.local(child, frozenset(others)) for child, others in enumerate(parents))
+
+    def gain(self, before: Sequence[Members], after: Sequence[Members]) -> float:
+        changes = enumerate(zip(before, after, strict=True))
+        return sum(
+            self.local(child, new) - self.local(child, old) for child, (old, new) in changes if old != new
+        )
 
     def gains(self, child: int, parents: Members) -> np.ndarray:
         """For each variable, what the family gains if it joins the parents, or leaves them if it is one."""

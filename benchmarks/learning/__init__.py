@@ -1,0 +1,1 @@
+"""Learning networks from tables, beside pyAgrum, pgmpy and causal-learn."""

@@ -1,0 +1,155 @@
+"""Print ppl's speed at learning networks, or how near it comes to the true graph, beside its peers."""
+
+import argparse
+import json
+import re
+import sys
+from collections.abc import Sequence
+from itertools import groupby
+from typing import Any
+
+import numpy as np
+
+import ppl
+from benchmarks.harness import RESULTS, environment, geometric_mean, markdown_table, run_json
+from benchmarks.learning.cases import ACCURACY, EM_STEPS, GAPS, TIMED, Case, Data, simulate, true_network
+
+PEERS = {  # what each can do
+    "pyagrum": ("count", "em", "hill_climb", "pc"),
+    "causallearn": ("ges", "pc"),
+    "pgmpy": ("count", "hill_climb", "ges", "pc", "chow_liu"),
+}
+OUR_CAP = 60.0
+
+Result = dict[str, Any]  # the seconds, and the answer unless the cap was reached
+
+
+def run(library: str, jobs: Sequence[tuple[Case, float]]) -> list[Result]:
+    requirements = ["pyagrum", "pgmpy", "causal-learn", "pandas"]
+    python = sys.executable if library == "ppl" else environment("learning", requirements)
+    timeout = 120 + 2 * sum(cap for _, cap in jobs)
+    return run_json(python, "benchmarks.learning.worker", library, json.dumps(jobs), timeout=timeout).output
+
+
+def distance(case: Case, answer: Any) -> int:
+    """From the true CPDAG. A peer's PC may give a directed cycle, which a `Graph` cannot hold."""
+    truth, (directed, undirected) = true_network(case.network).graph, answer
+    if case.task != "pc":
+        return ppl.hamming_distance(
+            ppl.Graph(nodes=truth.nodes, directed=directed, undirected=undirected), truth
+        )
+    target = truth.cpdag()
+    marks = [
+        {(*edge, "->") for edge in arcs} | {(*sorted(edge), "--") for edge in lines}
+        for arcs, lines in (answer, (target.directed_edges, target.undirected_edges))
+    ]
+    return len({frozenset(mark[:2]) for mark in marks[0] ^ marks[1]})
+
+
+def mean_log_likelihood(case: Case, answer: Any) -> float:
+    """Of the first rows, under the learned tables."""
+    data = Data(case)
+    states = dict(zip(data.names, data.states, strict=True))
+    tables = {
+        name: ppl.Table(states[name], parents, np.reshape(probs, [len(states[v]) for v in (*parents, name)]))
+        for name, (parents, probs) in answer.items()
+    }
+    return float(ppl.infer_rows(ppl.Network(tables), data.frame()[:1000], data.names[0]).log_evidence.mean())
+
+
+def is_right(case: Case, ours: Any, theirs: list[Any]) -> bool:
+    """Tables must fit as well as the peers'. A graph must be nearer to the truth than the empty graph is."""
+    if ours is None:
+        return False
+    if case.task not in ("count", "em"):
+        return distance(case, ours) < distance(case, ([], []))
+    slack, fit = 1e-9 if case.task == "count" else 5e-3, mean_log_likelihood(case, ours)
+    return all(fit >= mean_log_likelihood(case, answer) - slack for answer in theirs)
+
+
+def time_task(cases: list[Case], patience: float) -> list[tuple[float, list[object]]]:
+    """A peer is stopped when it is well behind ppl, or behind a faster peer."""
+    ours = run("ppl", [(case, OUR_CAP) for case in cases])
+    best = [patience * max(2.5 * result["seconds"], min(20 * result["seconds"], 1.5), 0.3) for result in ours]
+    peers = {}
+    for peer, tasks in PEERS.items():
+        if cases[0].task in tasks:
+            peers[peer] = run(peer, list(zip(cases, best, strict=True)))
+            best = [min(cap, result["seconds"]) for cap, result in zip(best, peers[peer], strict=True)]
+    rows = []
+    for at, case in enumerate(cases):
+        results = {peer: each[at] for peer, each in peers.items()}
+        answers = [result["answer"] for result in results.values() if result["answer"]]
+        ratio = best[at] / ours[at]["seconds"] * is_right(case, ours[at]["answer"], answers)
+        times = [_milliseconds(results[peer]) if peer in results else "" for peer in PEERS]
+        rows.append((ratio, [case, _milliseconds(ours[at]), *times, f"{'' if answers else '> '}{ratio:.1f}"]))
+    return rows
+
+
+def _milliseconds(result: Result) -> str:
+    return f"{'' if result['answer'] else '> '}{1e3 * result['seconds']:,.1f}"
+
+
+def speed(cases: list[Case], patience: float) -> None:
+    ratios = []
+    for _, group in groupby(cases, lambda case: case.task):
+        scored = time_task(list(group), patience)
+        ratios += [ratio for ratio, _ in scored]
+        header = ["task, network, rows", "ppl", *PEERS, "speed-up"]
+        print(markdown_table(header, [row for _, row in scored]), end="\n\n", flush=True)
+    print(
+        "Milliseconds, from rows in memory. > marks a peer that was stopped, and counts as taking that long."
+    )
+    print(f"EM takes {EM_STEPS} steps, with {GAPS:.0%} of the cells empty.")
+    print(f"Speed-up: geometric mean {geometric_mean(ratios):.2f}, lowest {min(ratios):.2f}.")
+
+
+def accuracy(cases: list[Case], cap: float) -> None:
+    """The peers' results are kept. One that reached its cap is run again only under a higher one."""
+    path = RESULTS / "learning" / "accuracy.json"
+    kept = json.loads(path.read_text()) if path.exists() else {}
+    rows = []
+    for case, ours in zip(cases, run("ppl", [(case, OUR_CAP) for case in cases]), strict=True):
+        row: list[object] = [case, distance(case, ours["answer"])]
+        for peer, tasks in PEERS.items():
+            key = f"{peer} {case}"
+            if case.task in tasks and not (
+                key in kept and (kept[key]["answer"] or kept[key]["seconds"] >= cap)
+            ):
+                kept[key] = run(peer, [(case, cap)])[0]
+                path.write_text(json.dumps(kept))
+            result = kept.get(key)
+            row.append(
+                ""
+                if not result
+                else distance(case, result["answer"])
+                if result["answer"]
+                else f"> {result['seconds']:g} s"
+            )
+        rows.append(row)
+        print(*row, sep=" | ", file=sys.stderr)
+    print(markdown_table(["method, network, rows", "ppl", *PEERS], rows))
+    print("\nThe structural Hamming distance to the true CPDAG. A time marks a peer that was stopped.")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="python -m benchmarks.learning", description=__doc__)
+    parser.add_argument("pattern", nargs="?", default="", help="run the cases that match, as in 'pc alarm'")
+    parser.add_argument("--accuracy", action="store_true", help="compare the graphs, not the times")
+    parser.add_argument("--patience", type=float, default=1, help="multiply the peers' caps by this")
+    options = parser.parse_args()
+    cases = [
+        case for case in (ACCURACY if options.accuracy else TIMED) if re.search(options.pattern, str(case))
+    ]
+    if not cases:
+        parser.error("no case matches the pattern")
+    for case in cases:
+        simulate(case)
+    if options.accuracy:
+        accuracy(cases, 30 * options.patience)
+    else:
+        speed(cases, options.patience)
+
+
+if __name__ == "__main__":
+    main()

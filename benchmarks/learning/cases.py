@@ -1,0 +1,97 @@
+"""The cases, and the rows that are simulated for them."""
+
+import json
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from benchmarks.harness import RESULTS, shared_data
+
+EM_STEPS = 4  # that every library takes
+GAPS = 0.1  # the share of cells that EM finds empty
+
+
+class Case(NamedTuple):
+    task: str
+    network: str
+    rows: int
+    seed: int = 0
+
+    def __str__(self) -> str:
+        return f"{self.task} {self.network} {self.rows}"
+
+    @property
+    def path(self) -> Path:
+        """Of the codes, beside which lie the same rows as CSV and the network as JSON."""
+        gaps = "-gaps" * (self.task == "em")
+        return RESULTS / "learning" / f"{self.network}-{self.rows}-{self.seed}{gaps}.npy"
+
+
+FITS = ("count", "count_csv", "em")
+SEARCHES = ("hill_climb", "ges", "pc")
+SIZES = [("alarm", 1000), ("alarm", 20_000), ("alarm", 1_000_000), ("andes", 1000), ("andes", 20_000)]
+TIMED = [
+    *(Case(task, *size) for task in ("count", "count_csv", *SEARCHES) for size in SIZES),
+    *(
+        Case("em", *size)
+        for size in [("alarm", 1000), ("alarm", 20_000), ("asia", 1_000_000), ("hepar2", 1000)]
+    ),
+]
+ACCURACY = [
+    Case(task, name, 20_000) for task in (*SEARCHES, "chow_liu") for name in ("alarm", "insurance", "hepar2")
+]
+
+
+def true_network(name: str):
+    import ppl
+
+    return ppl.read(shared_data() / "networks" / f"{name}.bif.gz")
+
+
+def simulate(case: Case) -> None:
+    """Draw the rows once, and keep them. A state is written as its position, and -1 is an empty cell."""
+    if case.path.exists():
+        return
+    network, generator = true_network(case.network), np.random.default_rng(case.seed)
+    drawn: dict[str, np.ndarray] = {}
+    for name in network.order:
+        table = network.table(name)
+        levels = table.probs.cumsum(axis=-1)[tuple(drawn[parent] for parent in table.parents)][..., :-1]
+        drawn[name] = (generator.random((case.rows, 1)) > levels).sum(axis=1, dtype=np.int8)
+    names = generator.permutation(network.variables).tolist()  # a file's order would hint at the directions
+    codes = np.array([drawn[name] for name in names])
+    if case.task == "em":
+        codes[generator.random(codes.shape) < GAPS] = -1
+    for column in codes:  # peers know only the states that occur
+        column[column >= 0] = np.unique(column[column >= 0], return_inverse=True)[1]
+    case.path.parent.mkdir(parents=True, exist_ok=True)
+    text = np.full((case.rows, len(names), 3), list(b"s0,"), np.uint8)
+    text[..., 1] = np.frombuffer(b"0123456789?", np.uint8)[codes.T]
+    text[:, -1, 2] = ord("\n")
+    case.path.with_suffix(".csv").write_bytes(
+        f"{','.join(names)}\n".encode() + text.tobytes().replace(b"s?", b"")
+    )
+    case.path.with_suffix(".json").write_text(
+        json.dumps({"names": names, "edges": list(network.graph.directed_edges)})
+    )
+    np.save(case.path, codes)
+
+
+class Data:
+    """A case's rows, in each form that some library reads fastest."""
+
+    def __init__(self, case: Case) -> None:
+        described = json.loads(case.path.with_suffix(".json").read_text())
+        self.names, self.edges = described["names"], list(map(tuple, described["edges"]))
+        self.codes, self.csv = np.load(case.path), str(case.path.with_suffix(".csv"))
+        self.loaded: float | None = None  # when a library that loads the rows first had done so
+        self.states = [[f"s{code}" for code in range(column.max() + 1)] for column in self.codes]
+
+    def frame(self):
+        import pandas as pd
+
+        columns = zip(self.names, self.codes, self.states, strict=True)
+        return pd.DataFrame(
+            {name: pd.Categorical.from_codes(codes, states) for name, codes, states in columns}
+        )

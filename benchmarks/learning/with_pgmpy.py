@@ -1,0 +1,38 @@
+"""pgmpy, from a frame of categorical columns. Its EM is for hidden variables only, not for empty cells."""
+
+from functools import partial
+
+import pandas as pd
+from pgmpy.causal_discovery import GES, PC, HillClimbSearch
+from pgmpy.estimators import TreeSearch
+from pgmpy.models import DiscreteBayesianNetwork
+from pgmpy.parameter_estimator import DiscreteBayesianEstimator
+
+from benchmarks.learning.cases import FITS, Data
+
+SEARCHES = {
+    "hill_climb": lambda: HillClimbSearch(scoring_method="bic-d", show_progress=False),
+    "ges": lambda: GES(scoring_method="bic-d"),
+    "pc": lambda: PC(variant="stable", ci_test="chi_square", show_progress=False),
+}
+
+
+def prepare(task: str, data: Data):
+    frame = data.frame()
+    if task in FITS:
+        model = DiscreteBayesianNetwork(data.edges)
+        model.add_nodes_from(data.names)
+        read = partial(pd.read_csv, data.csv, dtype="category") if task == "count_csv" else lambda: frame
+        return lambda: DiscreteBayesianEstimator(prior_type="K2").fit(model, read()).parameters_, tables
+    if task == "chow_liu":
+        search = TreeSearch(frame, n_jobs=1)
+        return lambda: search.estimate("chow-liu", show_progress=False), lambda dag: (list(dag.edges()), [])
+    return lambda: SEARCHES[task]().fit(frame).causal_graph_, edges
+
+
+def tables(cpds):
+    return {cpd.variable: (cpd.variables[1:], cpd.get_values().T.ravel().tolist()) for cpd in cpds}
+
+
+def edges(pdag):
+    return list(pdag.directed_edges), list(pdag.undirected_edges)
