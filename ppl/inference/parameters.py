@@ -7,8 +7,9 @@ from typing import Any
 import jax
 import numpy as np
 
-from ppl.core.errors import DataError
+from ppl.core.errors import DataError, ModelError
 from ppl.distributions import Flat
+from ppl.distributions.arrays import is_concrete
 from ppl.handlers import Handler, Site
 from ppl.handlers.stack import Forward
 
@@ -28,6 +29,8 @@ class Parameters:
     def free(self, name: str) -> np.ndarray:
         """The unconstrained reals at which an array starts."""
         support, value = self.supports[name], self.starts[name]
+        if not is_concrete(support):
+            raise ModelError(f"The constraint of the param {name!r} depends on a site. Give it fixed bounds.")
         with np.errstate(all="ignore"):
             free = np.asarray(support.bijection().inverse(value))
         if not (np.isfinite(free).all() and np.all(support.check(value))):

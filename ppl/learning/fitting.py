@@ -13,7 +13,7 @@ from ppl.core.errors import ConvergenceWarning, ModelError, TooLarge
 from ppl.core.names import require_known
 from ppl.handlers import substitute
 from ppl.inference.asking import pose
-from ppl.learning.likelihood import Likelihood, leaf_name
+from ppl.learning.likelihood import Likelihood
 from ppl.learning.optimising import minimise
 from ppl.learning.undirected.contrastive import Contrastive, annealed_log_likelihood
 from ppl.learning.undirected.pseudolikelihood import pseudolikelihood
@@ -83,13 +83,7 @@ def fit(model: Any, data: Any = None, *, objective: str = "likelihood", seed: in
             "maximum, as when a scale shrinks to zero: constrain it, start elsewhere, or rescale the data.",
         )
         warnings.warn(problems[0], ConvergenceWarning, stacklevel=2)
-    arrays = likelihood.values(x)
-    params = {
-        name: jax.tree.map_with_path(
-            lambda path, init, name=name: arrays.get(leaf_name(name, path), init), init
-        )
-        for name, init in problem.program.params.items()
-    }
+    params = {**problem.program.params, **likelihood.parameters.trees(likelihood.values(x))}
     score = (
         partial(tuple, (value, True))
         if is_exact

@@ -5,14 +5,11 @@ from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
-import jax
 import numpy as np
 
-from ppl.core.errors import DataError, ModelError
+from ppl.core.errors import ModelError
 from ppl.core.names import listing
-from ppl.distributions import Flat
-from ppl.handlers import Handler, Site
-from ppl.handlers.stack import Forward
+from ppl.inference.parameters import Parameters
 from ppl.inference.problem import Problem
 from ppl.inference.rewrites.gaussian import integrate_chains, integrate_static
 from ppl.inference.rewrites.marginal import Marginal
@@ -25,35 +22,6 @@ from ppl.program.compilation import run_once
 from ppl.program.unconstrained import Unconstrained
 
 
-class _AsLatent(Handler):
-    """Turns each array of each param into a latent site with a flat density, and notes where it starts."""
-
-    def __init__(self, starts: dict[str, np.ndarray]) -> None:
-        self.starts = starts
-
-    def reset(self) -> None:
-        self.values: dict[str, Any] = {}
-
-    def process(self, site: Site, forward: Forward) -> Site:
-        if site.kind != "param" or site.value is not None:
-            return forward(site)
-
-        def latent(path: Any, init: Any) -> Any:
-            name = leaf_name(site.name, path)
-            self.starts[name] = np.asarray(init, float)
-            return forward(
-                Site(name, "sample", Flat(site.constraint, np.shape(init)), location=site.location)
-            ).value
-
-        if site.name not in self.values:
-            self.values[site.name] = jax.tree.map_with_path(latent, site.init)
-        return replace(site, value=self.values[site.name])
-
-
-def leaf_name(name: str, path: Any) -> str:
-    return name + jax.tree_util.keystr(path)
-
-
 class Likelihood:
     """Functions of one vector of unconstrained reals, which can be traced.
 
@@ -62,8 +30,8 @@ class Likelihood:
     """
 
     def __init__(self, problem: Problem) -> None:
-        self.starts: dict[str, np.ndarray] = {}
-        model = _AsLatent(self.starts).wrap(problem.model)
+        self.parameters = Parameters()
+        self.starts, model = self.parameters.starts, self.parameters.as_latent(problem.model)
         self.program = program = replace(problem, model=model).program
         if not self.starts:
             raise ModelError("The model has nothing to fit. Mark what is to be optimised with `ppl.param`.")
@@ -107,16 +75,7 @@ class Likelihood:
         return Field(program, self.starts, sites)
 
     def start(self) -> np.ndarray:
-        pieces = []
-        for name, value in self.starts.items():
-            support = self.program.nodes[name].law.fixed
-            with np.errstate(all="ignore"):
-                pieces.append(self.coordinates.inverse(name, value))
-            if not (np.isfinite(pieces[-1]).all() and support and np.all(support.check(value))):
-                raise DataError(
-                    f"The param {name!r} must start strictly inside {support}. Change its `init`."
-                )
-        return np.concatenate(pieces)
+        return np.concatenate([self.parameters.free(name).ravel() for name in self.starts])
 
     def values(self, x: np.ndarray) -> dict[str, np.ndarray]:
         """Each array of each param, after a check that the model is sound there."""
