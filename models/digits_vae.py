@@ -1,5 +1,7 @@
 """A variational autoencoder of the 8 by 8 digits that scikit-learn ships. Run it with `python -m`."""
 
+from itertools import pairwise
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -13,8 +15,10 @@ CODE, HIDDEN, BATCH = 6, 64, 64
 def network(*widths):
     """The starting weights of a perceptron, as a list of (matrix, bias)."""
     generator = np.random.default_rng(widths)
-    pairs = zip(widths, widths[1:], strict=False)
-    return [(generator.normal(0, rows**-0.5, (rows, columns)), np.zeros(columns)) for rows, columns in pairs]
+    return [
+        (generator.normal(0, rows**-0.5, (rows, columns)), np.zeros(columns))
+        for rows, columns in pairwise(widths)
+    ]
 
 
 def apply(layers, x):

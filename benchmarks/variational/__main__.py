@@ -1,4 +1,4 @@
-"""Time default SVI, and each peer until its ELBO is as good. With --accuracy, compare SVI with the references."""
+"""Time default SVI, and each peer until its ELBO is as good. Or compare SVI with the references."""
 
 import argparse
 import re
@@ -109,11 +109,12 @@ def main() -> None:
     print_header(*HEADER)
     cold, warm = zip(*(race(case, python, options.cap) for case in cases), strict=True)
     print(
-        "\nSeconds, from the first import. ppl's include tracing, its checks and its draws. A peer's are those "
-        f"of the best of three step sizes, until its ELBO is within {SLACK} of ppl's ({SLACK / 5} a picture); "
-        f"warm, they are its compiled steps alone. '>' marks a peer stopped after {options.cap:g} s of steps "
-        f"({2 * options.cap:g} s on the last two cases).\nSpeed-up: geometric mean {geometric_mean(cold):.2f} "
-        f"cold and {geometric_mean(warm):.2f} warm; lowest {min(cold):.2f} and {min(warm):.2f}."
+        "\nSeconds, from the first import. ppl's include tracing, its checks and its draws. A peer's are "
+        f"those of the best of three step sizes, until its ELBO is within {SLACK} of ppl's ({SLACK / 5} a "
+        "picture); warm, they are its compiled steps alone. '>' marks a peer stopped after "
+        f"{options.cap:g} s of steps ({2 * options.cap:g} s on the last two cases).\nSpeed-up: geometric "
+        f"mean {geometric_mean(cold):.2f} cold and {geometric_mean(warm):.2f} warm; lowest {min(cold):.2f} "
+        f"and {min(warm):.2f}."
     )
 
 

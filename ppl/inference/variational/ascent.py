@@ -57,9 +57,7 @@ class Ascent(NamedTuple):
 def param_step_sizes(parameters: Parameters) -> dict[str, float]:
     """Short steps for a network's weights, which come as a pytree or a matrix, and long ones for the rest."""
     return {
-        name: 0.1
-        if name in parameters.sites and start.ndim < 2
-        else min(0.1, 0.1 / math.sqrt(start.size + 1))
+        name: 0.1 if name in parameters.sites and start.ndim < 2 else 0.05 / math.sqrt(max((1, *start.shape)))
         for name, start in parameters.starts.items()
     }
 
@@ -192,7 +190,7 @@ def _compare(
     stepper: _Stepper, old: np.ndarray, new: np.ndarray, steps: int, seed: int
 ) -> tuple[float, float]:
     """The ELBO's rise and its standard error. Both positions meet the same noise, so most of it cancels."""
-    count = _BLOCKS * max(2, steps // (6 * _BLOCKS))
+    count = _BLOCKS * max(2, steps // (12 * _BLOCKS))
     rises = np.nan_to_num(stepper.measure(new, count, seed) - stepper.measure(old, count, seed))
     means = rises.reshape(_BLOCKS, -1).mean(1)
     return float(means.mean()), float(means.std(ddof=1)) / math.sqrt(_BLOCKS)

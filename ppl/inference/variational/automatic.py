@@ -15,8 +15,9 @@ from ppl.inference.variational.gaussian import Gaussian
 from ppl.inference.variational.landscape import Draws, Landscape, approximate
 from ppl.inference.variational.newton import Dense, Diagonal, Outcome, maximise_elbo, rough_scales
 from ppl.inference.variational.paths import Candidate
-from ppl.inference.variational.quick import PATHS, STARTING_STEPS, require_dense_fits, rival_modes
+from ppl.inference.variational.quick import require_dense_fits, rival_modes
 from ppl.inference.variational.report import report, weighed_count
+from ppl.networks import Network
 from ppl.results import Posterior
 
 MOST_FULL_RANK = 400  # dimensions, up to which Newton's method is used too
@@ -26,6 +27,14 @@ _FEWEST_ROWS = 1024
 
 
 def fit_automatic(problem: Problem, settings: SVI) -> Posterior:
+    if settings.guide in (None, "mean_field") and not isinstance(problem.model, Network):
+        program = problem.program
+        unsummed = [node for node in program.unknowns(program.relevant) if not node.is_finite]
+        if any(node.is_discrete for node in unsummed):
+            from ppl.inference.variational.counts import mean_field_guide
+            from ppl.inference.variational.written import fit_written
+
+            return fit_written(problem, mean_field_guide(unsummed), settings)
     return approximate(problem, "SVI", partial(_fit, settings=settings))
 
 
@@ -40,7 +49,7 @@ def _fit(land: Landscape, settings: SVI) -> Posterior:
     is_natural = family in ("full_rank", "mean_field") and is_small and settings.optimizer is None
     is_natural &= not land.parameters.starts
     density = land.density(max(_FEWEST_ROWS, _ROWS_FOR_CURVATURE * size * is_small))
-    candidates = land.explore(density, PATHS, STARTING_STEPS) if size else []
+    candidates = land.explore(density) if size else []
     outcome = _start(land, density, candidates, settings if is_natural else SVI())
     if is_natural:
         draws = _polished(land, density, outcome, family, settings)
@@ -66,16 +75,8 @@ def _fit(land: Landscape, settings: SVI) -> Posterior:
         *([f"It learned {listing(land.parameters.sites)} too."] if learned else []),
         *land.notes,
     ]
-    params = {**land.problem.program.params, **land.parameters.trees(learned)}
-    return report(
-        land.problem,
-        land.target,
-        values,
-        diagnostics,
-        explanation,
-        diagnostics.elbo,
-        params if learned else None,
-    )
+    params = land.parameters.trees(learned)
+    return report(land.problem, land.target, values, diagnostics, explanation, diagnostics.elbo, params)
 
 
 def _start(land: Landscape, density: Density, candidates: list[Candidate], settings: SVI) -> Outcome:

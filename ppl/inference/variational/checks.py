@@ -56,8 +56,8 @@ def judge(
     ess = float(effective_size(log_weights))
     if not run.converged:
         problems.append(
-            f"The ELBO had not settled after {run.steps} steps. Allow more `steps` or `particles`, or "
-            "standardise the data."
+            f"The ELBO had not settled after {run.steps} steps. Allow more `steps` or `particles`, and "
+            "check that the posterior is proper."
         )
     if is_possible.mean() < 0.99 and columns is not None:
         fault = f"{1 - is_possible.mean():.0%} of its draws are impossible under the model"

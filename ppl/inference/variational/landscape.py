@@ -2,6 +2,8 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import replace
+from functools import partial
+from operator import call
 from typing import Any, NamedTuple
 
 import jax
@@ -23,10 +25,12 @@ from ppl.inference.variational.paths import Candidate, explore
 from ppl.inference.variational.report import draw_count
 from ppl.networks import Network
 from ppl.program import read_program
+from ppl.program.compilation import work
 from ppl.program.evaluation import stage
 from ppl.results import Posterior
 
 _PATH_ELEMENTS = 2**15  # coordinates of all the paths together
+_MOST_AUDITED_WORK = 2**22
 _PATH_WORK = 2**24
 
 
@@ -48,9 +52,10 @@ class Landscape:
         self.notes: dict[str, None] = {}
         self.count = draw_count(target.coordinates.dimension)
         runner.begin("compiling")
-        audit = runner.pool.submit(target.audit_at_random, problem.generator("audit"), self.count)
-        compiled = Compiled(target.block, runner)
-        audit.result()
+        jobs: list[Callable[[], Any]] = [partial(Compiled, target.block, runner)]
+        if work(target.block) < _MOST_AUDITED_WORK:  # else the audit of the draws must serve
+            jobs.append(partial(target.audit_at_random, problem.generator("audit"), self.count))
+        compiled = runner.map(call, jobs)[0]
         anchor, moving = np.zeros(target.coordinates.dimension), np.ones(target.coordinates.dimension, bool)
         for name in parameters.starts:
             own = target.coordinates.slices[name]
@@ -58,14 +63,16 @@ class Landscape:
         self.whole, self.size = Pinned(compiled, anchor, moving), int(moving.sum())
         self.sites = [name for name in target.coordinates.slices if name not in parameters.starts]
 
-    def explore(self, density: Density, paths: int, steps: int) -> list[Candidate]:
-        """Pathfinder's Gaussians, from up to so many random starts."""
+    def explore(
+        self, density: Density, paths: int = 12, steps: int = 48, negligible: float = 1e-5
+    ) -> list[Candidate]:
+        """Pathfinder's Gaussians, from up to so many random starts. The defaults suit Newton's start."""
         self.runner.begin("searching")
         paths = max(min(paths, _PATH_ELEMENTS // self.size, _PATH_WORK // self.whole.cost), min(paths, 2))
         kernel: Any = self.whole.compiled
         starts = find_starts(self.target, kernel, paths, self.parameters.starts, self.generator)
         positions = np.array([start.position[self.whole.moving] for start in starts])
-        return explore(density.fixed(self.generator), positions, steps, self.generator)
+        return explore(density.fixed(self.generator), positions, steps, negligible, self.generator)
 
     def density(self, least_batch: int) -> Density:
         """The density for searches, which uses minibatches of at least so many rows if the model has any."""

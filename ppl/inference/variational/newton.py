@@ -16,6 +16,7 @@ from ppl.inference.variational.density import Density, Evaluate
 from ppl.inference.variational.gaussian import Gaussian, mirrored, standard_log_prob
 
 _CURVATURES = 1 / 16, 1e4  # the range that one step trusts, relative to the Gaussian's own
+_WIDEST = 1e30  # a Gaussian grows without end along a direction in which the density is flat
 _SMALLEST_RATE = 1e-4
 _MOST_STEPS = 400
 _MOST_STEPS_IN_A_STAGE = 120
@@ -125,7 +126,7 @@ def maximise_elbo(
     size, steps, most_steps = fit.mean.size, 0, most_steps or _MOST_STEPS
     pairs = max(size + size // 2, _FEWEST_PAIRS, (particles or 0) // 2)
     most_pairs = max(4 * pairs, min(_MOST_PAIRS, _MOST_STEP_WORK // (2 * density.cost + size**2)))
-    while steps < most_steps and pairs <= most_pairs:
+    while steps < most_steps and pairs <= most_pairs and np.abs(fit.factor).max() < _WIDEST:
         z = generator.standard_normal((pairs, size))
         z = z @ np.linalg.inv(np.linalg.cholesky(z.T @ z / pairs)).T
         budget = min(most_steps - steps, _MOST_STEPS_IN_A_STAGE)

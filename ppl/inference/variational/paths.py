@@ -13,7 +13,6 @@ from ppl.inference.variational.density import Evaluate
 from ppl.inference.variational.gaussian import Gaussian, mirrored
 
 _MEMORY = 8
-_SETTLED = 1e-15  # rise that a full step promises, which is little along a ridge that has not been seen
 _FIRST_LOOK = 6
 _LOOK_GROWTH = 1.5
 _PAIRS = 4  # of draws behind each ELBO
@@ -35,11 +34,11 @@ class Paths:
         self.weights = np.zeros((_MEMORY, len(starts)))
         self.length = np.ones(len(starts))
 
-    def step(self) -> bool:
-        """Try a step on each path that can still rise, and say whether there was any."""
+    def step(self, negligible: float) -> bool:
+        """Try a step on each path that promises a rise, and say whether there was any."""
         direction = self._covariance_times(self.slope[:, None])[:, 0]
         promise = (direction * self.slope).sum(1)
-        (live,) = np.nonzero((promise > _SETTLED) & (self.length > 1e-12))
+        (live,) = np.nonzero((promise > negligible) & (self.length > 1e-12))
         if not live.size:
             return False
         move = self.length[live, None] * direction[live]
@@ -97,7 +96,7 @@ class Paths:
 
 @np.errstate(all="ignore")
 def explore(
-    evaluate: Evaluate, starts: np.ndarray, steps: int, generator: np.random.Generator
+    evaluate: Evaluate, starts: np.ndarray, steps: int, negligible: float, generator: np.random.Generator
 ) -> list[Candidate]:
     """The best Gaussian found from each start, the very best first."""
     paths = Paths(evaluate, starts)
@@ -107,7 +106,7 @@ def explore(
     noise = mirrored(generator.standard_normal((_PAIRS, starts.shape[1])))
     next_look: float = _FIRST_LOOK
     for step in range(1, steps + 1):
-        is_last = not paths.step() or step == steps
+        is_last = not paths.step(negligible) or step == steps
         if is_last or step >= next_look:
             next_look *= _LOOK_GROWTH
             gaussians = paths.gaussians()

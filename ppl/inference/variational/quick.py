@@ -17,10 +17,9 @@ from ppl.inference.variational.report import report, weighed_count
 from ppl.results import Posterior
 from ppl.results.weights import log_mean, pareto_smooth
 
-PATHS = 12
-STARTING_STEPS = 48  # of L-BFGS, after which Newton's method is quicker
 MOST_DENSE = 4000
 _RIVAL_GAP = 4.0  # in log mass, within which another mode matters
+_NEGLIGIBLE_RISE = 1e-15  # L-BFGS promises very little along a ridge that it has not seen
 _REMEDY = "Use `ppl.SVI()` or `ppl.NUTS()`."
 
 
@@ -56,7 +55,7 @@ def fit_laplace(problem: Problem) -> Posterior:
 
 def _laplace(land: Landscape) -> Posterior:
     require_dense_fits("Laplace", land.size)
-    candidates = land.explore(land.whole, PATHS, 4 * STARTING_STEPS)
+    candidates = land.explore(land.whole, steps=200)
     precision = float(np.finfo(land.whole.compiled.dtype).eps)
     gaussian, steps, converged = find_mode(land.whole, candidates[0].gaussian, precision)
     if not converged:
@@ -83,7 +82,7 @@ def fit_pathfinder(problem: Problem, settings: Pathfinder) -> Posterior:
 
 
 def _pathfinder(land: Landscape, settings: Pathfinder) -> Posterior:
-    candidates = land.explore(land.whole, settings.paths, settings.steps)
+    candidates = land.explore(land.whole, settings.paths, settings.steps, _NEGLIGIBLE_RISE)
     margin = 3 * _RIVAL_GAP + np.sqrt(land.size)
     gaussians = [each.gaussian for each in candidates if each.elbo >= candidates[0].elbo - margin]
     each = -(-weighed_count(2 * land.count, land.whole.cost) // len(gaussians))

@@ -74,6 +74,6 @@ def report(
             *(removal.explanation for removal in target.marginal.removals),
             verdict + (f" The log evidence is {diagnostics.log_evidence_is}." if has_evidence else ""),
         ),
-        params=params or program.params,
+        params={**program.params, **(params or {})},
         origin=problem,
     )

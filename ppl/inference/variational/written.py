@@ -147,7 +147,7 @@ def fit_written(problem: Problem, guide: Callable[..., Any], settings: SVI) -> P
     params = {name: np.asarray(parameters.supports[name].bijection().forward(free[name])) for name in free}
     values, log_weights = _weighed_draws(whole, params, generator)
     columns = {name: values[name].reshape(len(values[name]), -1) for name in whole.drawn}
-    remedy = "Give the guide more freedom, or use an automatic one or `ppl.NUTS()`."
+    remedy = "Write a guide with more freedom, or let `ppl.infer` choose the engine."
     diagnostics = judge(log_weights, columns, Run(steps, converged, remedy))
     explanation = [
         f"SVI fitted the guide of {listing(pairing.guided) or 'no site'} with seed {problem.entropy}, in "
@@ -155,9 +155,8 @@ def fit_written(problem: Problem, guide: Callable[..., Any], settings: SVI) -> P
         *([f"Score-function gradients served for {listing(elbo.credits)}."] if elbo.scored else []),
         *notes,
     ]
-    learned = {**problem.program.params, **parameters.trees(params)}
     evidence = diagnostics.elbo if whole.drawn == pairing.guided else None  # a point mass bounds nothing
-    return report(problem, pairing, values, diagnostics, explanation, evidence, learned)
+    return report(problem, pairing, values, diagnostics, explanation, evidence, parameters.trees(params))
 
 
 def _objective(elbo: Elbo, start: Arrays, particles: int | None) -> Objective:

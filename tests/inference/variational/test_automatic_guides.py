@@ -171,6 +171,15 @@ def test_a_funnel_has_no_peak_for_laplace_but_svi_stays_out_of_its_neck():
         assert 0.3 < ppl.infer(centred, data, engine=ppl.SVI(), seed=0).mean("scale") < 1
 
 
+def test_an_improper_posterior_is_reported():
+    def unidentified():
+        ppl.sample("free", dist.Flat())
+        ppl.observe("y", dist.Normal(ppl.sample("mu", dist.Normal(0, 1)), 1), 1.0)
+
+    with pytest.warns(ppl.ConvergenceWarning, match="posterior is proper"):
+        ppl.infer(unidentified, engine=ppl.SVI(), seed=0)
+
+
 def test_many_dimensions_get_a_low_rank_guide():
     def wide(y):
         shared = ppl.sample("shared", dist.Normal(0, 1))

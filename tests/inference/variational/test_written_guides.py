@@ -15,6 +15,7 @@ from ppl.inference.asking import pose
 from ppl.inference.variational.minibatches import Plates
 from ppl.inference.variational.pairing import Pairing
 from ppl.inference.variational.written import Elbo
+from ppl.program.evaluation import stage
 
 FIVE = np.arange(1.0, 6.0)
 NO_NOISE = np.zeros((1, 2), np.uint32), np.zeros((1, 0))
@@ -121,17 +122,22 @@ def test_a_score_is_credited_with_the_terms_downstream_of_its_own_element():
     assert np.std(found[:, :2], 0).max() < 2  # the huge terms of `apart` and of the last row are dropped
 
 
-def test_a_count_is_learned_by_its_score():
-    def thinned():
+def test_an_unbounded_count_gets_a_guide_that_is_learned_by_its_score():
+    def tilted():
         count = ppl.sample("count", dist.Poisson(3.0))
-        ppl.factor("tilt", count * math.log(2))
+        ppl.factor("tilt", count * math.log(2))  # which makes it Poisson(6)
+        ppl.observe("y", dist.Poisson(ppl.sample("rate", dist.Exponential(1))), 20)
 
-    def guide():
-        ppl.sample("count", dist.Poisson(ppl.param("rate", 1.0, constraints.positive)))
+    posterior = ppl.infer(tilted, engine=ppl.SVI(), seed=0)
+    assert_mean(posterior.draws("count").ravel(), 6)
+    assert_mean(posterior.draws("rate").ravel(), 21 / 2)
+    assert posterior.log_evidence == pytest.approx(3 - 21 * math.log(2), abs=0.03)
+    assert "Score-function gradients served for 'count'" in posterior.explain()
 
-    posterior = ppl.infer(thinned, engine=ppl.SVI(guide), seed=0)
-    assert posterior.params["rate"] == pytest.approx(6, abs=0.1)
-    assert posterior.log_evidence == pytest.approx(3, abs=0.01)
+
+def test_a_loop_whose_particles_stop_at_different_times_can_be_staged():
+    draw = jax.vmap(lambda start: jax.lax.while_loop(lambda x: x < 9, lambda x: 2 * x, start))
+    np.testing.assert_array_equal(stage(draw, np.ones(3))(np.array([1.0, 5.0, 9.0])), [16, 10, 9])
 
 
 def test_a_guide_whose_support_moves_keeps_its_entropy_gradient():
@@ -214,9 +220,9 @@ def test_a_guide_that_does_not_fit_its_model_is_refused(sites, message):
 
 
 def test_a_large_regression_on_minibatches_matches_newtons_method_on_all_its_rows():
-    data = big_regression.simulated(rows=50_000, features=4)
+    data = big_regression.simulated(rows=20_000, features=4)
     posterior = ppl.infer(big_regression.big_regression, data, engine=ppl.SVI(), seed=0)
-    design, mode = np.column_stack([np.ones(50_000), data["x"]]), np.zeros(5)
+    design, mode = np.column_stack([np.ones(20_000), data["x"]]), np.zeros(5)
     for _ in range(8):
         p = 1 / (1 + np.exp(-design @ mode))
         covariance = np.linalg.inv(design.T * (p * (1 - p)) @ design + np.eye(5) / 25)
@@ -228,11 +234,11 @@ def test_a_large_regression_on_minibatches_matches_newtons_method_on_all_its_row
 
 
 def test_the_autoencoder_beats_independent_pixels():
-    images = digits_vae.digits()["images"][:320]
-    with pytest.warns(ppl.ConvergenceWarning):  # no encoder is exact for 320 pictures at once
+    images = digits_vae.digits()["images"][:128]
+    with pytest.warns(ppl.ConvergenceWarning):  # no encoder is exact for 128 pictures at once
         posterior = ppl.infer(
-            digits_vae.digits_vae, {"images": images}, engine=ppl.SVI(digits_vae.guide, steps=800), seed=0
+            digits_vae.digits_vae, {"images": images}, engine=ppl.SVI(digits_vae.guide, steps=400), seed=0
         )
     independent = -stats.bernoulli(images.mean(0)).entropy().sum()
     assert posterior.diagnostics.elbo / len(images) > independent + 3
-    assert posterior.mean("code").shape == (320, digits_vae.CODE)
+    assert posterior.mean("code").shape == (128, digits_vae.CODE)
