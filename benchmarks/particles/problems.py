@@ -61,5 +61,5 @@ PROBLEMS = {
     "tempering: logistic, 400 x 20": _logistic(400, 20),
     "filter: volatility, 100 steps": _volatility(100),
     "filter: volatility, 1000 steps": _volatility(1000),
-    "filter: ranging, 500 steps": _ranging(500),
+    "filter: ranging, 200 steps": _ranging(200),
 }

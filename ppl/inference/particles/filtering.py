@@ -23,7 +23,7 @@ from ppl.results import Posterior, Variable
 from ppl.results.cases import SampledPosterior
 from ppl.results.posterior import Assignments
 
-_PARTICLES = 2048
+_PARTICLES = 4096
 _MOST_PATHS, _FEWEST_PATHS = 500, 25  # from each run
 _MOST_PATH_ELEMENTS = 2**25
 _BLOCK = 16  # steps whose errors are taken to be unrelated to those of the next

@@ -13,8 +13,12 @@ import numpy as np
 from jax import Array, lax
 from jax.extend.random import define_prng_impl
 
+from ppl.distributions import MultivariateNormal, Normal
+from ppl.handlers import Site
+
 Stream = tuple[Any, Any]
 
+_SHORT = 16
 _ROOTS = (0.5 + math.sqrt(1.25), *map(math.sqrt, (2, 3, 7, 11, 13, 17, 19)))
 _STRIDES = np.array([int(root % 1 * 2**32) | 1 for root in _ROOTS], np.uint32)
 LATTICE_DIMENSIONS = len(_STRIDES)
@@ -40,9 +44,24 @@ def for_particle(stream: Stream, index: Any) -> Stream:
     return stream[0] + jnp.asarray(index, np.uint32) * np.uint32(0xD1B54A33), stream[1]
 
 
-def key_of(stream: Stream, index: Any = 0, dimension: int = 0) -> Array:
+def key_of(stream: Stream, index: Any = 0, dimension: Any = 0) -> Array:
     """The key of point `index` of the lattice, whose first number lies along that dimension."""
     return jax.random.wrap_key_data(_packed(stream, index, dimension), impl=_LATTICE)
+
+
+def draw(site: Site, stream: Stream, index: Any = 0, dimension: int = 0) -> Array:
+    """The site's value. A short Gaussian vector goes by element, so that XLA vectorises over particles."""
+    family, size = site.family, math.prod(site.shape)
+    if not (type(family) in (Normal, MultivariateNormal) and 1 < size <= _SHORT):
+        return site.law.sample(key_of(stream, index, dimension)).astype(site.dtype)
+
+    def element(place: Array) -> Array:
+        return jax.random.normal(key_of(branch(stream, place), index, dimension + place))
+
+    z = lax.map(element, _counters((size,))).reshape(site.shape)
+    if isinstance(family, MultivariateNormal):
+        return family.loc + (family.scale_tril * z[..., None, :]).sum(-1)
+    return family.loc + family.scale * z  # type: ignore[attr-defined]
 
 
 def _mixed(word: Any) -> Any:

@@ -96,7 +96,6 @@ class _Labelled(Handler):
         return forward(site)
 
     def _drawn(self, site: Site) -> Any:
-        node = self.program.nodes[site.name]
         if site.name not in self.inside and site.name not in self.draw.reference:
             return jnp.zeros(site.shape, site.dtype)  # nothing in the scan reads it
         stream = noise.for_purpose(self.draw.stream, list(self.program.nodes).index(site.name))
@@ -105,11 +104,10 @@ class _Labelled(Handler):
         for step in other_steps:
             stream = noise.branch(stream, step)
         if site.observed or other_steps or dimension + size > noise.LATTICE_DIMENSIONS:
-            key = noise.key_of(noise.for_particle(stream, self.draw.index))
+            value = noise.draw(site, noise.for_particle(stream, self.draw.index))
         else:
-            key = noise.key_of(stream, self.draw.index, dimension)
+            value = noise.draw(site, stream, self.draw.index, dimension)
             self.dimensions[is_inside] += size
-        value = site.law.sample(key).astype(node.value.dtype)
         if (reference := self.draw.reference.get(site.name)) is None:
             return value
         return jnp.where(self.draw.pinned, reference if is_inside else site.this_step(reference), value)
