@@ -109,3 +109,8 @@ def problem_behind(posterior: Posterior) -> Problem:
     if not isinstance(problem, Problem):
         raise ModelError("This question needs the model, which this posterior lacks. Ask it of the model.")
     return problem
+
+
+def is_drawn_prediction(posterior: Posterior) -> bool:
+    """Whether its draws hold what was learnt from data that the problem behind it no longer has."""
+    return not (isinstance(posterior.origin, Problem) or posterior.outcomes([]).exact)
