@@ -13,12 +13,11 @@ from pathlib import Path
 import pandas as pd
 
 import ppl
-from benchmarks.causal.problems import FAMILIES, RESAMPLES, TRUTH, edges, table
+from benchmarks.causal.problems import CAP, FAMILIES, RESAMPLES, TRUTH, edges, table
 from benchmarks.causal.worker import DOWHY_METHODS
-from benchmarks.harness import RunTimedOut, environment, geometric_mean, markdown_table, run_json
+from benchmarks.harness import environment, geometric_mean, markdown_table, run_json
 
 GRAPHS = 10
-CAP = 35  # seconds for all the sizes of one of DoWhy's methods
 WORKER = "benchmarks.causal.worker"
 
 
@@ -50,21 +49,12 @@ def is_right(value: float, low: float, high: float) -> bool:
 
 def warm(method: str, sizes: list[int], peer: Path) -> Iterator[list[object]]:
     ours = run_json(sys.executable, WORKER, "ppl", method, *sizes).output
-    try:
-        theirs = run_json(peer, WORKER, "dowhy", method, *sizes, timeout=CAP).output
-    except RunTimedOut:
-        theirs = {}
+    theirs = run_json(peer, WORKER, "dowhy", method, *sizes).output
     for size in sizes:
-        mine, other = ours[str(size)], theirs.get(str(size))
-        row = [f"{method}, {size:,} rows", 1e3 * mine["seconds"]]
-        if other:
-            yield [
-                *row,
-                1e3 * other["seconds"],
-                other["seconds"] / mine["seconds"] * is_right(*mine["answer"]),
-            ]
-        else:
-            yield [*row, f"stopped at {CAP} s", ""]
+        mine, other = ours[str(size)], theirs[str(size)]
+        ratio = other["seconds"] / mine["seconds"] * bool(mine["answer"] and is_right(*mine["answer"]))
+        stopped = "" if other["answer"] else f" (DoWhy stopped at {CAP} s)"
+        yield [f"{method}, {size:,} rows{stopped}", 1e3 * mine["seconds"], 1e3 * other["seconds"], ratio]
 
 
 def cold(peer: Path) -> list[object]:
@@ -78,7 +68,7 @@ def cold(peer: Path) -> list[object]:
             sys.executable, "ppl.cli", "effect", path, graph, "x", "y", "--method=regression", "--json"
         )
         theirs = run_json(peer, WORKER, "dowhy", "regression", path)
-    ratio = theirs.seconds / ours.seconds * is_right(ours.output["value"], *ours.output["interval"])
+    ratio = theirs.seconds / ours.seconds * is_right(ours.output["value"], **ours.output["interval"])
     return ["command line, cold", 1e3 * ours.seconds, 1e3 * theirs.seconds, ratio]
 
 
@@ -104,7 +94,7 @@ def main() -> None:
             *(f"{cell:.4g}" if isinstance(cell, float) else cell for cell in row), sep=" | ", file=sys.stderr
         )
         rows.append(row)
-    if ratios := [row[-1] for row in rows if isinstance(row[-1], float)]:
+    if ratios := [row[-1] for row in rows]:
         print(markdown_table(("effect with its interval", "ppl ms", "DoWhy ms", "speed-up"), rows))
         resamples = ", ".join(f"{count} at {size:,} rows" for size, count in RESAMPLES.items())
         print(f"\nExcept for regression, DoWhy's intervals are bootstraps, cut in its favour to {resamples}.")

@@ -8,7 +8,8 @@ import numpy as np
 
 TRUTH = 2.0
 NODES = 200
-RESAMPLES = {1_000: 100, 100_000: 5, 1_000_000: 2}  # by rows, where DoWhy's interval is a bootstrap
+CAP = 12  # seconds for one estimate
+RESAMPLES = {1_000: 20, 100_000: 2, 1_000_000: 2}  # by rows, where DoWhy's interval is a bootstrap
 COVARIATES = [f"w{number}" for number in range(8)]
 
 Edges = list[tuple[str, str]]

@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property, reduce
+from functools import cached_property
 from itertools import combinations, groupby, pairwise
 from math import prod
-from operator import mul
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -18,7 +17,6 @@ from ppl.core.names import listing
 
 MOST_TERMS = 2000
 _BLOCK = 2**18  # entries, to stay in the cache
-_KEPT = 2**22  # a matrix with no more entries is made only once
 _MOST_STRATA = 64
 
 
@@ -104,14 +102,8 @@ class Sample:
         """With `strata` in place of some variables, under the name of the first."""
         return Sample({n: v for n, v in self.variables.items() if n not in names} | {names[0]: strata})
 
-    def column(self, term: Term, rows: slice = slice(None), setting: Setting | None = None) -> Any:
-        """The term's values in some rows: an array, or one number if they are all the same."""
-        factors = []
-        for name, level in term:
-            values = (setting or {}).get(name, self.variables[name].values)
-            values = values[rows] if isinstance(values, np.ndarray) else values
-            factors.append(values == level if level else values)
-        return reduce(mul, factors) if factors else 1.0
+    def column(self, term: Term) -> np.ndarray:
+        return Design(self, [term]).times(np.ones(1))
 
 
 @dataclass(frozen=True, eq=False)
@@ -140,7 +132,11 @@ class Design:
         return replace(self, setting=setting)
 
     def blocks(self) -> Iterable[tuple[slice, np.ndarray]]:
-        return self._whole if len(self.sample) * len(self.terms) <= _KEPT else self._blocks()
+        """Ranges of rows, each with its part of the matrix. A matrix of one block is made only once."""
+        count, step = len(self.sample), max(_BLOCK // max(len(self.terms), 1), 2048)
+        if count <= step:
+            return [self._whole]
+        return (self._block(slice(start, min(start + step, count))) for start in range(0, count, step))
 
     def times(self, coefficients: np.ndarray) -> np.ndarray:
         """A value for each row of the sample."""
@@ -151,17 +147,23 @@ class Design:
         return np.sum([block @ values[rows] for rows, block in self.blocks()], axis=0) / len(self.sample)
 
     @cached_property
-    def _whole(self) -> list[tuple[slice, np.ndarray]]:
-        return list(self._blocks())
+    def _whole(self) -> tuple[slice, np.ndarray]:
+        return self._block(slice(0, len(self.sample)))
 
-    def _blocks(self) -> Iterator[tuple[slice, np.ndarray]]:
-        count, step = len(self.sample), max(_BLOCK // max(len(self.terms), 1), 2048)
-        for start in range(0, count, step):
-            rows = slice(start, min(start + step, count))
-            block = np.empty((len(self.terms), rows.stop - start))
-            for row, term in zip(block, self.terms, strict=True):
-                row[:] = self.sample.column(term, rows, self.setting)
-            yield rows, block
+    def _block(self, rows: slice) -> tuple[slice, np.ndarray]:
+        def feature(name: str, level: int) -> np.ndarray | float:
+            values = (self.setting or {}).get(name, self.sample.variables[name].values)
+            values = values[rows] if isinstance(values, np.ndarray) else values
+            return 1.0 * (values == level) if level else values
+
+        features = {each: feature(*each) for each in set().union(*self.terms)}
+        block = np.empty((len(self.terms), rows.stop - rows.start))
+        for row, term in zip(block, self.terms, strict=True):
+            factors = [features[each] for each in term] + [1.0] * (2 - len(term))
+            np.multiply(factors[0], factors[1], out=row)
+            for other in factors[2:]:
+                row *= other
+        return rows, block
 
 
 def fewest_rows(variables: Iterable[Variable]) -> int:

@@ -92,7 +92,7 @@ def _partial_correlation(columns: Columns, claim: Independence, discrete: Names)
     sample = Sample({name: Variable.of(column, name in discrete) for name, column in columns.items()})
     terms = sample.terms(claim.given)
     a, b = (
-        [fit_enough(sample, terms, sample.column(term).astype(float)) for term in sample.terms([name])[1:]]
+        [fit_enough(sample, terms, sample.column(term)) for term in sample.terms([name])[1:]]
         for name in (claim.a, claim.b)
     )
     varying = [[fit for fit in side if fit.residual.var() > 1e-12] for side in (a, b)]

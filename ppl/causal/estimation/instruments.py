@@ -28,7 +28,7 @@ def two_stage(study: Study, instruments: Sequence[str], level: float) -> Instrum
     sample, y, x = study.sample, study.response, _dose(study)
     moved, terms = sample.terms(instruments)[1:], sample.terms(study.covariates)
     # The covariates must capture the mean of the instruments, or else that of the outcome.
-    for response in [*(sample.column(term).astype(float) for term in moved), y] if study.covariates else ():
+    for response in [*(sample.column(term) for term in moved), y] if study.covariates else ():
         terms = list(study.regress(response, terms).design.terms)
     controls, full = Design(sample, terms), Design(sample, [*terms, *moved])
     first, x_left, y_left = Fit(full, x), Fit(controls, x), Fit(controls, y)

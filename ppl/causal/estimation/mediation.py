@@ -74,7 +74,7 @@ def _contrast(study: Study, worlds: Sequence[World]) -> Estimate:
     gradient = np.zeros(len(outcome.coefficients))
     for function, group in groups.items():
         places, slopes = list(group), Design(sample, list(group.values()))
-        model = study.regress(sample.column(function).astype(float), causes) if function else None
+        model = study.regress(sample.column(function), causes) if function else None
         pull: np.ndarray = np.zeros(len(model.coefficients) if model else 0)
         for weight, own, passed in worlds:
             slope = weight * slopes.at(own).times(outcome.coefficients[places])

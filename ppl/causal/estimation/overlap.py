@@ -11,7 +11,7 @@ from ppl.causal.estimation.study import Study
 from ppl.core.names import listing
 
 _EXTREME = 100  # the odds of an arm are this many times smaller than over all rows
-_ROWS = 5000  # of the smaller arm, which are enough to tell
+_ROWS = 2500  # of the smaller arm, which are enough to tell
 _SHARE = 0.05  # of the rows
 _EXPECTED = 10  # an arm's absence is no accident where this many rows were due
 
