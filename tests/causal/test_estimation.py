@@ -327,6 +327,7 @@ def test_missing_cells_are_refused_or_dropped_openly_and_avoided_if_they_can_be(
         (MEDIATION, {"method": "ipw", "instrument": "z"}, "takes no `instrument`"),
         (MEDIATION, {"method": "instrument"}, "needs an instrument"),
         (MEDIATION, {"method": "direct", "mediator": "z"}, "'z' is not on one"),
+        (INSTRUMENT, {"terms": ["x*z"]}, "only covariates"),
         (MEDIATION, {"terms": ["log(z)"]}, "product of names"),
         (f"{MEDIATION}; m <-> y", {"method": "direct"}, "not identified"),
         ("x -> z -> m -> y; z -> y", {"method": "direct", "mediator": "m"}, "not identified"),

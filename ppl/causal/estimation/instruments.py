@@ -6,10 +6,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ppl.causal.estimation.design import Design
+from ppl.causal.estimation.design import Design, mentions
 from ppl.causal.estimation.regression import Estimate, Fit
 from ppl.causal.estimation.study import Study
-from ppl.core.errors import DataError
+from ppl.core.errors import DataError, ModelError
 from ppl.core.names import listing
 from ppl.core.records import Bounds
 
@@ -25,6 +25,8 @@ class Instrumented(NamedTuple):
 
 
 def two_stage(study: Study, instruments: Sequence[str], level: float) -> Instrumented:
+    if any(mentions(term, [study.treatment, *instruments]) for term in study.terms or ()):
+        raise ModelError("An instrument gives one linear effect. Keep only covariates in `terms`.")
     sample, y, x = study.sample, study.response, _dose(study)
     moved, terms = sample.terms(instruments)[1:], sample.terms(study.covariates)
     # The covariates must capture the mean of the instruments, or else that of the outcome.
