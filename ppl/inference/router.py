@@ -80,7 +80,7 @@ def choose(problem: Problem) -> tuple[Run, str]:
         if not isinstance(plan, str):
             return _gaussian_route(plan)
         reason = f"these sites are continuous: {listing(continuous)}. There is no closed form, since {plan}"
-        run = NUTS(repair=True).run
+        run: Run = NUTS(repair=True).run
         if len(continuous) < len(unknowns):
             run = _or_sample(run, Gibbs())
         return run, f"NUTS was chosen, because {reason}."

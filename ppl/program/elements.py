@@ -178,7 +178,8 @@ class _Analysis:
             numbers = np.broadcast_to(inputs[0].slots, (*steps, *op.inputs[0].shape, width))
             if op.name == "slice":
                 ends = op.params["start_indices"], op.params["limit_indices"]
-                numbers = numbers[..., *map(slice, *ends, op.params["strides"] or itertools.repeat(1)), :]
+                kept = map(slice, *ends, op.params["strides"] or itertools.repeat(1))
+                numbers = numbers[(slice(None),) * len(steps) + tuple(kept)]
             return [Reads(whole, numbers.reshape(*steps, *op.outputs[0].shape, width))]
         positions = run_once(slice_between([], op.inputs[len(inputs) :]))
         layers = []

@@ -105,7 +105,7 @@ class Alternation:
         terms = self.program.log_terms({**values, **self.counts.values(counts)}, self.names)
         return sum(term.sum() for term in terms.values()) + log_jacobian
 
-    def _sweep(self, origin: Array, counts: Array, step: Array, *others: Any) -> list[Array]:
+    def _sweep(self, origin: Array, counts: Array, step: Array, *others: Any) -> list[Any]:
         metric, (momentum, seed), noise = Metric(*others[:3]), others[3:5], Noise(*others[5:])
         counts = self.counts.update(self.coordinates.constrain(origin)[0], counts, noise)
         if not self.dimension:

@@ -15,6 +15,7 @@ from ppl.results import Diagnostics
 MOST_R_HAT = 1.05
 ERRORS_IN_TOLERANCE = 4.5  # standard errors, so that even thousands of marginals all lie within it
 _LEAST_VARIANCE = 1e-3  # so that one visit to a rare state is not taken for a disagreement
+_FEWEST_STARTS = 1 / 8
 _ADVICE = "Raise `ppl.Gibbs(sweeps=)`, or compare with `ppl.Importance()` or `ppl.BeliefPropagation()`."
 
 
@@ -40,6 +41,12 @@ class Tally(NamedTuple):
     @property
     def probs(self) -> np.ndarray:
         return self.totals.mean(0) / self.chains
+
+
+def few_starts(found: int, chains: int) -> tuple[str, ...]:
+    if found >= _FEWEST_STARTS * chains:
+        return ()
+    return (f"Only {found} of {chains} chains found a possible state to start from, so modes may be missed.",)
 
 
 def judge(

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
 
@@ -10,7 +10,7 @@ import numpy as np
 
 from ppl.core.errors import ModelError
 from ppl.core.grouping import components
-from ppl.inference.gibbs.checks import ERRORS_IN_TOLERANCE, GibbsDiagnostics, Tally, judge
+from ppl.inference.gibbs.checks import ERRORS_IN_TOLERANCE, GibbsDiagnostics, Tally, few_starts, judge
 from ppl.inference.gibbs.engine import Gibbs
 from ppl.inference.gibbs.sweeps import Sweep, draw_forward
 from ppl.inference.messages.discrete import Discrete
@@ -96,8 +96,9 @@ class _Chains:
         teams = min(_TEAMS, self.count) if is_shared else 1
         sweep.prepare(self.count)
         generator = model.problem.generator("gibbs")
-        shares = np.array_split(_start(model, sweep, self.count, generator), teams, axis=1)
-        streams = generator.spawn(teams)
+        codes, found = _start(model, sweep, self.count, generator)
+        self.doubts = few_starts(found, self.count)
+        shares, streams = np.array_split(codes, teams, axis=1), generator.spawn(teams)
         self.teams = [
             _Team(sweep, codes.copy(), own, runner) for codes, own in zip(shares, streams, strict=True)
         ]
@@ -124,6 +125,7 @@ class _Chains:
             longer = min(int(length * np.clip(needed, 2, _MOST_GROWTH)), most - done)
             is_stuck, r_hat = diagnostics.r_hat > max(r_hat, _STUCK), diagnostics.r_hat
             if diagnostics.ok or is_stuck or longer <= length:
+                diagnostics = replace(diagnostics, problems=self.doubts + diagnostics.problems)
                 return Run(tally.probs, self._dealt(draws), diagnostics, self._explain(length, diagnostics))
             length = most - done if 2 * longer >= most - done else longer
 
@@ -178,15 +180,15 @@ def possible_state(model: Discrete, near: np.ndarray | None = None) -> np.ndarra
     """Codes that have a positive probability: the likeliest of a few, found by repairing `near` if given."""
     sweep, generator = Sweep(model.field), model.problem.generator("start")
     sweep.prepare(CHAINS)
-    codes = _start(model, sweep, CHAINS, generator, near)
+    codes, _ = _start(model, sweep, CHAINS, generator, near)
     draw_forward(sweep.forward, codes, generator)
     return max(codes.T, key=model.field.log_weight)
 
 
 def _start(
     model: Discrete, sweep: Sweep, count: int, generator: np.random.Generator, near: np.ndarray | None = None
-) -> np.ndarray:
-    """Possible states, far apart. A chain that finds none copies one that did."""
+) -> tuple[np.ndarray, int]:
+    """Possible states, far apart, and how many chains found their own. The others copy one of those."""
     codes = sweep.scattered(count, generator)
     if near is not None:
         codes[:] = near[:, None]
@@ -199,7 +201,7 @@ def _start(
             "possible, or replace those zeros by small weights."
         )
     codes[:, ~is_sound] = codes[:, generator.choice(np.flatnonzero(is_sound), (~is_sound).sum())]
-    return codes
+    return codes, int(is_sound.sum())
 
 
 def _power_of_two(about: float, least: int, most: int) -> int:

@@ -74,7 +74,7 @@ class Sweep:
             for stack in self.core.zeros:
                 factors, chains = np.nonzero(is_barred(at(stack, codes)))
                 broken[stack.scopes[:, factors], chains] = True
-            is_sound = ~broken.any(0)
+            is_sound = np.logical_not(broken.any(0))
             is_enough = is_sound.mean() >= (1 if attempt < _PATIENCE else 0.5)
             if is_enough or attempt + 1 == (2 if self.is_whole else _MOST_REPAIRS):
                 break

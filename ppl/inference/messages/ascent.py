@@ -156,7 +156,8 @@ def _with_sets(field: Field, blocks: np.ndarray) -> tuple[Field, dict[int, Scope
         return (np.diff(np.sort(blocks[stack.scopes], axis=0), axis=0) == 0).any(0)
 
     numbers: dict[Scope, int] = {}
-    unary, shapes = {}, defaultdict(list)
+    unary: dict[int, np.ndarray] = {}
+    shapes = defaultdict(list)
     for factor in (factor for stack in field.select(is_within) for factor in stack.factors()):
         sets = list(_sets(factor.scope, blocks))
         order = [factor.scope.index(variable) for own in sets for variable in own]

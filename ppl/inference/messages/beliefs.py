@@ -99,7 +99,7 @@ class BeliefPosterior(FieldPosterior):
         if not rest:
             return own
         joint = np.zeros(field.sizes[variables])
-        for code in np.flatnonzero(own):
+        for code in np.flatnonzero(own).tolist():
             if (clamped := field.clamped(first, code).consistent()) is not None:
                 joint[code] = own[code] * self._chain_rule(
                     clamped, np.exp(self._propagate(clamped).logs), rest

@@ -174,7 +174,7 @@ class Field:
             cuts = np.searchsorted(numbers, ends)
             return [
                 self.stacks[at].part(numbers[cuts[at] : cuts[at + 1]] - ends[at])
-                for at in np.flatnonzero(np.diff(cuts))
+                for at in np.flatnonzero(np.diff(cuts)).tolist()
             ]
 
         rounds, is_left, near = [], np.ones(len(scopes), bool), np.arange(len(scopes))

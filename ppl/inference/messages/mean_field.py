@@ -57,7 +57,8 @@ def fit_mean_field(problem: Problem, settings: MeanField) -> FieldPosterior:
     reads = forward_reads(barren, turns, 1)
     # Without their tables the barren variables look uniform to the ascent, and that entropy is not theirs.
     surplus = float(np.log(field.totals(1 * ~is_barred(field.unary))[turns > 0]).sum())
-    elbo, residual = [], np.inf
+    elbo: list[float] = []
+    residual = np.inf
     with running(problem.progress) as runner:
         runner.begin("ascending")
         while residual > settings.tolerance and len(elbo) < settings.iterations:
