@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from ppl.inference.mcmc.centring import Centring
 from ppl.inference.mcmc.kernel import Averaging, Draws, Kernel
 from ppl.inference.mcmc.metric import Metric
 from ppl.inference.mcmc.nuts import Point
@@ -23,6 +24,7 @@ class Chain:
 @dataclass(frozen=True)
 class Driver:
     kernel: Kernel
+    centring: Centring
     runner: Runner
 
     def adapt(self, chain: Chain, count: int, target: float, depth: int | None = None) -> Draws:

@@ -61,10 +61,11 @@ class Draws(NamedTuple):
 
 
 class Kernel:
-    """`block` maps a position to the log density and its gradient."""
+    """`block` maps a position, and any further `arguments`, to the log density and its gradient."""
 
     def __init__(self, block: Block, max_depth: int, transition: Transition = nuts.transition) -> None:
-        (position,) = block.inputs
+        position, *further = block.inputs
+        self.arguments = tuple(np.zeros(value.shape) for value in further)
         self.dimension, self.dtype = position.size, position.dtype
         self.gradient_cost = work(block)
         self.rows = max(
@@ -129,15 +130,16 @@ class Kernel:
             Point(np.zeros(size), point.log_density, metric.whiten_gradient(point.gradient)),
         )
         floats = jax.tree.map(
-            lambda array: np.asarray(array, self.dtype), (start, shape, np.array(averaging))
+            lambda array: np.asarray(array, self.dtype), (self.arguments, start, shape, np.array(averaging))
         )
         return *floats, np.array([count, depth, -(-rank // _GROUP)], np.int32)
 
 
 def _chunk(
-    density: Callable[[Array], list[Array]],
+    density: Callable[..., list[Array]],
     transition: Transition,
     levels: int,
+    arguments: tuple[Array, ...],
     start: Any,
     shape: Any,
     averaging: Array,
@@ -151,9 +153,9 @@ def _chunk(
     def evaluate(z: Array) -> Point:
         if isinstance(shape, tuple):
             scale, stretch = shape[0], partial(_stretched, shape[1], shape[2], counts[2])
-            log_density, gradient = density(origin + scale * stretch(z))
+            log_density, gradient = density(origin + scale * stretch(z), *arguments)
             return Point(z, log_density, stretch(scale * gradient))
-        log_density, gradient = density(origin + z @ shape)
+        log_density, gradient = density(origin + z @ shape, *arguments)
         return Point(z, log_density, shape @ gradient)
 
     def advance(state: tuple[Any, Point, Array, Array]) -> tuple[Any, Point, Array, Array]:

@@ -50,7 +50,8 @@ class Run:
                 warmup.retune(self.driver, self.chains, self.settings.warmup, self.acceptance)
                 continue
             self.driver.runner.begin("checking")
-            values = self.target.sites(np.concatenate([draws.position for draws in self.draws]))
+            positions = np.concatenate([draws.position for draws in self.draws])
+            values = self.target.sites(self.driver.centring.centred(positions))
             diagnostics = judge(self.target.moving_elements(values), self._record(), self.driver.runner)
             factor = min(self._lengthening(diagnostics), MOST_STRIDE // self.stride) if self.repair else 1
             if factor == 1:

@@ -3,6 +3,7 @@
 from ppl.core.names import listing
 from ppl.inference.forward import Completion, Deferred, random_keys
 from ppl.inference.mcmc import starting, warmup
+from ppl.inference.mcmc.centring import Centring
 from ppl.inference.mcmc.chains import Driver
 from ppl.inference.mcmc.engine import MAX_DEPTH, NUTS, ChainSampler
 from ppl.inference.mcmc.kernel import Kernel
@@ -23,7 +24,8 @@ def sample_posterior(problem: Problem, settings: ChainSampler) -> Posterior:
     with running(problem.progress) as runner:
         runner.begin("compiling")
         audit = runner.pool.submit(target.audit_at_random, problem.generator("audit"), count)
-        driver = Driver(Kernel(target.block, depth, settings.transition), runner)
+        centring = Centring(target, adapts=settings.uses_gradients)
+        driver = Driver(Kernel(centring.block, depth, settings.transition), centring, runner)
         audit.result()
         wanted = max(warmup.SCOUTS, settings.chains)
         starts = starting.find_starts(target, driver.kernel, wanted, settings.init or {}, generator)
@@ -46,6 +48,7 @@ def sample_posterior(problem: Problem, settings: ChainSampler) -> Posterior:
         f"{target.coordinates.dimension}) with seed {problem.entropy}: {layout[0]} chains of {layout[1]} "
         f"draws, under a {chains[0].metric.kind} metric.",
         *(removal.explanation for removal in target.marginal.removals),
+        *centring.explanation(),
         *run.repairs(),
         f"R-hat is at most {diagnostics.r_hat:.3f}, bulk ESS at least {diagnostics.ess_bulk:.0f} and tail "
         f"ESS at least {diagnostics.ess_tail:.0f}; {diagnostics.divergent_share:.2%} of moves diverged.",

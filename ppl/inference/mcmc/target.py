@@ -1,6 +1,7 @@
 """A program as a sampler sees it: a log density over one vector, and the way back to sites."""
 
 from collections.abc import Mapping
+from functools import cached_property
 from typing import Any
 
 import jax
@@ -13,6 +14,7 @@ from ppl.program import Node, Program
 from ppl.program.audit import require_sound
 from ppl.program.compilation import run_batched
 from ppl.program.evaluation import stage
+from ppl.program.ir import Block
 from ppl.program.unconstrained import Unconstrained
 
 _MOST_REHEARSED = 2**22
@@ -40,9 +42,13 @@ class Target:
             raise ModelError(
                 f"{engine} has no continuous site to sample. Give no engine, or use `ppl.Exact()`."
             )
-        origin = np.zeros(self.coordinates.dimension)
-        evaluate = jax.value_and_grad(self.log_density) if gradients else self._with_zero_gradient
-        self.block = stage(evaluate, origin).block
+        self.gradients = gradients
+
+    @cached_property
+    def block(self) -> Block:
+        """From a position to the log density and its gradient."""
+        evaluate = jax.value_and_grad(self.log_density) if self.gradients else self._with_zero_gradient
+        return stage(evaluate, np.zeros(self.coordinates.dimension)).block
 
     def log_density(self, x: Any) -> Any:
         values, log_jacobian = self.coordinates.constrain(x)

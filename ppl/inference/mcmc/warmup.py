@@ -14,6 +14,7 @@ SCOUTS = 12
 _SCOUT_WINDOWS = (4, 4, 6, 8, 10, 12, 16, 20, 24, 32, 40, 48)
 _FEWEST_WINDOWS = 6
 _SCOUT_DEPTH = 5
+_MOST_MOVED = 256  # draws whose gradients are taken again after a change of coordinates
 SCOUT_ACCEPTANCE = 0.7
 _SHARES = (0.06, 0.1, 0.2, 0.44, 0.2)  # of the warm-up, for each window; the last tunes the step alone
 
@@ -71,11 +72,34 @@ def _adapt(driver: Driver, chains: Sequence[Chain], lengths: Sequence[float], ta
     *windows, last = (max(2, round(length)) for length in lengths)
     driver.runner.begin("warming up", len(chains) * (sum(windows) + last))
     for window in windows:
-        _refit(chains, driver.adapt_all(chains, window, target), driver)
+        _refit(chains, _recentred(driver, chains, driver.adapt_all(chains, window, target)), driver)
     driver.adapt_all(chains, last, target)
     step = float(np.exp(np.median(np.log([chain.step for chain in chains]))))
     for chain in chains:
         chain.step = step
+
+
+def _recentred(driver: Driver, chains: Sequence[Chain], draws: Draws) -> Draws:
+    """Change coordinates if the draws ask for it, and give some of them, and the chains, in the new ones."""
+    centring, kernel, before = driver.centring, driver.kernel, driver.centring.settings
+    positions = centring.refit(draws.position, draws.gradient)
+    if positions is None:
+        return draws
+    kernel.arguments = centring.arguments
+    ends = np.arange(1, len(chains) + 1) * len(positions) // len(chains) - 1
+    rows = np.union1d(ends, np.linspace(0, len(positions) - 1, min(len(positions), _MOST_MOVED)).astype(int))
+    points = dict(zip(rows, driver.runner.map(kernel.evaluate, positions[rows]), strict=True))
+    found = {row: point for row, point in points.items() if point is not None}
+    if len(found) < len(points):  # overflow, far down a funnel
+        centring.settings = before
+        kernel.arguments = centring.arguments
+        return draws
+    for chain, end in zip(chains, ends, strict=True):
+        chain.point = found[end]
+    chains[0].steps_taken += len(rows)
+    return draws._replace(
+        position=positions[rows], gradient=np.array([each.gradient for each in found.values()])
+    )
 
 
 def _refit(chains: Sequence[Chain], draws: Draws, driver: Driver) -> None:

@@ -202,7 +202,8 @@ def test_divergences_are_traced_to_their_site():
 def test_the_default_run_repairs_itself_in_a_funnel():
     def funnel():
         v = ppl.sample("v", dist.Uniform(-2, 2))
-        ppl.factor("none", 0 * ppl.sample("x", dist.Normal(np.zeros(4), jnp.exp(v))).sum())
+        x = ppl.sample("x", dist.Flat(shape=4))  # with its scale in a factor, where centring cannot reach
+        ppl.factor("prior", dist.Normal(0, jnp.exp(v)).log_prob(x))
 
     with pytest.warns(ppl.ConvergenceWarning):
         ppl.infer(funnel, engine=NUTS, seed=0)

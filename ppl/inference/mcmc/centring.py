@@ -1,0 +1,158 @@
+"""Coordinates between the centred and non-centred forms, chosen for each element during warm-up.
+
+An element z with a location and scale moves as u, where z = offset + weight * loc + scale ** weight * u.
+Weight 0 suits an element that its data pin down. Weight 1 suits one that its prior holds, and removes its
+funnel (Gorinova, Moore and Hoffman 2020). The weights are arguments of the sampler, so no change compiles.
+"""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from ppl.distributions import Expanded, Independent, LogNormal
+from ppl.distributions.continuous.location_scale import LocationScale
+from ppl.inference.mcmc.target import Target
+from ppl.program import Node, Program
+from ppl.program.compilation import BATCH_ELEMENTS, run_batched, work
+from ppl.program.evaluation import stage
+from ppl.program.ir import Value
+from ppl.program.slicing import reads
+
+_WEIGHTS = np.array([0.0, 0.25, 0.5, 0.75, 1.0])
+_LEAST_SPREAD = 0.15  # of the log scale, below which there is no funnel to remove
+_FEWEST_DRAWS = 16
+_MOST_ROWS = 256
+
+
+class _Element(NamedTuple):
+    """A site, where its coordinates lie, and where it lies among all the elements that have a weight."""
+
+    node: Node
+    loc: Value
+    scale: Value
+    coordinates: slice
+    own: slice
+
+
+class Frame(NamedTuple):
+    """Some draws in centred coordinates, and the location and log scale of each weighted element in them."""
+
+    position: np.ndarray
+    loc: np.ndarray
+    log_scale: np.ndarray
+
+
+class Centring:
+    """`settings` holds the weights and the offsets. `block` takes a position, and them if there are any."""
+
+    def __init__(self, target: Target, adapts: bool = True) -> None:
+        self.target = target
+        self.elements = _candidates(target) if adapts else []
+        spans = [np.arange(each.coordinates.start, each.coordinates.stop) for each in self.elements]
+        self.columns = np.concatenate([np.zeros(0, int), *spans])
+        self.settings = np.zeros((2, len(self.columns)))
+        if not self.elements:
+            self.block = target.block
+            return
+        origin = np.zeros(target.coordinates.dimension)
+        self._frame = stage(self._centred, origin, self.settings)
+        self.block = stage(jax.value_and_grad(self._log_density), origin, self.settings).block
+        self._rows = int(np.clip(BATCH_ELEMENTS // (8 * work(self._frame.block)), 1, _MOST_ROWS))
+
+    @property
+    def arguments(self) -> tuple[np.ndarray, ...]:
+        return (self.settings,) if self.elements else ()
+
+    def _centred(self, x: Any, settings: Any) -> Frame:
+        """Site by site, since a location or scale may read a site that has moved."""
+        locs, log_scales = [], []
+        for node, loc, scale, coordinates, own in self.elements:
+            values, _ = self.target.coordinates.constrain(x)
+            loc, scale = (
+                jnp.asarray(each, float) for each in self.target.program.evaluate(values, [loc, scale])
+            )
+            locs.append(jnp.broadcast_to(loc, node.shape).ravel())
+            log_scales.append(jnp.broadcast_to(jnp.log(scale), node.shape).ravel())
+            weight, offset = settings[:, own]
+            moved = offset + weight * locs[-1] + jnp.exp(weight * log_scales[-1]) * x[coordinates]
+            x = jnp.concatenate([x[: coordinates.start], moved, x[coordinates.stop :]])
+        return Frame(x, jnp.concatenate(locs), jnp.concatenate(log_scales))
+
+    def _log_density(self, x: Any, settings: Any) -> Any:
+        position, _, log_scale = self._frame(x, settings)
+        return self.target.log_density(position) + (settings[0] * log_scale).sum()
+
+    def frame(self, positions: np.ndarray) -> Frame:
+        """In whole batches, so that one compilation serves for any number of rows."""
+        settings = np.broadcast_to(self.settings, (self._rows, *self.settings.shape))
+        parts = [
+            run_batched(self._frame.block, [positions.take(rows, 0, mode="clip"), settings], self._rows)
+            for rows in np.arange(0, len(positions), self._rows)[:, None] + np.arange(self._rows)
+        ]
+        return Frame(*(np.concatenate(each)[: len(positions)] for each in zip(*parts, strict=True)))
+
+    def centred(self, positions: np.ndarray) -> np.ndarray:
+        return self.frame(positions).position if self.settings.any() else positions
+
+    def refit(self, positions: np.ndarray, gradients: np.ndarray) -> np.ndarray | None:
+        """Choose new settings from some draws. If they differ, gives the draws in the new coordinates."""
+        if not self.elements or len(positions) < _FEWEST_DRAWS:
+            return None
+        frame, old = self.frame(positions), self.settings[0]
+        z, is_funnel = frame.position[:, self.columns], frame.log_scale.std(0) > _LEAST_SPREAD
+        slope = gradients[:, self.columns] * np.exp(-old * frame.log_scale)
+        weights = np.where(is_funnel, _best_weights(z, slope, frame), old)
+        if np.array_equal(weights, old):
+            return None
+        offsets = (1 - weights) * z.mean(0)
+        self.settings = np.stack([weights, offsets])
+        frame.position[:, self.columns] = (z - offsets - weights * frame.loc) * np.exp(
+            -weights * frame.log_scale
+        )
+        return frame.position
+
+    def explanation(self) -> list[str]:
+        shares = [
+            f"{each.node.name!r} ({weights.mean():.2f})"
+            for each in self.elements
+            if (weights := self.settings[0, each.own]).any()
+        ]
+        return [f"Non-centred during warm-up, by these mean weights: {', '.join(shares)}."] if shares else []
+
+
+def _best_weights(z: np.ndarray, slope: np.ndarray, frame: Frame) -> np.ndarray:
+    """The spread of u times that of its gradient is least, and one, where u is Gaussian and independent."""
+    deviation, losses = z - z.mean(0), []
+    with np.errstate(all="ignore"):
+        for weight in _WEIGHTS:
+            stretch = np.exp(weight * (frame.log_scale - frame.log_scale.mean(0)))
+            u = ((1 - weight) * deviation + weight * (z - frame.loc)) / stretch
+            losses.append(u.std(0) * (slope * stretch).std(0))
+    return _WEIGHTS[np.nan_to_num(losses, nan=np.inf).argmin(0)]
+
+
+def _candidates(target: Target) -> list[_Element]:
+    """The location-scale sites outside scans whose scale is unknown, and that read no removed site."""
+    program, elements, count = target.program, list[_Element](), 0
+    moving = {node.name for node in target.unknowns}
+    for node in target.unknowns:
+        if node.site.time_shape or node.observation is not None or not node.value.size:
+            continue
+        law = node.layout.unflatten(node.parameters)
+        family = next(part for part in law.nested() if not isinstance(part, Expanded | Independent))
+        if not isinstance(family, LocationScale | LogNormal):
+            continue
+        loc, scale = family.loc, family.scale
+        if _latent_read(program, node, [scale]) and _latent_read(program, node, [loc, scale]) <= moving:
+            own = slice(count, count := count + node.value.size)
+            elements.append(_Element(node, loc, scale, target.coordinates.slices[node.name], own))
+    return elements
+
+
+def _latent_read(program: Program, node: Node, values: Sequence[Value]) -> set[str]:
+    inputs = program.inputs_of(node)
+    used = {*values, *(value for op in program.block(inputs, values).ops for value in reads(op))}
+    return {name for name in inputs if program.nodes[name].is_latent and program.nodes[name].value in used}
