@@ -12,23 +12,35 @@ import numpy as np
 
 import ppl
 from benchmarks.harness import RESULTS, environment, geometric_mean, markdown_table, run_json
-from benchmarks.learning.cases import ACCURACY, EM_STEPS, GAPS, TIMED, Case, Data, simulate, true_network
+from benchmarks.learning.cases import (
+    ACCURACY,
+    EM_STEPS,
+    FITS,
+    GAPS,
+    TIMED,
+    Case,
+    Data,
+    simulate,
+    true_network,
+)
 
 PEERS = {  # what each can do
-    "pyagrum": ("count", "em", "hill_climb", "pc"),
+    "pyagrum": (*FITS, "hill_climb", "pc"),
     "causallearn": ("ges", "pc"),
-    "pgmpy": ("count", "hill_climb", "ges", "pc", "chow_liu"),
+    "pgmpy": ("count", "count_csv", "hill_climb", "ges", "pc", "chow_liu"),
 }
 OUR_CAP = 60.0
 
 Result = dict[str, Any]  # the seconds, and the answer unless the cap was reached
 
 
-def run(library: str, jobs: Sequence[tuple[Case, float]]) -> list[Result]:
+def run(library: str, jobs: Sequence[tuple[Case, float]], **env: str) -> list[Result]:
     requirements = ["pyagrum", "pgmpy", "causal-learn", "pandas"]
     python = sys.executable if library == "ppl" else environment("learning", requirements)
     timeout = 120 + 2 * sum(cap for _, cap in jobs)
-    return run_json(python, "benchmarks.learning.worker", library, json.dumps(jobs), timeout=timeout).output
+    return run_json(
+        python, "benchmarks.learning.worker", library, json.dumps(jobs), timeout=timeout, env=env
+    ).output
 
 
 def distance(case: Case, answer: Any) -> int:
@@ -61,19 +73,19 @@ def is_right(case: Case, ours: Any, theirs: list[Any]) -> bool:
     """Tables must fit as well as the peers'. A graph must be nearer to the truth than the empty graph is."""
     if ours is None:
         return False
-    if case.task not in ("count", "em"):
+    if case.task not in FITS:
         return distance(case, ours) < distance(case, ([], []))
-    slack, fit = 1e-9 if case.task == "count" else 5e-3, mean_log_likelihood(case, ours)
+    slack, fit = 5e-3 if case.task == "em" else 1e-9, mean_log_likelihood(case, ours)
     return all(fit >= mean_log_likelihood(case, answer) - slack for answer in theirs)
 
 
-def time_task(cases: list[Case], patience: float) -> list[tuple[float, list[object]]]:
+def time_task(cases: list[Case], chosen: list[str], patience: float) -> list[tuple[float, list[object]]]:
     """A peer is stopped when it is well behind ppl, or behind a faster peer."""
     ours = run("ppl", [(case, OUR_CAP) for case in cases])
     best = [patience * max(2.5 * result["seconds"], min(20 * result["seconds"], 1.5), 0.3) for result in ours]
     peers = {}
     for peer, tasks in PEERS.items():
-        if cases[0].task in tasks:
+        if peer in chosen and cases[0].task in tasks:
             peers[peer] = run(peer, list(zip(cases, best, strict=True)))
             best = [min(cap, result["seconds"]) for cap, result in zip(best, peers[peer], strict=True)]
     rows = []
@@ -82,6 +94,8 @@ def time_task(cases: list[Case], patience: float) -> list[tuple[float, list[obje
         answers = [result["answer"] for result in results.values() if result["answer"]]
         ratio = best[at] / ours[at]["seconds"] * is_right(case, ours[at]["answer"], answers)
         times = [_milliseconds(results[peer]) if peer in results else "" for peer in PEERS]
+        loaded = results.get("pyagrum", {}).get("loaded")
+        times.append(f"{1e3 * loaded:,.1f}" if loaded else "")
         rows.append((ratio, [case, _milliseconds(ours[at]), *times, f"{'' if answers else '> '}{ratio:.1f}"]))
     return rows
 
@@ -90,21 +104,20 @@ def _milliseconds(result: Result) -> str:
     return f"{'' if result['answer'] else '> '}{1e3 * result['seconds']:,.1f}"
 
 
-def speed(cases: list[Case], patience: float) -> None:
+def speed(cases: list[Case], peers: list[str], patience: float) -> None:
+    cases = [case for case in cases if any(case.task in PEERS[peer] for peer in peers)]
     ratios = []
     for _, group in groupby(cases, lambda case: case.task):
-        scored = time_task(list(group), patience)
+        scored = time_task(list(group), peers, patience)
         ratios += [ratio for ratio, _ in scored]
-        header = ["task, network, rows", "ppl", *PEERS, "speed-up"]
+        header = ["task, network, rows", "ppl", *PEERS, "pyagrum, once loaded", "speed-up"]
         print(markdown_table(header, [row for _, row in scored]), end="\n\n", flush=True)
-    print(
-        "Milliseconds, from rows in memory. > marks a peer that was stopped, and counts as taking that long."
-    )
+    print("Milliseconds, from the table. > marks a peer that was stopped, and counts as taking that long.")
     print(f"EM takes {EM_STEPS} steps, with {GAPS:.0%} of the cells empty.")
     print(f"Speed-up: geometric mean {geometric_mean(ratios):.2f}, lowest {min(ratios):.2f}.")
 
 
-def accuracy(cases: list[Case], cap: float) -> None:
+def accuracy(cases: list[Case], peers: list[str], cap: float) -> None:
     """The peers' results are kept. One that reached its cap is run again only under a higher one."""
     path = RESULTS / "learning" / "accuracy.json"
     kept = json.loads(path.read_text()) if path.exists() else {}
@@ -113,10 +126,12 @@ def accuracy(cases: list[Case], cap: float) -> None:
         row: list[object] = [case, distance(case, ours["answer"])]
         for peer, tasks in PEERS.items():
             key = f"{peer} {case}"
-            if case.task in tasks and not (
-                key in kept and (kept[key]["answer"] or kept[key]["seconds"] >= cap)
+            if (
+                peer in peers
+                and case.task in tasks
+                and not (key in kept and (kept[key]["answer"] or kept[key]["seconds"] >= cap))
             ):
-                kept[key] = run(peer, [(case, cap)])[0]
+                kept[key] = run(peer, [(case, cap)], OMP_WAIT_POLICY="passive")[0]
                 path.write_text(json.dumps(kept))
             result = kept.get(key)
             row.append(
@@ -137,6 +152,7 @@ def main() -> None:
     parser.add_argument("pattern", nargs="?", default="", help="run the cases that match, as in 'pc alarm'")
     parser.add_argument("--accuracy", action="store_true", help="compare the graphs, not the times")
     parser.add_argument("--patience", type=float, default=1, help="multiply the peers' caps by this")
+    parser.add_argument("--peers", nargs="*", choices=PEERS, default=list(PEERS), help="run only these")
     options = parser.parse_args()
     cases = [
         case for case in (ACCURACY if options.accuracy else TIMED) if re.search(options.pattern, str(case))
@@ -146,9 +162,9 @@ def main() -> None:
     for case in cases:
         simulate(case)
     if options.accuracy:
-        accuracy(cases, 30 * options.patience)
+        accuracy(cases, options.peers, 30 * options.patience)
     else:
-        speed(cases, options.patience)
+        speed(cases, options.peers, options.patience)
 
 
 if __name__ == "__main__":

@@ -79,7 +79,9 @@ def _coded(name: str, values: Any) -> Coded:
         held = getattr(values, "array", values)
         declared = hasattr(held, "categories")
         codes, distinct = (held.codes, held.categories) if declared else held.factorize()
-        return Coded(_from_objects(np.append(np.asarray(distinct, object), [None]), True), codes, declared)
+        cells = np.fromiter([*np.asarray(distinct, object), None], object)
+        is_text = all(isinstance(cell, str) and cell for cell in cells[:-1])
+        return Coded(cells if is_text else _from_objects(cells, as_text=True), codes, declared)
     if type(dtype).__name__ == "Enum":
         states = [*values.dtype.categories, None]
         codes = values.to_physical().cast(int).fill_null(-1).to_numpy()

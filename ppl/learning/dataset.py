@@ -1,5 +1,6 @@
 """A table made ready for learning: its columns as codes or as numbers, with weights and interventions."""
 
+import unicodedata
 from collections.abc import Collection, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -158,6 +159,16 @@ def _found_states(name: str, column: Coded | None) -> tuple[Hashable, ...]:
             f"The column {name!r} has {len(states)} distinct values, and the limit is {_MOST_STATES}. "
             "Drop it if it labels the rows, or else group its values."
         )
+    spellings: dict[str, Hashable] = {}
+    for state in (
+        filter(lambda state: isinstance(state, str), states) if column and not column.declared else ()
+    ):
+        plain = unicodedata.normalize("NFKC", str(state)).casefold().strip().removesuffix(".")
+        if spellings.setdefault(plain, state) != state and len(set(plain)) > 1:  # AA and Aa are genotypes
+            raise DataError(
+                f"The column {name!r} has both {spellings[plain]!r} and {state!r}. Spell each state in one way, "
+                "or list them in `states=` if they do differ."
+            )
     return states
 
 

@@ -8,7 +8,7 @@ import polars as pl
 import pytest
 
 import ppl
-from ppl.core.tables import is_frame, read_columns
+from ppl.core.tables import is_frame, read_coded, read_columns
 
 CLEAN = "town,n,x\nNone,1,0.5\nSão Paulo,2,\n,3,-1250.25\nNA,4,NA\n"
 COLUMNS = {"town": ["None", "São Paulo", None, "NA"], "n": [1, 2, 3, 4], "x": [0.5, None, -1250.25, None]}
@@ -155,3 +155,45 @@ def test_mappings_and_files_need_no_data_frame_library(tmp_path):
         "print({'pandas', 'narwhals'} & set(sys.modules))"
     )
     assert subprocess.check_output([sys.executable, "-c", code], cwd=tmp_path, text=True) == "set()\n"
+
+
+@pytest.mark.parametrize(
+    ("cells", "declared", "states"),
+    [
+        (["NA", "EU", "", "None"], (), ("EU", "NA", "None")),
+        (["10", "2.0", "", "NA"], (), (2, 10)),
+        (["2", "None", "1"], (), (1, 2, "None")),
+        (["TRUE", "FALSE", "NA"], (), ("FALSE", "TRUE")),
+        (["007", "7"], (), (7, "007")),
+        (["5%", "1.0"], ("1.0", "5%"), ("1.0", "5%")),
+        (["1.0", "NA"], (1, "NA"), (1, "NA")),
+    ],
+)
+def test_no_state_of_a_file_is_lost(tmp_path, cells, declared, states):
+    (tmp_path / "t.csv").write_text("a,b\n,\n" + "".join(f"{cell},x\n" for cell in cells))
+    column = read_coded(tmp_path / "t.csv", {"a": declared})["a"]
+    assert repr(column.states()) == repr(states) and len(column.codes) == len(cells)
+
+
+@pytest.mark.parametrize(
+    "cells", [[7, None, -2, 7], [10**6, None, 0, 10**6], ["b", None, "a", "b"], [True, None, False, True]]
+)
+def test_every_kind_of_table_gives_the_same_codes(cells):
+    frame = pd.DataFrame({"a": cells})
+    for table in (
+        {"a": cells},
+        {"a": np.array(cells)},
+        frame,
+        frame.convert_dtypes(),
+        frame.astype("category"),
+        pl.DataFrame({"a": cells}),
+    ):
+        column = read_coded(table, {})["a"]
+        assert repr(column.states()) == repr((cells[2], cells[0]))
+        assert column.positions("a", column.states()).tolist() == [1, 2, 0, 1]
+
+
+def test_lines_are_counted_through_repeats_and_quoted_line_breaks(read):
+    for repeated in "1,x\n" * 4, '1,"x\ny"\n' * 2:
+        with pytest.raises(ppl.DataError, match="line 7: '5%'"):
+            read(f"a,b\n{repeated}\n5%,x\n")

@@ -30,8 +30,11 @@ def pc(test: Test, alpha: float, knowledge: Knowledge) -> tuple[Pattern, set[Arc
     for tail, head in known | (claimed - disputed - {arc[::-1] for arc in known}):
         pattern.direct(tail, head)
     disputed = pattern.propagate(disputed)
-    cyclic = _on_cycles(pattern) - {arc for arc in known if knowledge.required[arc[::-1]]}
-    pattern = Pattern(size, set(pattern.arcs()) - cyclic, [*pattern.lines(), *cyclic])
+    cyclic = _on_cycles(pattern) - known
+    arcs = set(pattern.arcs()) - cyclic
+    # An arc that is still on a cycle has its other direction forbidden, so it has to go.
+    arcs -= {arc for arc in _on_cycles(Pattern(size, arcs)) if not knowledge.required[arc[::-1]]}
+    pattern = Pattern(size, arcs, [*pattern.lines(), *cyclic])
     return pattern, {(min(arc), max(arc)) for arc in disputed | cyclic}
 
 

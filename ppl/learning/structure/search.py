@@ -1,7 +1,7 @@
 """Hill climbing and GES, and the restarts that take either out of a local optimum.
 
-A wrong direction early in a search is made up for by extra edges, which close triangles. So a restart drops
-an arc of a triangle, climbs without it, and then climbs freely. The result is kept if it is better.
+A wrong direction early in a search is made up for by extra edges, which close triangles or meet in colliders.
+So a restart drops such an arc, climbs without it, and then climbs freely. Its result is kept if it is better.
 """
 
 from collections.abc import Iterator
@@ -31,7 +31,7 @@ def _restarted(climber: Climber, knowledge: Knowledge, restarts: int) -> list[Me
         best = settled = classes.climb(list(climber.parents))
         climber.apply(dict(enumerate(best)))
         while len(tried) < restarts:
-            arcs = (arc for arc in _in_triangles(best) if arc not in tried and not knowledge.required[arc])
+            arcs = (arc for arc in _suspects(best) if arc not in tried and not knowledge.required[arc])
             if (arc := next(arcs, None)) is None:
                 break
             tried.add(arc)
@@ -46,9 +46,11 @@ def _restarted(climber: Climber, knowledge: Knowledge, restarts: int) -> list[Me
             return best
 
 
-def _in_triangles(dag: list[Members]) -> Iterator[Arc]:
-    """As (head, tail)."""
+def _suspects(dag: list[Members]) -> Iterator[Arc]:
+    """As (head, tail): the arcs of the triangles, and then those into the other colliders."""
     for last, parents in enumerate(dag):
         for middle in sorted(parents):
             for first in sorted(dag[middle] & parents):
                 yield from ((last, first), (last, middle), (middle, first))
+    for head, parents in enumerate(dag):
+        yield from ((head, tail) for tail in sorted(parents) if len(parents) > 1)
