@@ -29,6 +29,7 @@ _STEP_RANGE = 3000, 300_000
 _MOST_WORK = 2**35
 _PARTICLE_WORK = 2**13
 _FIRST_WINDOW = 100
+_CALM_WINDOWS = 2
 _BLOCKS = 8  # of a comparison, whose means give its standard error
 
 
@@ -46,6 +47,19 @@ class State(NamedTuple):
     position: Any  # all the arrays, as one vector
     optimizer: Any
     total: Any  # of the positions in this window
+
+
+class Progress(NamedTuple):
+    """All that one window of steps hands to the next."""
+
+    state: State
+    average: np.ndarray
+    sizes: np.ndarray  # of each coordinate's steps
+    boost: np.ndarray
+    window: float
+    steps: int = 0
+    calm: int = 0  # windows in a row that changed the ELBO negligibly
+    is_rising: bool = True
 
 
 class Ascent(NamedTuple):
@@ -79,7 +93,8 @@ class _Stepper:
         else:
             fresh = jax.tree.map(np.asarray, optimizer.init(self.unpacked(position)))
         self.start = State(position, fresh, np.zeros_like(position))
-        leaves, self.layout = jax.tree.flatten(self.start)
+        leaves = jax.tree.leaves(self.start)
+        self.layout: Any = jax.tree.structure(self.start)
         example = [rows[0] for rows in objective.noise(np.random.default_rng(0))(1)]
         block = stage(self._step, *leaves, position, *example).block
         self.cost = work(block)
@@ -102,7 +117,7 @@ class _Stepper:
 
     def run(self, state: State, sizes: np.ndarray, count: int, noise: Noise) -> tuple[State, np.ndarray]:
         """The state after `count` steps, and the estimate of the ELBO before each."""
-        leaves, elbos = jax.tree.leaves(state), []
+        leaves, elbos = jax.tree.leaves(state), list[Any]()
         for done in range(0, count, self.rows):
             rows = min(self.rows, count - done)
             inputs = [
@@ -150,40 +165,48 @@ def _chunk(step: Callable[..., list[Array]], leaves: Any, sizes: Array, count: A
 
 def ascend(objective: Objective, settings: SVI, generator: np.random.Generator, runner: Runner) -> Ascent:
     """Step in windows. When a window's average is no better than the last one's, shorten the steps."""
-    stepper = _Stepper(objective, settings.optimizer, runner)
+    stepper, seed = _Stepper(objective, settings.optimizer, runner), int(generator.integers(2**63))
     most = settings.steps or int(np.clip(_MOST_WORK // stepper.cost, *_STEP_RANGE))
-    is_ours, is_prescribed = settings.optimizer is None, None not in (settings.optimizer, settings.steps)
-    state, noise, average = stepper.start, objective.noise(generator), stepper.start.position
-    first = {
-        name: np.full(np.shape(objective.start[name]), size) for name, size in objective.step_sizes.items()
-    }
-    sizes = stepper.packed(first, np) if is_ours else np.ones(average.size)
-    boost, tolerance = np.ones(average.size), 0.002 + 0.0005 * objective.dimension
-    done, calm, window = 0, 0, most / 8 if is_prescribed else min(_FIRST_WINDOW, most / 4)
+    is_prescribed = settings.optimizer is not None and settings.steps is not None
+    sizes = ones = np.ones(stepper.start.position.size)
+    if settings.optimizer is None:
+        first = {
+            name: np.full(np.shape(like), objective.step_sizes[name])
+            for name, like in objective.start.items()
+        }
+        sizes = stepper.packed(first, np)
+    window = most / 8 if is_prescribed else min(_FIRST_WINDOW, most / 4)
+    progress = Progress(stepper.start, stepper.start.position, sizes, ones, window)
     runner.begin("optimising", settings.steps)
-    while done < most and (calm < 2 or is_prescribed):
-        count, origin, earlier = min(math.ceil(window), most - done), state.position, average
-        count = most - done if most - done < 1.5 * count else count
-        # Adam starts afresh, since it would long remember the huge gradients of a poor start.
-        state = stepper.start._replace(position=origin, **({} if is_ours else {"optimizer": state.optimizer}))
-        state, elbos = stepper.run(state, sizes * boost, count, noise)
-        if np.isnan(elbos).all():
-            raise ModelError(
-                f"The ELBO or its gradient is not finite at any of the steps {done + 1} to {done + count}. "
-                "Check that the guide draws only values that the model allows and that each param has the "
-                "constraint it needs, or take shorter steps."
-            )
-        done, average = done + count, state.total / count
-        rise, error = _compare(stepper, earlier, average, count, int(generator.integers(2**63)))
-        calm = calm + 1 if abs(rise) + error < tolerance else 0
-        if is_prescribed:
-            calm = 2 * (rise < tolerance + 2 * error)
-        elif not rise > tolerance + 2 * error:
-            sizes, window = 0.45 * sizes, 1.5 * window
-        elif is_ours:  # what moved one way throughout has far to go
-            is_far = np.abs(state.position - origin) > 0.5 * count * sizes * boost
-            boost, window = np.where(is_far, 3 * boost, np.maximum(boost / 2, 1)), 1.1 * window
-    return Ascent(stepper.unpacked(average), done, calm >= 2)
+    while progress.steps < most and (progress.calm < _CALM_WINDOWS or is_prescribed):
+        after = _window(stepper, progress, most, seed)
+        progress = after._replace(sizes=sizes, window=window) if is_prescribed else after
+    converged = progress.calm >= _CALM_WINDOWS or (settings.steps is not None and not progress.is_rising)
+    return Ascent(stepper.unpacked(progress.average), progress.steps, converged)
+
+
+def _window(stepper: _Stepper, before: Progress, most_steps: int, seed: int) -> Progress:
+    state, _, sizes, boost, window, steps, calm, _ = before
+    generator, is_ours = np.random.default_rng([seed, steps]), stepper.optimizer is None
+    count = math.ceil(window) if most_steps - steps > 1.5 * window + 1 else most_steps - steps
+    # Our Adam starts afresh, since it would long remember the huge gradients of a poor start.
+    state = State(state.position, (stepper.start if is_ours else state).optimizer, stepper.start.total)
+    state, elbos = stepper.run(state, sizes * boost, count, stepper.objective.noise(generator))
+    if np.isnan(elbos).all():
+        raise ModelError(
+            f"The ELBO or its gradient is not finite at any of the steps {steps + 1} to {steps + count}. "
+            "Check that the guide draws only values that the model allows and that each param has the "
+            "constraint it needs, or take shorter steps."
+        )
+    average, tolerance = state.total / count, 0.002 + 0.0005 * stepper.objective.dimension
+    rise, error = _compare(stepper, before.average, average, count, int(generator.integers(2**63)))
+    if not (is_rising := rise > tolerance + 2 * error):
+        sizes, window = 0.45 * sizes, 1.5 * window
+    elif is_ours:  # what moved one way throughout has far to go
+        is_far = np.abs(state.position - before.state.position) > 0.5 * count * sizes * boost
+        boost, window = np.where(is_far, 3 * boost, np.maximum(boost / 2, 1)), 1.1 * window
+    calm = calm + 1 if abs(rise) + error < tolerance else 0
+    return Progress(state, average, sizes, boost, window, steps + count, calm, is_rising)
 
 
 def _compare(

@@ -63,7 +63,7 @@ def _fit(land: Landscape, settings: SVI) -> Posterior:
     values = land.target.sites(land.whole.filled(draws.points))
     learned = {name: values[name][0] for name in land.parameters.starts}
     log_weights -= land.params_log_jacobian(land.whole.anchor)
-    is_comparable = size and density is land.whole and not learned
+    is_comparable = is_small and density is land.whole and not learned
     rivals = rival_modes(land, outcome.gaussian, log_weights.mean(), candidates) if is_comparable else ()
     richer = {"full_rank": '`guide="flow"` or ', "flow": ""}.get(family, '`guide="full_rank"` or ')
     run = Run(draws.steps, draws.converged, f"Use {richer}`ppl.NUTS()`.", rivals)

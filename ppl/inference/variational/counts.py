@@ -17,7 +17,7 @@ from ppl.program import Node
 
 
 class SquaredNormal(Distribution):
-    """`least` plus the whole part of max(Normal(loc, scale), 0)², which resembles a Poisson or a geometric."""
+    """`least` plus the whole part of max(Normal(loc, scale), 0)², which can mimic a Poisson or geometric."""
 
     arg_constraints: ClassVar = {
         "loc": constraints.real,

@@ -27,7 +27,9 @@ _ROWS_TO_A_BATCH = 32
 class Density(Protocol):
     """What the searches need. A point at which anything is not finite has a log density of minus infinity."""
 
-    cost: int  # of one point, in elements computed
+    @property
+    def cost(self) -> int:
+        """Of one point, in elements computed."""
 
     def fixed(self, generator: np.random.Generator) -> Evaluate:
         """One function of the points, which is cheap and may be rough."""

@@ -35,7 +35,7 @@ class Family(ABC):
     def draw(self, arrays: Arrays, z: Array) -> tuple[Array, Array]:
         """A point and its log density, from standard normal noise."""
 
-    def _placed(self, whitened: Array, log_prob: Array) -> tuple[Array, Array]:
+    def _placed(self, whitened: Any, log_prob: Array) -> tuple[Any, Array]:
         scale, _, stretches = metric = self.base.metric
         volume = jnp.log(np.concatenate([scale, stretches])).sum()
         return self.base.mean + metric.displacement(whitened), log_prob - volume

@@ -1,7 +1,7 @@
 """A Gaussian over a model's unconstrained coordinates."""
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -44,7 +44,7 @@ class Gaussian(NamedTuple):
         return standard_log_prob(self.standardised(x)) - self.metric.log_volume
 
 
-def standard_log_prob(z: np.ndarray) -> np.ndarray:
+def standard_log_prob(z: Any) -> Any:
     """For arrays of NumPy's or JAX's."""
     return -0.5 * ((z * z).sum(-1) + z.shape[-1] * math.log(2 * math.pi))
 
