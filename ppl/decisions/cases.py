@@ -40,8 +40,8 @@ class Cases:
         for stage in stages:
             own = {}
             for name in (*stage.knows, *stage.tipped, stage.decision):
-                for known, column in self._elements(name):
-                    own[known.name], codes[known.name] = known, column
+                for label, column in self._elements(name):
+                    own[label.name], codes[label.name] = label, column
             histories.append([*own.values(), *(each for name, each in labels.items() if name not in own)])
             labels.update({name: each._replace(remembered=True) for name, each in own.items()})
         weights, policies, alternatives = self.weights / self.weights.sum(), {}, {}

@@ -44,7 +44,7 @@ class Policy(Mapping[tuple[Hashable, ...], Hashable]):
     """
 
     def __init__(
-        self, options: Sequence[Hashable], known: Sequence[Known], optimal: np.ndarray, possible: np.ndarray
+        self, options: Sequence[Hashable], known: Sequence[Known], optimal: Any, possible: Any
     ) -> None:
         """`possible` has an axis, perhaps of length 1, for each of `known`; `optimal` has the options too."""
         optimal = optimal | ~possible[..., None]

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import replace
-from functools import cache, partial
+from functools import cached_property
 from itertools import product
 from math import prod
 
@@ -13,13 +13,14 @@ from ppl.core.names import listing
 from ppl.decisions.cases import Cases
 from ppl.decisions.diagrams import Diagram
 from ppl.decisions.policy import Solution
-from ppl.decisions.schedule import Parents, Stage, Tip, require_settled, schedule
+from ppl.decisions.schedule import Parents, Tip, require_settled, schedule
 from ppl.handlers import Handler, Site
 from ppl.handlers.stack import Forward
 from ppl.inference import router
 from ppl.inference.exact.tabulation import Tabulation
-from ppl.inference.forward import Completion, random_keys
-from ppl.inference.problem import Problem
+from ppl.inference.forward import random_keys
+from ppl.inference.problem import Problem, is_drawn_prediction
+from ppl.inference.sweeping import sweep
 from ppl.inference.variables import describe_all
 from ppl.program import Program, RandomControlFlow
 from ppl.results import Posterior
@@ -37,7 +38,7 @@ def program_solver(problem: Problem, fitted: Posterior | None) -> Callable[[Tip]
         program = problem.program
     except RandomControlFlow:
         return _Runs(problem).solve
-    return partial(_solve, problem, program, cache(lambda: fitted or router.solve(problem)))
+    return _Traced(problem, program, fitted).solve
 
 
 def is_open(site: Site) -> bool:
@@ -60,78 +61,103 @@ def _roles(sites: Iterable[Site]) -> tuple[dict[str, tuple[str, ...]], list[str]
     return {site.name: site.knows for site in sites if site.knows is not None}, utilities
 
 
-def _solve(problem: Problem, program: Program, posterior: Callable[[], Posterior], tip: Tip) -> Solution:
-    knows, utilities = _roles(node.site for node in program.nodes.values())
-    undecided, nodes = open_decisions(program), program.nodes
-    earlier = {
-        name: [each for each in node.parents if each not in node.lagged] for name, node in nodes.items()
-    }
-    stages = schedule(earlier, knows, undecided, tip)
-    evidence = [name for name, node in nodes.items() if node.is_evidence]
-    require_settled(causes(program), evidence, undecided, "The evidence on")
-    known = [name for stage in stages for name in (*stage.knows, *stage.tipped, stage.decision)]
-    if diagram := _tabulated(program, known, utilities):
-        return diagram.solve(stages, tip)
-    return _sampled(problem, posterior, stages, known, utilities, tip)
+class _Traced:
+    """A prediction holds what its training data taught in its draws alone, so those must be used."""
 
-
-def _tabulated(program: Program, known: Sequence[str], utilities: Sequence[str]) -> Diagram | None:
-    needed = program.ancestors([*known, *utilities]) | program.relevant
-    nodes = {name: node for name, node in program.nodes.items() if name in needed and name not in utilities}
-    unknowns = program.unknowns(needed)
-    if not all(node.is_finite for node in unknowns):
-        return None
-    tabulation = Tabulation(replace(program, nodes=nodes))
-    varying = program.descendants(node.name for node in unknowns)
-    wanted = [name for name in known if name in varying and not nodes[name].is_random]
-    if not tabulation.sites.keys() >= {*wanted, *(node.name for node in unknowns)}:
-        return None
-    payoffs = [factor for name in utilities for factor in tabulation.values(program.nodes[name]).factors()]
-    _require_finite(utilities, [factor.table for factor in payoffs])
-    graph = tabulation.graph
-    return Diagram(list(graph.sizes), list(graph.factors), payoffs, tabulation.sites, tabulation.evidence)
-
-
-def _sampled(
-    problem: Problem,
-    posterior: Callable[[], Posterior],
-    stages: Sequence[Stage],
-    known: Collection[str],
-    utilities: Sequence[str],
-    tip: Tip,
-) -> Solution:
-    """Every set of decisions meets the same draws, so that their differences have little noise."""
-    program = problem.program
-    variables, decisions = describe_all(program), [stage.decision for stage in stages]
-    counts = [len(variables[name].states or ()) for name in decisions]
-    if prod(counts) > _MOST_COMBINATIONS:
-        raise TooLarge(
-            f"The decisions {listing(decisions)} can be made in {prod(counts)} ways, each with its own "
-            f"draws. The limit is {_MOST_COMBINATIONS}: give them fewer options, or make every site finite."
+    def __init__(self, problem: Problem, program: Program, fitted: Posterior | None) -> None:
+        self.problem, self.program, self.fitted = problem, program, fitted
+        self.knows, self.utilities = _roles(node.site for node in program.nodes.values())
+        self.undecided = open_decisions(program)
+        self.needs_draws = fitted is not None and is_drawn_prediction(fitted)
+        kept = (
+            program.nodes.keys() - program.descendants(self.undecided)
+            if self.needs_draws
+            else program.relevant
         )
-    size = sum(node.value.size for node in program.nodes.values()) + prod(counts)
-    count = int(np.clip(_MOST_NUMBERS // size, _FEWEST_DRAWS, _DRAWS))
-    fitted, draws = {}, np.arange(count)
-    if learnt := [name for name in program.relevant if program.nodes[name].is_latent]:
-        fitted = {name: posterior().values(name) for name in program.nodes if name in learnt}
-        distinct = prod(fitted[learnt[0]].shape[:2])
-        draws = np.tile(np.arange(distinct), max(count // distinct, 1))
-        fitted = {name: rows.reshape(distinct, *rows.shape[2:])[draws] for name, rows in fitted.items()}
-    keys = random_keys(problem.generator("decisions"), len(draws))
-    columns: dict[str, list[np.ndarray]] = {name: [] for name in known}
-    totals = []
-    for choice in product(*map(range, counts)):
-        fixed = {name: np.full(len(draws), code) for name, code in zip(decisions, choice, strict=True)}
-        run = Completion(program, fitted | fixed, (1, len(draws)), keys).checked()
-        totals.append(sum(run[name][0].reshape(len(draws), -1).sum(1) for name in utilities))
-        for name, parts in columns.items():
-            parts.append(run[name][0])
-    _require_finite(utilities, totals)
-    joined = {name: np.concatenate(parts) for name, parts in columns.items()}
-    rows = np.tile(draws, len(totals))
-    solution = Cases(variables, joined, np.ones(len(rows)), np.concatenate(totals), rows).solve(stages, tip)
-    lines = [f"Averaged over {len(draws)} draws, the same for every option."]
-    return replace(solution, explanation=(*lines, *(posterior().explain().splitlines() if learnt else ())))
+        self.learnt = [name for name, node in program.nodes.items() if name in kept and node.is_latent]
+
+    @cached_property
+    def posterior(self) -> Posterior:
+        return self.fitted or router.solve(self.problem)
+
+    def solve(self, tip: Tip) -> Solution:
+        nodes = self.program.nodes
+        earlier = {name: [p for p in node.parents if p not in node.lagged] for name, node in nodes.items()}
+        stages = schedule(earlier, self.knows, self.undecided, tip)
+        evidence = [name for name, node in nodes.items() if node.is_evidence]
+        require_settled(causes(self.program), evidence, self.undecided, "The evidence on")
+        known = [name for stage in stages for name in (*stage.knows, *stage.tipped, stage.decision)]
+        if not self.needs_draws and (diagram := self._tabulated(known)):
+            return diagram.solve(stages, tip)
+        cases, count = self._sampled(known)
+        lines = [f"Averaged over {count} draws, the same for every option."]
+        lines += self.posterior.explanation if self.learnt else ()
+        return replace(cases.solve(stages, tip), explanation=tuple(lines))
+
+    def _tabulated(self, known: Sequence[str]) -> Diagram | None:
+        program = self.program
+        needed = program.ancestors([*known, *self.utilities]) | program.relevant
+        unknowns = program.unknowns(needed)
+        if not all(node.is_finite for node in unknowns):
+            return None
+        needed -= set(self.utilities).difference(known)
+        tabulation = Tabulation(
+            replace(program, nodes={n: v for n, v in program.nodes.items() if n in needed})
+        )
+        varying = program.descendants(node.name for node in unknowns)
+        wanted = [name for name in known if name in varying and not program.nodes[name].is_random]
+        if not tabulation.sites.keys() >= {*wanted, *(node.name for node in unknowns)}:
+            return None
+        payoffs = [
+            each for name in self.utilities for each in tabulation.values(program.nodes[name]).factors()
+        ]
+        _require_finite(self.utilities, [factor.table for factor in payoffs])
+        graph = tabulation.graph
+        return Diagram(list(graph.sizes), list(graph.factors), payoffs, tabulation.sites, tabulation.evidence)
+
+    def _sampled(self, known: Collection[str]) -> tuple[Cases, int]:
+        """Every set of decisions meets the same draws, so that their differences have little noise."""
+        program, variables = self.program, describe_all(self.program)
+        counts = [len(variables[name].states or ()) for name in self.undecided]
+        if prod(counts) > _MOST_COMBINATIONS:
+            raise TooLarge(
+                f"The decisions {listing(self.undecided)} can be made in {prod(counts)} ways, each with its "
+                f"own draws. The limit is {_MOST_COMBINATIONS}: give fewer options, or make all sites finite."
+            )
+        size = sum(node.value.size for node in program.nodes.values())
+        draws, fitted = self._draws(
+            int(np.clip(_MOST_NUMBERS // (size * prod(counts)), _FEWEST_DRAWS, _DRAWS))
+        )
+        keys = random_keys(self.problem.generator("decisions"), len(draws))
+        choices, step = (
+            np.array(list(product(*map(range, counts)))),
+            max(1, _MOST_NUMBERS // (size * len(draws))),
+        )
+        columns: dict[str, list[np.ndarray]] = {name: [] for name in known}
+        totals = []
+        for start in range(0, len(choices), step):
+            run = sweep(program, fitted, keys, self.undecided, choices[start : start + step]).checked()
+            totals.append(sum(run[name].reshape(len(run.seeds), -1).sum(1) for name in self.utilities))
+            for name, parts in columns.items():
+                parts.append(run[name].reshape(len(run.seeds), -1))
+        _require_finite(self.utilities, totals)
+        joined, rows = (
+            {name: np.concatenate(parts) for name, parts in columns.items()},
+            np.tile(draws, len(choices)),
+        )
+        return Cases(variables, joined, np.ones(len(rows)), np.concatenate(totals), rows), len(draws)
+
+    def _draws(self, count: int) -> tuple[np.ndarray, dict[str, np.ndarray]]:
+        """About `count` rows of the learnt sites, and the number of the posterior draw in each."""
+        if not self.learnt:
+            return np.arange(count), {}
+        fitted = {name: self.posterior.values(name) for name in self.learnt}
+        distinct = prod(fitted[self.learnt[0]].shape[:2])
+        is_open_ended = any(
+            node.is_latent for n, node in self.program.nodes.items() if n not in (*fitted, *self.knows)
+        )
+        draws = np.tile(np.arange(distinct), max(count // distinct, 1) if is_open_ended else 1)
+        return draws, {name: rows.reshape(distinct, *rows.shape[2:])[draws] for name, rows in fitted.items()}
 
 
 class _Runs(Handler):

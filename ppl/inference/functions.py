@@ -14,8 +14,20 @@ from ppl.networks import Network
 if TYPE_CHECKING:
     from ppl.program import Node, Program
 
+_FEW_FINDINGS = 16  # elements, which draws from the prior can still meet
 
-def seen_functions(program: Program) -> list[Node]:
+
+def thresholds(program: Program) -> list[str]:
+    """The seen sites such as `u < p`, which stop a gradient sampler, unless there is much other evidence."""
+    found = _seen_functions(program)
+    findings = sum(node.value.size for node in program.nodes.values() if node.is_evidence) if found else 0
+    is_proper = all(node.law.is_proper for node in program.unknowns(program.relevant))
+    if findings > _FEW_FINDINGS or not (is_proper and all(node.is_discrete for node in found)):
+        return []
+    return [node.name for node in found]
+
+
+def _seen_functions(program: Program) -> list[Node]:
     """The observed deterministic sites that read a continuous latent one."""
     nodes = program.nodes
     return [
@@ -40,7 +52,7 @@ def _solved(problem: Problem) -> tuple[Problem, tuple[str, ...]]:
         program = problem.program
     except ModelError:  # the engine says why, unless it can run the model without a trace
         return problem, ()
-    if all(node.is_discrete for node in seen_functions(program)):
+    if all(node.is_discrete for node in _seen_functions(program)):
         return problem, ()
     from ppl.inference.rewrites.equations import solve_equations
 

@@ -26,7 +26,8 @@ def combine(operator: str, operands: Sequence[Any]) -> Any:
     if operator not in _EXTREME_AT_CORNERS:
         raise ModelError(f"{operator!r} cannot take bounds. Ask for them, and work with `.low` and `.high`.")
     corners = [_value(operator, corner) for corner in product(*ends)]
-    low, high = reduce(np.minimum, corners), reduce(np.maximum, corners)
+    low: Any = reduce(np.minimum, corners)
+    high: Any = reduce(np.maximum, corners)
     may_be_zero = np.logical_and(ends[-1].low <= 0, ends[-1].high >= 0)
     if operator == "abs":
         low = np.where(may_be_zero, 0, low)
@@ -40,5 +41,5 @@ def settled(answer: Any) -> Any:
     return fixed_value(answer) if isinstance(answer, Quantity) else answer
 
 
-def _value(operator: str, operands: Sequence[Any]) -> np.ndarray:
+def _value(operator: str, operands: Sequence[Any]) -> Any:
     return settled(combine(operator, operands))

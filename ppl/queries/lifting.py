@@ -80,7 +80,7 @@ class Lifting:
             return None
         settings: Settings = ()
         while isinstance(value, Counterfactual):
-            value, settings = value.base, _within(settings, value.settings)
+            settings, value = _within(settings, value.settings), value.base
         if name is None or (source := self.scope.name(value)) is None:
             raise ModelError(
                 "A counterfactual sets a site to a number, a state or a whole site, as in y[x=1, m=m[x=0]]. "

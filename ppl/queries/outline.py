@@ -63,10 +63,16 @@ def _of_program(problem: Problem) -> Outline:
     )
     return Outline(
         {name: describe(node) for name, node in nodes.items()},
-        {name: node.law.family if node.is_random else node.site.kind for name, node in nodes.items()},
+        {name: _kind(node) for name, node in nodes.items()},
         {name: node.parents for name, node in nodes.items()},
         _figures(graph, unknowns=unknowns),
     )
+
+
+def _kind(node: Any) -> str:
+    if node.site.knows is not None:
+        return "decision"
+    return node.law.family if node.is_random else "utility" if node.site.is_utility else node.site.kind
 
 
 def _figures(graph: Graph, **sizes: int) -> dict[str, int]:

@@ -12,7 +12,7 @@ from ppl.inference.ancestral import network_variables
 from ppl.inference.asking import pose
 from ppl.inference.editing import split_evidence
 from ppl.inference.exact_prediction import has_evidence
-from ppl.inference.problem import Problem, problem_behind
+from ppl.inference.problem import Problem, is_drawn_prediction, problem_behind
 from ppl.inference.router import solve
 from ppl.networks import Decision, Network
 from ppl.queries.binding import Scope
@@ -30,6 +30,7 @@ class Situation(NamedTuple):
     posterior: Callable[[], Posterior]
     conditions: Sequence[Expression]
     is_fitted: bool  # whether the posterior is worth having first, since its draws may serve
+    needs_draws: bool = False  # whether they alone hold what some data taught
 
 
 class Source(ABC):
@@ -194,7 +195,9 @@ class PosteriorSource(Source):
             name for name, each in self._posterior(term.settings, {}).variables.items() if each.observed
         }
         rest = [condition for condition in term.conditions if not is_evidence(condition)]
-        return Situation(problem_behind(posterior), lambda: posterior, rest, is_fitted=True)
+        return Situation(
+            problem_behind(posterior), lambda: posterior, rest, True, is_drawn_prediction(posterior)
+        )
 
     def _compute(self, given: Assignments, do: Assignments) -> Posterior:
         return self.posterior.predict(given=given, do=do) if given or do else self.posterior

@@ -71,5 +71,5 @@ def _same(site: Site, other: Site) -> bool:
     (ours, layout), (theirs, other_layout) = (
         jax.tree.flatten(each.value if each.kind == "factor" else each.family) for each in (site, other)
     )
-    is_alike = site.location == other.location and layout == other_layout
+    is_alike = (site.location, layout) == (other.location, other_layout)
     return is_alike and all(map(np.array_equal, ours, theirs))

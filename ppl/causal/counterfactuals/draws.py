@@ -5,7 +5,7 @@ from dataclasses import replace
 from functools import partial
 from itertools import product
 from math import prod
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
@@ -18,8 +18,9 @@ from ppl.core.records import Bounds
 from ppl.handlers import Site, deterministic
 from ppl.inference.forward import Completion, random_keys
 from ppl.inference.problem import Problem
+from ppl.inference.sweeping import sweep
 from ppl.inference.variables import describe_all, fixed_range
-from ppl.program import Node, Program
+from ppl.program import Node
 from ppl.program.elements import NONE, element_reads
 from ppl.results import Posterior
 from ppl.results.cases import SampledPosterior
@@ -31,42 +32,25 @@ _LEAST_MASS = 1 - 1e-9  # of a count, within the values that are tried
 Arrays = Mapping[str, np.ndarray]
 
 
-def continued(twin: TwinProgram, posterior: Posterior, model: Callable[[], Any] | None = None) -> "Continued":
-    problem = Problem(model or twin.model, {}, {}, {}, twin.problem.entropy)
-    layout = posterior.values(next(iter(posterior.variables))).shape[:2]
-    known = {
-        name: posterior.values(name).reshape(prod(layout), *node.shape)
-        for name, node in twin.factual.nodes.items()
-        if node.is_latent
-    }
-    keys = random_keys(problem.generator("counterfactual"), prod(layout))
-    return Continued(problem.program, known, (layout[0], layout[1]), keys)
+class Continuation:
+    """A twin program, or a `model` that extends it, with a posterior's draws of its factual sites."""
+
+    def __init__(
+        self, twin: TwinProgram, posterior: Posterior, model: Callable[[], Any] | None = None
+    ) -> None:
+        problem = Problem(model or twin.model, {}, {}, {}, twin.problem.entropy)
+        chains, draws = posterior.values(next(iter(posterior.variables))).shape[:2]
+        self.program, self.keys = problem.program, random_keys(problem.generator("twin"), chains * draws)
+        self.known = {
+            name: posterior.values(name).reshape(chains * draws, *node.shape)
+            for name, node in twin.factual.nodes.items()
+            if node.is_latent
+        }
+        arrays = Completion(self.program, self.known, (chains, draws), self.keys).checked()
+        self.posterior = SampledPosterior(variables=describe_all(self.program), arrays=arrays)
 
 
-class Continued(NamedTuple):
-    """A twin program, and draws of its factual sites."""
-
-    program: Program
-    known: Arrays
-    layout: tuple[int, int]
-    seeds: np.ndarray
-
-    def posterior(self) -> SampledPosterior:
-        arrays = Completion(self.program, self.known, self.layout, self.seeds).checked()
-        return SampledPosterior(variables=describe_all(self.program), arrays=arrays)
-
-    def run(self, rows: slice, names: Sequence[str], cases: np.ndarray) -> Arrays:
-        """Some of the draws, in a chain for each case: one value for all the elements of each of `names`."""
-        chosen = np.arange(len(self.seeds))[rows]
-        repeated = np.tile(chosen, len(cases))
-        known = {name: draws[repeated] for name, draws in self.known.items()}
-        for name, values in zip(names, cases.T, strict=True):
-            ones = np.ones(self.program.nodes[name].shape, int)
-            known[name] = np.multiply.outer(values.repeat(len(chosen)), ones)
-        return Completion(self.program, known, (len(cases), len(chosen)), self.seeds[repeated])
-
-
-class Envelope:
+class Envelope(Continuation):
     """Bounds draw by draw, where a discrete site is `free` in one world given its value in an earlier one.
 
     Whatever the mechanism, a value's probability given the earlier value t is at most its own over that of t.
@@ -74,13 +58,10 @@ class Envelope:
 
     def __init__(self, twin: TwinProgram, posterior: Posterior) -> None:
         self.families = [copies for copies in twin.families.values() if len(copies) > 1]
-        self.draws = continued(twin, posterior, partial(self._model, twin))
-        self.program, self.drawn = self.draws.program, self.draws.posterior()
+        super().__init__(twin, posterior, partial(self._model, twin))
         ranks = {_label(*copy): rank for copies in self.families for rank, copy in enumerate(copies)}
         self.free = [name for name in self.program.nodes if ranks.get(name)]
-        self.capped = {
-            name for name in self.free if ranks[name] == 1
-        }  # later ones may take any possible value
+        self.capped = {name for name in self.free if ranks[name] == 1}  # a third copy may be anything
         self.moved = self.program.descendants(self.free)
 
     def bounds(
@@ -96,9 +77,10 @@ class Envelope:
                 f"{_MOST_COMBINATIONS}. Write the noise as a site, and each as `ppl.deterministic`."
             )
         size = prod(counts) * sum(node.value.size for node in self.program.nodes.values())
-        step, ends = max(1, _MOST_NUMBERS // size), []
+        step, cases, ends = max(1, _MOST_NUMBERS // size), np.array(list(product(*levels))), []
         for start in range(0, len(kept), step):
-            run = self.draws.run(slice(start, start + step), self.free, np.array(list(product(*levels))))
+            known = {name: draws[start : start + step] for name, draws in self.known.items()}
+            run = sweep(self.program, known, self.keys[start : start + step], self.free, cases)
             values = measure(run)
             values = np.moveaxis(values.reshape(*values.shape[:-1], prod(counts), -1), -2, 0)
             values = np.stack([-values, values], 1).reshape(*counts, 2, *values.shape[1:])
@@ -131,7 +113,7 @@ class Envelope:
                 f"The site {node.site.place} is {node.law.family}, whose joint values are too many to bound. "
                 "Write its noise as a site of its own, and it as `ppl.deterministic`."
             )
-        values = self.drawn.values(node.name)
+        values = self.posterior.values(node.name)
         return fixed_range(node) or range(min(int(values.min()), 0), 2 * int(values.max()) + 12)
 
     def _require_elementwise(self, names: Sequence[str]) -> None:

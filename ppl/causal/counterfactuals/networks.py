@@ -10,7 +10,7 @@ from ppl.causal.counterfactuals.couplings import Couplings, Family, highest_mean
 from ppl.causal.counterfactuals.worlds import FACTUAL, Copy, World
 from ppl.core.errors import TooLarge
 from ppl.core.names import listing, require_known, state_position
-from ppl.core.records import Bounds
+from ppl.core.records import Bounds, Likelihood
 from ppl.graphs.sets import closure
 from ppl.inference.exact.networks import infer_network
 from ppl.networks import Network, Table
@@ -159,6 +159,9 @@ class TwinNetwork:
         network = self._network({}, shared)
         codes, weights = self._cases(network, sorted(self.asked))
         log_rest = infer_network(self.factual).log_evidence - infer_network(network).log_evidence
+        for name, value in self.factual.evidence.items():
+            if name not in shared and isinstance(value, Likelihood):
+                log_rest -= np.log(value.over(name, network.states(name)).max())
         caps = np.exp(np.minimum(np.log(weights) - log_rest, 0))
         values = [measure(codes)[0] for measure in measures]
         return [

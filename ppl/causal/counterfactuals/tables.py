@@ -65,7 +65,7 @@ def probed_network(problem: Problem, worlds: Collection[World]) -> Network | Non
     """The same for a small model that branches in Python, by running it for all the values of its sites."""
     tables: dict[str, Table] = {}
     codes: dict[str, Sequence[Any]] = {}  # the model's own values
-    evidence = {}
+    evidence: dict[str, Any] = {}
     while (count := prod(map(len, codes.values()))) <= _MOST_PROBES:
         sites = [
             _next_site(problem, dict(zip(codes, case, strict=True))) for case in product(*codes.values())
@@ -133,8 +133,9 @@ def _chances(site: Site) -> dict[Any, float]:
     """The probability of each value. None are listed unless the site is one finite value."""
     if site.shape or site.kind == "factor" or site.scale is not None or site.mask is not None:
         return {}
-    if site.distribution is None or isinstance(site.family, Delta):
-        return {np.asarray(site.value if site.distribution is None else site.family.v).item() * 1: 1.0}
+    point = Delta(site.value) if site.distribution is None else site.family
+    if isinstance(point, Delta):
+        return {np.asarray(point.v).item() * 1: 1.0}
     span = finite_range(site.law.support) if site.law.is_proper else None
     chances = np.exp(site.law.log_prob(np.array(span))).tolist() if span else []
     return dict(zip(span or (), chances, strict=True)) if np.isclose(sum(chances), 1) else {}

@@ -51,6 +51,14 @@ def test_a_discrete_mechanism_gives_one_number(branches):
     assert ppl.query(monotone, "P(y[x=1]=1 | x=0, y=0)", {"branches": branches}) == pytest.approx(3 / 7)
 
 
+def test_a_threshold_on_uniform_noise():
+    def model():
+        x, u = ppl.sample("x", dist.Bernoulli(0.5)), ppl.sample("u", dist.Uniform(0, 1))
+        ppl.deterministic("y", u < jnp.where(x, 0.6, 0.3))
+
+    assert ppl.query(model, "P(y[x=1]=1 | x=0, y=0)") == pytest.approx(3 / 7, abs=4 * 0.5 / np.sqrt(4000))
+
+
 @pytest.mark.parametrize("law", [lambda x: dist.Gamma(1 + x, 1), lambda x: dist.StudentT(3 + x, 0, 1)])
 def test_other_continuous_sites_need_their_noise(law):
     def model():
