@@ -25,13 +25,13 @@ class Beliefs(NamedTuple):
 class _Sender:
     """Some factors and the log messages that they last sent, (state, factor) for each of their axes."""
 
-    def __init__(self, field: Field, stack: Stack, maximise: bool) -> None:
-        self.cells, self.logs = field.cells_of(stack), stack.logs
+    def __init__(self, field: Field, stack: Stack, maximise: bool, floor: float = BARRED) -> None:
+        self.cells, self.logs, self.floor = field.cells_of(stack), stack.logs, floor
         self.total: Callable[..., np.ndarray] = np.max if maximise else _log_sum
         self.messages = [np.zeros(cells.shape) for cells in self.cells]
         self.is_bounded = bool(np.ptp(stack.flat, axis=0).max() < _WIDEST_RANGE)
 
-    def send(self, beliefs: np.ndarray, damping: float = 0.0, floor: float = BARRED) -> float:
+    def send(self, beliefs: np.ndarray, damping: float = 0.0) -> float:
         """Renew the messages and the beliefs that hold them. Gives the largest change before damping."""
         incoming, largest = self._incoming(beliefs), 0.0
         for logs in incoming:
@@ -41,7 +41,7 @@ class _Sender:
             total = self.total(joint, others(axis, len(incoming)))
             # In a consistent field only a barred cell gets a barred total, and it needs no telling.
             new = np.where(is_barred(total), total.max(0), total - logs)
-            new = np.maximum(new - new.max(0), floor)
+            new = np.maximum(new - new.max(0), self.floor)
             change = new - old
             # A message that tends to zero has settled, though its logarithm never does.
             largest = max(largest, np.abs(change if self.is_bounded else np.exp(new) - np.exp(old)).max())
@@ -61,35 +61,41 @@ class _Sender:
 
 
 class _PlainSender:
-    """A sender's sums in plain numbers, which is several times as quick where their range allows it.
+    """A sender's sums along one axis in plain numbers, which is several times as quick where they fit.
 
-    Messages are odds against the first state, and are kept for the other states alone.
+    Messages are odds against the first state, and are kept for the other states alone. Sending along one axis
+    at a time costs a pair no more, and the next axis hears the news in the same iteration.
     """
 
-    def __init__(self, sender: _Sender) -> None:
-        self.sender, self.cells = sender, sender.cells
-        self.weights = np.exp(sender.logs - sender.logs.max(tuple(range(len(self.cells)))))
-        self.targets = [cells[1:].ravel() for cells in self.cells]
-        self.messages = [np.ones(cells[1:].shape) for cells in self.cells]
+    def __init__(self, sender: _Sender, weights: np.ndarray, messages: list[np.ndarray], axis: int) -> None:
+        self.sender, self.weights, self.messages, self.axis = sender, weights, messages, axis
+        self.targets = sender.cells[axis][1:].ravel()
 
-    def send(self, beliefs: np.ndarray, damping: float, floor: float) -> float:
-        incoming, largest = [beliefs.take(cells, mode="clip") for cells in self.cells], 0.0
-        for odds, old in zip(incoming, self.messages, strict=True):
-            odds[1:] /= old
-        for axis, (targets, old) in enumerate(zip(self.targets, self.messages, strict=True)):
-            total = averaged(self.weights, incoming, axis)
-            change = total[1:] / (total[0] * old)
-            largest = max(largest, change.max() - 1, 1 - change.min())
-            if damping:
-                change **= 1 - damping
-            old *= change
-            np.multiply.at(beliefs, targets, change.ravel())
+    @classmethod
+    def of(cls, sender: _Sender) -> list["_PlainSender"]:
+        axes = tuple(range(len(sender.cells)))
+        weights = np.exp(sender.logs - sender.logs.max(axes))
+        messages = [np.ones(cells[1:].shape) for cells in sender.cells]
+        return [cls(sender, weights, messages, axis) for axis in axes]
+
+    def send(self, beliefs: np.ndarray, damping: float) -> float:
+        incoming, old = list(self.sender.cells), self.messages[self.axis]
+        for other in others(self.axis, len(incoming)):
+            incoming[other] = odds = beliefs.take(incoming[other], mode="clip")
+            odds[1:] /= self.messages[other]
+        total = averaged(self.weights, incoming, self.axis)
+        change = total[1:] / (total[0] * old)
+        largest = max(change.max() - 1, 1 - change.min())
+        if damping:
+            change **= 1 - damping
+        old *= change
+        np.multiply.at(beliefs, self.targets, change.ravel())
         return largest
 
     def hand_back(self, beliefs: np.ndarray) -> None:
         """Give the sender its messages, and add them to log beliefs."""
-        for targets, odds, logs in zip(self.targets, self.messages, self.sender.messages, strict=True):
-            np.add.at(beliefs, targets, np.log(odds, out=logs[1:]).ravel())
+        logs = np.log(self.messages[self.axis], out=self.sender.messages[self.axis][1:])
+        np.add.at(beliefs, self.targets, logs.ravel())
 
 
 def propagate(
@@ -103,15 +109,18 @@ def propagate(
     """Sum-product or max-product on a consistent field."""
     loops, rounds = field.without_leaves()
     hanging = [_Sender(field, stack, maximise) for stacks in rounds for stack in stacks]
-    looping = [_Sender(field, chunk, maximise) for stack in loops.stacks for chunk in _chunks(stack)]
+    looping = [
+        _Sender(field, chunk, maximise, -_LOUDEST) for stack in loops.stacks for chunk in _chunks(stack)
+    ]
     beliefs = field.unary.copy()
     for sender in hanging:
         sender.send(beliefs)
-    plain = [] if maximise or not _fits_plain_numbers(loops) else list(map(_PlainSender, looping))
+    is_plain = not maximise and _fits_plain_numbers(loops)
+    plain = [each for sender in looping if is_plain for each in _PlainSender.of(sender)]
     held = np.exp(field.normalised(beliefs)[0]) if plain else beliefs
     dampings, residuals = list(_DAMPINGS if damping is None else [damping]), [np.inf if looping else 0.0]
     while residuals[-1] > tolerance and len(residuals) <= iterations:
-        residuals.append(max(each.send(held, dampings[0], -_LOUDEST) for each in plain or looping))
+        residuals.append(max(each.send(held, dampings[0]) for each in plain or looping))
         advance(1)
         if len(dampings) > 1 and len(residuals) % _PATIENCE == 0 and _has_stalled(residuals):
             dampings.pop(0)
