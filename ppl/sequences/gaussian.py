@@ -53,16 +53,17 @@ class Gain(NamedTuple):
     """Takes the innovations to the change in the mean."""
     root: Array
     """The state's root afterwards."""
-    from_innovation: Array
-    from_state: Array
-    """With `from_innovation`, gives the earlier `u` from the innovations and the later `u`."""
+    undo: tuple[Array, Array] | None
+    """Two matrices that give the earlier `u`: one from the innovations, and one from the later `u`."""
     is_redundant: Array
     """The outputs that have no noise of their own and are determined by what is already known."""
     log_scale: Array
     """The log density of a forecast that has no error."""
 
 
-def plan_update(root: Array, emission: Array, noise_root: Array, seen: Array) -> Gain:
+def plan_update(
+    root: Array, emission: Array, noise_root: Array, seen: Array, *, with_undo: bool = False
+) -> Gain:
     """The update by the outputs marked as `seen`. `noise_root` comes from `lower_root`."""
     outputs, size = emission.shape
     emission = jnp.where(seen[:, None], emission, 0)
@@ -73,8 +74,10 @@ def plan_update(root: Array, emission: Array, noise_root: Array, seen: Array) ->
     )
     variance = _row_squares(root)
     negligible = rounding(root) ** 2 * (emission**2 @ variance + _row_squares(noise_root))
-    lower, rest = absorb(noise_root, jnp.concatenate([product(emission, root), jnp.eye(size)]), negligible)
-    forecast_root, from_innovation, from_state = lower[:outputs], lower[outputs:], rest[outputs:]
+    carried = jnp.eye(size) if with_undo else root
+    lower, rest = absorb(noise_root, jnp.concatenate([product(emission, root), carried]), negligible)
+    forecast_root, rotated = lower[:outputs], (lower[outputs:], rest[outputs:])
+    shift, after = (product(root, part) for part in rotated) if with_undo else rotated
 
     pivots = jnp.diagonal(forecast_root)
     is_redundant = pivots == 0
@@ -83,11 +86,8 @@ def plan_update(root: Array, emission: Array, noise_root: Array, seen: Array) ->
     log_scale = -jnp.sum(jnp.log(jnp.where(counts, pivots * math.sqrt(2 * math.pi), 1)))
 
     # What is now known exactly must have no variance left, or a later step would take rounding for signal.
-    after = product(root, from_state)
     after = jnp.where((_row_squares(after) <= rounding(root) ** 2 * variance)[:, None], 0, after)
-    return Gain(
-        whiten, product(root, from_innovation), after, from_innovation, from_state, is_redundant, log_scale
-    )
+    return Gain(whiten, shift, after, rotated if with_undo else None, is_redundant, log_scale)
 
 
 def apply_update(gain: Gain, mean: Array, value: Array, forecast: Array) -> tuple[Array, Array, Array]:

@@ -91,12 +91,9 @@ def smooth_runs(model: StateSpace, y: Array, schedule: Schedule) -> Moments:
     size = len(model.initial_mean)
 
     def spread(following: Array, back: _StepBack) -> tuple[Array, _StepBack, Array]:
-        within = jnp.concatenate([product(back.from_next, following), back.from_noise], axis=1)
-        return (
-            absorb(jnp.zeros((size, size)), product(back.from_state, within))[0],
-            back,
-            square(product(back.root, within)),
-        )
+        wide = jnp.concatenate([product(back.from_next, following), back.from_noise], axis=1)
+        within = absorb(jnp.zeros((size, size)), wide)[0]
+        return product(back.from_state, within), back, square(product(back.root, within))
 
     dear = Recursion(spread, jnp.eye(size), forward.records, same_root)
     inputs = (forward.mean, forward.innovation, None)
@@ -179,7 +176,8 @@ class _StepBack(NamedTuple):
 
     @classmethod
     def of(cls, gain: Gain, rotation: tuple[Array, Array]) -> "_StepBack":
-        return cls(*rotation, gain.root, gain.from_innovation, gain.from_state)
+        assert gain.undo is not None
+        return cls(*rotation, gain.root, *gain.undo)
 
 
 def _prepared(model: StateSpace, y: Array) -> tuple[StateSpace, Array]:
@@ -192,13 +190,13 @@ def _prepared(model: StateSpace, y: Array) -> tuple[StateSpace, Array]:
 def _forward(model: StateSpace, y: Array, schedule: Schedule, keep: Callable[[Gain, Any], Any]) -> _Forward:
     """Filter, recording what `keep` makes of each update and of the prediction's rotation."""
     model, y = _prepared(model, y)
-    size = len(model.initial_mean)
+    size, with_undo = len(model.initial_mean), keep == _StepBack.of
 
     def spread(root: Array, inputs: tuple[Array, ...]) -> tuple[Array, Any, Any]:
         transition, transition_root, emission, emission_root, seen = inputs
-        gain = plan_update(root, emission, emission_root, seen)
+        gain = plan_update(root, emission, emission_root, seen, with_undo=with_undo)
         moved = product(transition, gain.root)
-        if keep == _StepBack.of:
+        if with_undo:
             moved = jnp.concatenate([moved, jnp.eye(size)])
         lower, rest = absorb(transition_root, moved)
         return lower[:size], (gain, transition, emission), keep(gain, (lower[size:], rest[size:]))

@@ -18,6 +18,7 @@ from ppl.sequences.linalg import pick
 Length = Array | int | None
 
 _LARGE_BYTES = 2**16
+_BLOCK_BYTES = 2**14
 
 
 class Constant(NamedTuple):
@@ -68,21 +69,48 @@ def sweep(
     length: Length = None,
     *,
     reverse: bool = False,
+    prepare: Callable[[Any], Any] = lambda inputs: inputs,
 ) -> tuple[Any, Any]:
-    """`lax.scan` over `inputs`. With a `length`, later outputs are zero and there is no reverse mode."""
+    """`lax.scan` over `prepare(inputs)`. With a `length`, later outputs are zero, and `grad` fails.
+
+    Long inputs are then taken in blocks that fit the cache, so `prepare` must treat each step alone.
+    """
+    inputs = _map_inputs(inputs, Constant, Runs.expand, lambda array: array)
     if length is None:
-        scanned = _map_inputs(inputs, lambda _: None, Runs.expand, lambda array: array)
+        inputs = prepare(inputs)
+        scanned = jax.tree.map(lambda node: None if _is_wrapped(node) else node, inputs, is_leaf=_is_wrapped)
         return lax.scan(
             lambda state, slices: step(state, _with_constants(inputs, slices)), state, scanned, size, reverse
         )
 
-    def advance(done: Array, carry: tuple[Any, Any]) -> tuple[Any, Any]:
-        t = length - 1 - done if reverse else done
-        state, output = step(carry[0], _read(inputs, t))
-        return state, _write(carry[1], t, output)
+    step = jax.jit(step)  # so that it is traced once
+    shapes = jax.eval_shape(lambda: step(state, _read(prepare(inputs), 0))[1])
+    widths = [_bytes(part) // size for part in _timed(inputs)] + list(map(_bytes, jax.tree.leaves(shapes)))
+    width = max(widths, default=0)
+    rows = size if size * width <= _LARGE_BYTES else max(_BLOCK_BYTES // width, 1)
 
-    shapes = jax.eval_shape(lambda: step(state, _read(inputs, 0))[1])
-    return lax.fori_loop(0, length, advance, (state, _buffers(shapes, size)))
+    def run(state: Any, block: Any, first: Array | int, stop: Array | int) -> tuple[Any, Any]:
+        def advance(done: Array, carry: tuple[Any, Any]) -> tuple[Any, Any]:
+            t = first + stop - 1 - done if reverse else done
+            state, output = step(carry[0], _read(block, t))
+            return state, _write(carry[1], t, output)
+
+        return lax.fori_loop(first, stop, advance, (state, _buffers(shapes, rows)))
+
+    if rows >= size:
+        return run(state, prepare(inputs), 0, length)
+    # Any short block is run first, so that the next overwrites the rows that it leaves blank.
+    lead = 0 if reverse else -size % rows
+    blocks = (length + lead + rows - 1) // rows
+
+    def advance_block(done: Array, carry: tuple[Any, Any]) -> tuple[Any, Any]:
+        first = (blocks - 1 - done if reverse else done) * rows - lead
+        start, stop = jnp.clip(first, 0, size - rows), jnp.minimum(first + rows, length)
+        block = prepare(_block(inputs, start, rows))
+        state, outputs = run(carry[0], block, jnp.maximum(first - start, 0), stop - start)
+        return state, _write(carry[1], start, outputs)
+
+    return lax.fori_loop(0, blocks, advance_block, (state, _buffers(shapes, size)))
 
 
 class Recursion(NamedTuple):
@@ -192,6 +220,33 @@ def _read(inputs: Any, t: Array | int) -> Any:
     return _with_constants(inputs, _together(inputs, t, read, blanks))
 
 
+def _block(inputs: Any, start: Array, rows: int) -> Any:
+    """The inputs of `rows` steps."""
+
+    def cut(node: Any) -> Any:
+        if isinstance(node, Constant):
+            return None
+        return lax.dynamic_slice_in_dim(node, start, rows, allow_negative_indices=False)
+
+    def read() -> Any:
+        return jax.tree.map(cut, inputs, is_leaf=_is_wrapped)
+
+    def choose(given: Any, part: Any) -> Any:
+        return given if isinstance(given, Constant) else part
+
+    slices = _together(inputs, start, read, lambda: jax.tree.map(jnp.zeros_like, read()))
+    return jax.tree.map(choose, inputs, slices, is_leaf=_is_wrapped)
+
+
+def _timed(inputs: Any) -> list[Array]:
+    """The arrays that have a row for each step."""
+    return jax.tree.leaves(_map_inputs(inputs, lambda _: None, lambda runs: runs.rows, lambda array: array))
+
+
+def _bytes(array: Any) -> int:
+    return int(array.size * array.dtype.itemsize)
+
+
 def _with_constants(inputs: Any, slices: Any) -> Any:
     def choose(given: Any, part: Any) -> Any:
         return given.value if isinstance(given, Constant) else part
@@ -205,15 +260,14 @@ def _together(arrays: Any, t: Array | int, access: Callable[[], Any], never: Cal
     From jaxlib 0.12, a loop is not compiled to one kernel if its body has operations on large arrays that
     could run side by side, however little of them they touch. It then runs some twenty times slower.
     """
-    if all(part.size * part.dtype.itemsize <= _LARGE_BYTES for part in jax.tree.leaves(arrays)):
+    if all(_bytes(part) <= _LARGE_BYTES for part in jax.tree.leaves(arrays)):
         return access()
     return lax.cond(t >= 0, access, never)
 
 
 def _changes(inputs: Any, size: int) -> Array:
     """Whether each step's inputs differ from those of the step before."""
-    arrays = _map_inputs(inputs, lambda _: None, lambda runs: runs.rows, lambda array: array)
-    each = [(part[1:] != part[:-1]).any(tuple(range(1, part.ndim))) for part in jax.tree.leaves(arrays)]
+    each = [(part[1:] != part[:-1]).any(tuple(range(1, part.ndim))) for part in _timed(inputs)]
     return jnp.pad(reduce(jnp.logical_or, each, jnp.zeros(size - 1, bool)), (1, 0))
 
 
@@ -222,5 +276,6 @@ def _buffers(shapes: Any, size: int) -> Any:
 
 
 def _write(buffers: Any, t: Array, values: Any) -> Any:
+    """Put a row, or a block of rows, into each buffer."""
     write = partial(lax.dynamic_update_index_in_dim, index=t, axis=0, allow_negative_indices=False)
     return _together(buffers, t, lambda: jax.tree.map(write, buffers, values), lambda: buffers)

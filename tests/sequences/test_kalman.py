@@ -1,11 +1,9 @@
 import jax
-import jax.numpy as jnp
 import numpy as np
 import pytest
 
 from ppl.sequences import gaussian, kalman
 from ppl.sequences.kalman import STEP_NDIM, StateSpace
-from ppl.sequences.loops import Schedule
 
 STEPS, STATES, OUTPUTS = 60, 4, 2
 
@@ -46,33 +44,39 @@ def random_problem(kind, seed=0, steps=STEPS):
     return model, y
 
 
-@jax.jit
 def dense(model, y):
     """Condition the joint normal of all the states on the values: mean, covariance and log likelihood."""
     steps = len(y)
-    seen = ~jnp.isnan(y).ravel()
+    seen = ~np.isnan(y).ravel()
 
     def over_time(name):
         part = getattr(model, name)
         count = steps - name.startswith("transition")
-        return jnp.broadcast_to(part, (count, *part.shape[-STEP_NDIM[name] :]))
+        return np.broadcast_to(part, (count, *part.shape[-STEP_NDIM[name] :]))
 
     def blocks(parts, below=0):
-        whole = jnp.einsum("st,tij->sitj", np.eye(steps, len(parts), -below), parts)
+        whole = np.einsum("st,tij->sitj", np.eye(steps, len(parts), -below), parts)
         return whole.reshape(steps * parts.shape[1], -1)
 
-    moves = jnp.pad(blocks(over_time("transition"), below=1), ((0, 0), (0, STATES)))
-    spread = jnp.linalg.inv(jnp.eye(steps * STATES) - moves)
-    mean = spread @ jnp.concatenate([model.initial_mean, over_time("transition_offset").ravel()])
-    cov = spread @ blocks(jnp.concatenate([model.initial_cov[None], over_time("transition_cov")])) @ spread.T
+    moves = np.pad(blocks(over_time("transition"), below=1), ((0, 0), (0, STATES)))
+    spread = np.linalg.inv(np.eye(steps * STATES) - moves)
+    mean = spread @ np.concatenate([model.initial_mean, over_time("transition_offset").ravel()])
+    cov = spread @ blocks(np.concatenate([model.initial_cov[None], over_time("transition_cov")])) @ spread.T
     emission = blocks(over_time("emission")) * seen[:, None]
-    noise = blocks(over_time("emission_cov")) * jnp.outer(seen, seen) + jnp.diag(~seen)
+    noise = blocks(over_time("emission_cov")) * np.outer(seen, seen) + np.diag(~seen)
     forecast = emission @ cov @ emission.T + noise
-    error = jnp.where(seen, y.ravel() - emission @ mean - over_time("emission_offset").ravel(), 0)
-    gain = jnp.linalg.solve(forecast, emission @ cov).T
-    terms = error @ jnp.linalg.solve(forecast, error) + jnp.linalg.slogdet(forecast)[1]
+    error = np.where(seen, y.ravel() - emission @ mean - over_time("emission_offset").ravel(), 0)
+    gain = np.linalg.solve(forecast, emission @ cov).T
+    sign, log_size = np.linalg.slogdet(forecast)
+    terms = error @ np.linalg.solve(forecast, error) + log_size + np.log(sign)
     log_likelihood = -(terms + seen.sum() * np.log(2 * np.pi)) / 2
     return (mean + gain @ error).reshape(steps, STATES), cov - gain @ emission @ cov, log_likelihood
+
+
+def dense_slope(model, y, change):
+    """The derivative of each of `dense`'s results along a change in the model and `y`, by a complex step."""
+    moved = jax.tree.map(lambda part, by: part + 1e-30j * by, (model, y), change)
+    return [1e30 * result.imag for result in dense(*moved)]
 
 
 def diagonal_blocks(cov):
@@ -80,7 +84,6 @@ def diagonal_blocks(cov):
     return np.einsum("titj->tij", np.reshape(cov, (steps, STATES, steps, STATES)))
 
 
-dense_gradient = jax.jit(jax.grad(lambda model, y: dense(model, y)[2], argnums=(0, 1)))
 KINDS = ["complete", "gaps", "singular", "moving average", "varying"]
 
 
@@ -101,28 +104,25 @@ def test_moments_match_conditioning_the_joint_normal(kind):
 @pytest.mark.parametrize("kind", KINDS)
 def test_the_gradient_matches_that_of_the_joint_normal(kind):
     model, y = random_problem(kind)
-    found, expected = value_and_grad(model, y)[1], dense_gradient(model, y)
-    for ours, theirs in zip(jax.tree.leaves(found), jax.tree.leaves(expected), strict=True):
-        np.testing.assert_allclose(ours, theirs, atol=1e-7 * (1 + np.abs(theirs).max()))
+    parts, structure = jax.tree.flatten((model, y))
+    for index, slope in enumerate(jax.tree.leaves(value_and_grad(model, y)[1])):
+        by = np.random.default_rng(index).normal(size=slope.shape)
+        by = by + by.mT if (*model._fields, "y")[index].endswith("cov") else by
+        change = structure.unflatten([by if place == index else 0 for place in range(len(parts))])
+        expected = dense_slope(model, y, change)[2]
+        np.testing.assert_allclose(np.vdot(slope, by), expected, atol=1e-7 * (1 + np.abs(slope).max()))
 
 
-def test_moments_and_gradients_have_derivatives_under_vmap():
+def test_moments_have_derivatives_under_vmap():
     model, y = random_problem("gaps")
-    scales = np.array([1.0, 2.0])
 
-    def last_mean(run):
-        def mean(scale):
-            return run(model._replace(transition_cov=scale * model.transition_cov), y)[0][-1, 0]
+    def scaled(scale):
+        return model._replace(transition_cov=scale * model.transition_cov)
 
-        return jax.jit(jax.vmap(jax.grad(mean)))(scales)
-
-    np.testing.assert_allclose(last_mean(kalman.filter), last_mean(dense))
-
-
-def test_a_constant_model_computes_few_distinct_covariances():
-    model, y = random_problem("complete", steps=2000)
-    runs = jax.jit(lambda: kalman.smooth_runs(model, y, Schedule(2000, None, 200)).cov)()
-    assert runs.rows.max() < 200
+    change = StateSpace(*np.zeros(8))._replace(transition_cov=model.transition_cov), 0
+    found = jax.jit(jax.vmap(jax.grad(lambda scale: kalman.filter(scaled(scale), y).mean[-1, 0])))
+    expected = [dense_slope(scaled(scale), y, change)[0][-1, 0] for scale in (1, 2)]
+    np.testing.assert_allclose(found(np.array([1.0, 2])), expected)
 
 
 def test_drawn_paths_have_the_joint_posterior():

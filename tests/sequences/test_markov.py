@@ -1,7 +1,6 @@
 import itertools
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 import pytest
 from scipy.special import logsumexp
@@ -31,7 +30,7 @@ def random_chain(seed, sharpness=1.0, forbidden=0.0, varying=True):
 
 def path_weights(chain, steps=STEPS):
     time = np.arange(steps)
-    moves = jnp.broadcast_to(chain.log_transition, (STEPS - 1, STATES, STATES))
+    moves = chain.log_transition + np.zeros((STEPS - 1, 1, 1))
     emitted = chain.log_emission[time, PATHS[:, :steps]].sum(1)
     moved = moves[time[:-1], PATHS[:, : steps - 1], PATHS[:, 1:steps]].sum(1)
     return chain.log_initial[PATHS[:, 0]] + emitted + moved
@@ -89,14 +88,31 @@ def test_no_possible_path_gives_minus_infinity_and_no_nan():
 def test_second_derivatives_match_enumeration_with_forbidden_moves():
     chain = random_chain(1, forbidden=0.3)
 
-    def curvature(total):
-        return jax.jit(
-            jax.grad(jax.grad(lambda x: total(chain._replace(log_transition=chain[1] + x * tilt))))
-        )
-
     tilt = np.random.default_rng(0).normal(size=chain.log_transition.shape)
-    expected = curvature(lambda chain: jax.nn.logsumexp(path_weights(chain)))(0.3)
-    np.testing.assert_allclose(curvature(markov.log_likelihood)(0.3), expected)
+
+    def total(x):
+        return markov.log_likelihood(chain._replace(log_transition=chain.log_transition + x * tilt))
+
+    gained, probs = tilt[np.arange(STEPS - 1), PATHS[:, :-1], PATHS[:, 1:]].sum(1), posterior(chain)
+    np.testing.assert_allclose(
+        jax.jit(jax.grad(jax.grad(total)))(0.0), probs @ gained**2 - (probs @ gained) ** 2
+    )
+
+
+def test_the_weight_of_a_long_best_path_has_a_gradient():
+    log_emission = np.random.default_rng(0).normal(size=(5000, 2))
+    chain = Chain(np.zeros(2), np.zeros((2, 2)), log_emission)
+    gradient = jax.jit(jax.grad(lambda chain: markov.viterbi(chain)[1]))(chain)
+    np.testing.assert_array_equal(gradient.log_emission, np.eye(2)[log_emission.argmax(1)])
+
+
+def test_many_states_are_decoded_as_few_are():
+    chain = random_chain(3, varying=False)
+    wider = [
+        np.pad(part, [(0, 9 * (n == STATES)) for n in part.shape], constant_values=-np.inf)
+        for part in chain[:3]
+    ]
+    np.testing.assert_array_equal(viterbi(Chain(*wider))[0], PATHS[path_weights(chain).argmax()])
 
 
 def test_a_batch_may_mix_mild_and_sharp_chains():

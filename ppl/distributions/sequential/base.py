@@ -1,20 +1,24 @@
 """What the distributions of whole sequences have in common."""
 
 import copy
-import operator
+import math
 from abc import abstractmethod
 from collections.abc import Callable, Hashable, Sequence
+from itertools import chain
 from typing import Any, ClassVar, NamedTuple, Self
 
 import jax
+import jax.numpy as jnp
 import numpy as np
+from jax import Array
 
 from ppl.core.errors import DataError, ModelError
 from ppl.core.names import require_known, state_position
 from ppl.distributions.arrays import Numeric, Shape, as_array, as_shape, brief, is_concrete
 from ppl.distributions.base import Distribution
-from ppl.distributions.sequential.calling import Resident, call, compiled, pad, padded_size, to_numpy
+from ppl.distributions.sequential.calling import call, pad, padded_size
 from ppl.distributions.sequential.em import FitReport
+from ppl.distributions.sequential.packing import Compiled, Results, compiled
 
 _MOST_PLANS = 64
 
@@ -55,6 +59,14 @@ class Sequential(Distribution):
         return (self.num_steps, *self.step_shape)
 
     @property
+    def mean(self) -> Array:
+        return jnp.asarray(call(type(self)._moment, self, spread=False))
+
+    @property
+    def variance(self) -> Array:
+        return jnp.asarray(call(type(self)._moment, self, spread=True))
+
+    @property
     def report(self) -> FitReport | None:
         """How `fit` went, if this is its result."""
         return getattr(self, "_report", None)
@@ -79,6 +91,10 @@ class Sequential(Distribution):
         checked = type(self)(**given | parameters, num_steps=self.num_steps)
         vars(checked).update({name: value for name, value in vars(self).items() if name not in given})
         return checked
+
+    @abstractmethod
+    def _moment(self, spread: bool) -> Array:
+        """The mean of each element, or with `spread` its variance."""
 
     @property
     def _name(self) -> str:
@@ -114,25 +130,40 @@ class Sequential(Distribution):
     def _run(self, kernel: Callable[..., Any], y: Numeric, *more: Any, **static: Hashable) -> tuple[Any, int]:
         """`kernel(self, y, length, *more, **static)`, whose time axes may be padded, and the true length."""
         plans = self._current_plans()
-        if not plans.is_concrete or not is_concrete(y, more):
+        if not plans.is_concrete or isinstance(y, jax.core.Tracer) or (more and not is_concrete(more)):
             steps = self._split(y.shape)[1]
             return call(kernel, self, y, None, *more, **static), steps
-        key = (kernel, y.shape, *static.items())
+        return self._run_now(plans, kernel, y, *more, **static).tree(), y.shape[-1 - len(plans.step_shape)]
+
+    def _run_now(
+        self, plans: "_Plans", kernel: Callable[..., Any], y: Numeric, *more: Numeric, **static: Hashable
+    ) -> Results:
+        key = (
+            kernel,
+            y.shape,
+            y.dtype,
+            jax.enable_x64.value,
+            *static.values(),
+            *[x.dtype for x in more],
+        )
         if (plan := plans.calls.get(key)) is None:
             steps = self._split(y.shape)[1]
-            model = self._padded(padded_size(steps))
-            leaves, structure = jax.tree.flatten(model)
-            plan = _Plan(compiled(kernel, structure, True, **static), Resident([*leaves, steps]), steps)
+            axis, size = y.ndim - len(plans.step_shape) - 1, padded_size(steps)
+            model, length = self._padded(size), np.array(steps)
+            padded = jax.ShapeDtypeStruct((*y.shape[:axis], size, *plans.step_shape), y.dtype)
+            leaves, structure = jax.tree.flatten((model, padded, length, *more))
+            function = compiled(kernel, structure, leaves, **static)
+            plan = _Plan(function, leaves[: -2 - len(more)], axis, size, length)
             if model is self and len(plans.calls) < _MOST_PLANS:  # a padded copy would miss a later edit
                 plans.calls[key] = plan
-        *leaves, length = plan.arguments.current()
-        padded = pad(y, y.ndim - plans.step_ndim - 1, padded_size(plan.steps))
-        return to_numpy(plan.function(leaves, padded, length, *more)), plan.steps
+        function, leaves, axis, size, length = plan
+        return function([*leaves, pad(y, axis, size), length, *more])
 
     def _current_plans(self) -> "_Plans":
-        if not (hasattr(self, "_plans") and self._plans.describe(self)):
-            self._plans = _Plans(self)
-        return self._plans
+        plans = getattr(self, "_plans", None)
+        if plans is None or not plans.describe(self):
+            plans = self._plans = _Plans(self)
+        return plans
 
     def __getstate__(self) -> Any:
         return vars(self), {"_report": self.report} if self.report else {}
@@ -147,39 +178,45 @@ class Sequential(Distribution):
 
     def _sequences(self, y: Any, convert: Callable[[Any], Numeric]) -> list[np.ndarray]:
         """The sequences given to `fit`: one, a list of them, or an array with one more axis."""
-        if self.batch_shape or not is_concrete(self):
+        plans = self._current_plans()
+        if plans.batch_shape or not plans.is_concrete:
             raise ModelError(f"`fit` takes one {self._name} of known values. Within a model use `ppl.fit`.")
-        step = self.step_shape
+        step = plans.step_shape
         is_list = isinstance(y, list | tuple) and len(y) > 0 and np.ndim(y[0]) > len(step)
         sequences = []
         for given in y if is_list else [y]:
             array = np.asarray(convert(given))
-            sequences += list(array.reshape(-1, self._split(array.shape)[1], *step))
+            if array.size and array.shape == (self.num_steps or array.size // math.prod(step), *step):
+                sequences.append(array)
+            else:
+                sequences += list(array.reshape(-1, self._split(array.shape)[1], *step))
         if all(np.isnan(sequence).all() for sequence in sequences):
             raise DataError("Every value of y is missing, so there is nothing to fit.")
         return sequences
 
 
 class _Plan(NamedTuple):
-    function: Callable[..., Any]
-    arguments: Resident
-    steps: int
+    function: Compiled
+    leaves: list[Numeric]
+    time_axis: int
+    size: int
+    length: np.ndarray
 
 
 class _Plans:
     """The calls prepared for one distribution, since preparing costs more than filtering a short sequence."""
 
     def __init__(self, model: Sequential) -> None:
-        self.fields = [(vars(family), list(vars(family).values())) for family in model.nested()]
+        self.own, self.views = vars(model), [vars(family).values() for family in model.nested()]
+        self.values = [*chain(*self.views)]  # held, so that no other object takes one of their ids
+        self.ids = [*map(id, self.values)]
         self.is_concrete = is_concrete(model)
-        self.batch_shape, self.step_ndim = model.batch_shape, len(model.step_shape)
+        self.batch_shape, self.step_shape = model.batch_shape, model.step_shape
         self.calls: dict[Hashable, _Plan] = {}
 
     def describe(self, model: Sequential) -> bool:
         """False once the distribution has been copied or any attribute has been set."""
-        return self.fields[0][0] is vars(model) and all(
-            len(now) == len(then) and all(map(operator.is_, now.values(), then)) for now, then in self.fields
-        )
+        return self.own is vars(model) and self.ids == [*map(id, chain(*self.views))]
 
 
 def observations(y: Any, states: Sequence[Hashable] | None = None, *, by_name: bool = False) -> Numeric:

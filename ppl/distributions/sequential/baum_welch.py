@@ -1,9 +1,11 @@
 """Maximum likelihood for a hidden Markov model."""
 
 import copy
+import math
 import warnings
 from collections.abc import Collection
-from typing import TYPE_CHECKING, Any
+from itertools import accumulate
+from typing import TYPE_CHECKING
 
 import jax
 import jax.numpy as jnp
@@ -11,10 +13,12 @@ import numpy as np
 from jax import Array
 
 from ppl.core.errors import ConvergenceWarning, ModelError
-from ppl.distributions.sequential import em, emissions
-from ppl.distributions.sequential.calling import compiled, pad, padded_size, to_numpy
+from ppl.distributions.sequential import em, refitting
+from ppl.distributions.sequential.calling import pad, padded_size
 from ppl.distributions.sequential.emission_search import EmissionSearch
-from ppl.sequences import markov
+from ppl.distributions.sequential.emissions import log_table
+from ppl.distributions.sequential.packing import Results
+from ppl.sequences.forward_backward import Chain, counts
 
 if TYPE_CHECKING:
     from ppl.distributions.sequential.hidden_markov import HiddenMarkov
@@ -31,42 +35,51 @@ def baum_welch(
     tolerance: float | None,
 ) -> "HiddenMarkov":
     """Fit all the sequences at once, joined end to end."""
-    joined = np.concatenate(sequences)
-    floor, steps = _variance_floor(joined, min_variance), len(joined)
-    ends = pad(np.zeros(0, bool), 0, padded_size(steps))
-    ends[np.cumsum([len(sequence) for sequence in sequences]) - 1] = True
-    y, data = pad(joined, 0, len(ends)), (ends, steps, floor)
+    y = np.concatenate(sequences) if len(sequences) > 1 else sequences[0]
+    floor, steps, held = _variance_floor(y, min_variance), len(y), frozenset(fixed)
+    ends = np.zeros(padded_size(steps), bool)
+    for end in accumulate(map(len, sequences)):
+        ends[end - 1] = True
 
-    model, search = copy.copy(start._padded(len(ends))), None
-    if "emission" not in fixed and not emissions.has_closed_form(start.emission):
-        search = EmissionSearch(start.emission, floor)
+    model, search = start._padded(len(ends)), None
+    if "emission" not in fixed and not refitting.has_closed_form(start.emission):
+        model, search = copy.copy(model), EmissionSearch(start.emission, floor)
         model.emission = search.start
 
-    held = frozenset(fixed)
+    hasty = True
 
-    def run(old: "HiddenMarkov", count: int) -> em.Burst:
-        leaves, structure = jax.tree.flatten(old)
+    def run(old: "HiddenMarkov", limits: np.ndarray) -> Results:
+        nonlocal hasty
+        done = attempt(old, limits)
+        if hasty and math.isnan(sum(done.leaves[0].tolist())):
+            hasty = False
+            return attempt(old, limits)
+        return done
+
+    def attempt(old: "HiddenMarkov", limits: np.ndarray) -> Results:
         if not search:
-            return to_numpy(compiled(_burst, structure, True, fixed=held)(leaves, count, y, *data))
-        value, new, weights = compiled(_step, structure, True, fixed=held)(leaves, y, *data)
-        value, floored = np.asarray(value), None
+            plans = old._current_plans()
+            return old._run_now(plans, _burst, y, ends, floor, limits, fixed=held, hasty=hasty)
+        (value, new, weights), floored = old._run(_step, y, ends, floor, fixed=held, hasty=hasty)[0], None
         if np.isfinite(value):
-            new.emission, floored = search.improve(old.emission, y, weights)
-        return jax.tree.map(lambda part: np.asarray(part)[None], em.Burst(value, (new, floored)))
+            new.emission, floored = search.improve(old.emission, pad(y, 0, len(ends)), weights)
+        return Results(*jax.tree.flatten(em.single(value, new, floored)))
 
     def explain() -> None:
         for sequence in sequences:
-            start._checked_run(markov.filter, sequence)
+            start.filter(sequence)
 
-    (best, floored), report = em.iterate(run, explain, model, steps, max_iterations, tolerance)
-    fitted = jax.tree.map(np.array, best)
-    fitted.num_steps = start.num_steps
-    fitted._report = report._replace(
-        floored=() if floored is None else tuple(np.flatnonzero(floored).tolist())
+    (fitted, floored), report = em.iterate(
+        run, explain, model, steps, ends.size * start.num_states, max_iterations, tolerance
     )
-    if fitted._report.floored and min_variance is None:
+    if fitted is model:
+        fitted = jax.tree.map(np.array, model)
+    if floored is not None and True in floored.tolist():
+        report = report._replace(floored=tuple(np.flatnonzero(floored).tolist()))
+    fitted.num_steps, fitted._report = start.num_steps, report
+    if report.floored and min_variance is None:
         warnings.warn(
-            f"The variance of the states {list(fitted._report.floored)} collapsed onto identical values. "
+            f"The variance of the states {list(report.floored)} collapsed onto identical values. "
             "Use fewer states, another start, or `min_variance=`.",
             ConvergenceWarning,
             stacklevel=3,
@@ -76,37 +89,43 @@ def baum_welch(
 
 def _variance_floor(y: np.ndarray, min_variance: float | None) -> np.ndarray:
     if min_variance is None:
-        spread = y.var(0) if np.isfinite(y).all() else np.ma.filled(np.ma.masked_invalid(y).var(0), 0)
-        return _DEFAULT_FLOOR * np.where(spread > 0, spread, 1)
+        if np.isfinite(y).all():  # `var` takes as long as a short fit
+            errors = (y - np.add.reduce(y, dtype=float) / len(y)).T
+            spread = np.vecdot(errors, errors).T / len(y)
+        else:
+            spread = np.ma.filled(np.ma.masked_invalid(y).var(0), 0)
+        return np.asarray(_DEFAULT_FLOOR * (spread + (spread == 0)))
     if not 0 < min_variance < np.inf:
         raise ModelError(f"min_variance must be a positive number, not {min_variance!r}.")
     return np.full(y.shape[1:], float(min_variance))
 
 
-def _burst(model: "HiddenMarkov", count: Array, *data: Any, fixed: frozenset[str]) -> em.Burst:
-    return em.burst(lambda old: _step(old, *data, fixed=fixed), model, count)
+def _burst(model: "HiddenMarkov", *arguments: Array, fixed: frozenset[str], hasty: bool) -> em.Burst:
+    y, length, ends, floor, limits = arguments
+    return em.burst(lambda old: _step(old, y, length, ends, floor, fixed, hasty), model, limits)
 
 
 def _step(
-    model: "HiddenMarkov", y: Array, ends: Array, length: Array, floor: Array, *, fixed: frozenset[str]
+    model: "HiddenMarkov",
+    y: Array,
+    length: Array,
+    ends: Array,
+    floor: Array,
+    fixed: frozenset[str],
+    hasty: bool,
 ) -> tuple[Array, "HiddenMarkov", Array | None]:
     """The log likelihood, a better model, and which states are floored or the weights left to fit."""
-    initial, transition, emission = (
-        table for table, _ in model._tables(emissions.log_table(model.emission, y))
-    )
-    weights, value, moves = markov.smooth(
-        markov.Chain(initial, transition, emission, ends), length, pairs="total"
-    )
-    assert moves is not None
-    starts = jnp.concatenate([jnp.ones(1), ends[:-1]]) @ weights
+    initial, transition, emission = (table for table, _ in model._tables(log_table(model.emission, y)))
+    *found, weights, value = counts(Chain(initial, transition, emission, ends), length, "total", hasty)
     model = copy.copy(model)
-    for name, counts in ("initial", starts), ("transition", moves):
-        if name not in fixed:
-            totals = counts.sum(-1, keepdims=True)
-            setattr(model, name, jnp.where(totals > 0, counts / totals, getattr(model, name)))
+    for name, expected in zip(("initial", "transition"), found, strict=True):
+        if name not in fixed and expected is not None:
+            old = getattr(model, name)
+            totals = jnp.sum(expected, -1, keepdims=True, where=old > 0)
+            setattr(model, name, jnp.where((totals > 0) & (old > 0), expected / totals, old))
     if "emission" in fixed:
         return value, model, None
-    if not emissions.has_closed_form(model.emission):
+    if not refitting.has_closed_form(model.emission):
         return value, model, weights
-    model.emission, floored = emissions.refit(model.emission, y, weights, floor)
+    model.emission, floored = refitting.refit(model.emission, y, weights, floor)
     return value, model, floored

@@ -3,7 +3,7 @@
 import math
 from collections import defaultdict
 from collections.abc import Callable, Hashable
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any
 
 import jax
@@ -11,65 +11,29 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from ppl.core.runtime import ONE_KERNEL
 from ppl.distributions.arrays import Numeric, Shape, is_concrete
+from ppl.distributions.sequential.packing import Results, compiled
 
 _ALIGNMENT = 64
 _SMALLEST_SIZE = 128
 _FINE_SIZES_FROM = 2**13
 
 
+def call(kernel: Callable[..., Any], *arguments: Any, **static: Hashable) -> Any:
+    """`kernel(*arguments, **static)`, compiled. Concrete arguments give NumPy arrays, even within a trace."""
+    if is_concrete(arguments):
+        return call_now(kernel, *arguments, **static).tree()
+    return _jitted(kernel, **static)(*arguments)
+
+
+def call_now(kernel: Callable[..., Any], *arguments: Any, **static: Hashable) -> Results:
+    leaves, structure = jax.tree.flatten(arguments)
+    return compiled(kernel, structure, leaves, **static)(leaves)
+
+
 @lru_cache(256)
-def compiled(
-    kernel: Callable[..., Any], structure: Any, concrete: bool, **static: Hashable
-) -> Callable[..., Any]:
-    """`kernel(model, ...)`, jitted, with the leaves of a model of this structure in the model's place.
-
-    For `concrete` arguments it runs at once, even while something else is being traced.
-    """
-
-    def unflattened(leaves: list[Array], *more: Any) -> Any:
-        return kernel(structure.unflatten(leaves), *more, **static)
-
-    if not concrete:
-        return jax.jit(unflattened)
-    function = jax.jit(unflattened, compiler_options=ONE_KERNEL)
-
-    def now(*arguments: Any) -> Any:
-        with jax.core.eval_context():
-            return function(*arguments)
-
-    return now
-
-
-def call(kernel: Callable[..., Any], model: Any, *more: Any, **static: Hashable) -> Any:
-    """`kernel(model, *more, **static)`, compiled."""
-    leaves, structure = jax.tree.flatten(model)
-    return compiled(kernel, structure, is_concrete(leaves, more), **static)(leaves, *more)
-
-
-class Resident:
-    """Arguments kept on the device between calls, where a few transfers cost as much as a short filter."""
-
-    def __init__(self, arrays: list[Any]) -> None:
-        self.arrays = self.placed = arrays
-        self.is_new = True
-        self.contents: list[bytes] | None = None
-
-    def current(self) -> list[Any]:
-        """The arguments as they are now: NumPy arrays may have been edited in place."""
-        if self.is_new:  # only what is used twice is worth keeping
-            self.is_new = False
-            return self.arrays
-        contents = [array.tobytes() for array in self.arrays if isinstance(array, np.ndarray)]
-        if contents != self.contents:
-            with jax.core.eval_context():
-                self.placed, self.contents = jax.device_put(self.arrays), contents
-        return self.placed
-
-
-def to_numpy(results: Any) -> Any:
-    return jax.tree.map(np.asarray, results)
+def _jitted(kernel: Callable[..., Any], **static: Hashable) -> Callable[..., Any]:
+    return jax.jit(partial(kernel, **static))
 
 
 def padded_size(steps: int) -> int:
@@ -87,7 +51,7 @@ def pad(array: Numeric, axis: int, size: int) -> np.ndarray:
     else:  # JAX copies an argument unless it is aligned
         raw = np.zeros(math.prod(shape) * array.itemsize + _ALIGNMENT, np.uint8)
         padded = np.ndarray(shape, array.dtype, raw.data, -raw.ctypes.data % _ALIGNMENT)
-    crop(padded, axis, array.shape[axis])[...] = array
+    padded[(slice(None),) * axis + (slice(array.shape[axis]),)] = array
     return padded
 
 

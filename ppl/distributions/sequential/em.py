@@ -6,11 +6,13 @@ from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple, TypeVar
 
 import jax
+import jax.numpy as jnp
 import numpy as np
-from jax import Array
+from jax import Array, lax
 
 from ppl.core.errors import ConvergenceWarning, ModelError
-from ppl.sequences.loops import sweep
+from ppl.distributions.arrays import Numeric
+from ppl.distributions.sequential.packing import Results
 
 Model = TypeVar("Model")
 
@@ -18,7 +20,7 @@ MAX_ITERATIONS = 2000
 TOLERANCE = 1e-9
 
 _MOST_AT_ONCE = 16
-_STEPS_AT_ONCE = 2**14  # bounds the work done past convergence, and the wait for Ctrl-C
+_WORK_AT_ONCE = 2**24  # bounds the wait for Ctrl-C
 
 
 class FitReport(NamedTuple):
@@ -44,11 +46,14 @@ class Burst(NamedTuple):
 
     log_likelihoods: Any
     found: Any
+    made: Any
+    """How many there were."""
 
 
-def burst(step: Callable[[Any], tuple[Array, Any, Any]], start: Any, count: Array) -> Burst:
-    """Trace up to `count` iterations as one loop, since a call costs more than a short iteration does.
+def burst(step: Callable[[Any], tuple[Array, Any, Any]], start: Any, limits: Array) -> Burst:
+    """Trace iterations as one loop, since a call costs more than a short iteration does.
 
+    `limits` holds the most iterations to make, and the gain at which to stop sooner.
     `step` gives a log likelihood, a better estimate, and any notes; it finds the last two. If it changes the
     form of the estimate, as from logits to probabilities, there is just one iteration.
     """
@@ -58,46 +63,57 @@ def burst(step: Callable[[Any], tuple[Array, Any, Any]], start: Any, count: Arra
         leaves, structure = jax.tree.flatten(estimate)
         return structure, [(leaf.shape, leaf.dtype) for leaf in leaves]
 
-    def advance(estimate: Any, _: None) -> tuple[Any, Burst]:
+    def goes_on(carry: tuple[Any, Burst]) -> Array:
+        values, _, made = carry[1]
+        gain = values[made - 1] - values[made - 2]
+        return (made < limits[0]) & ((made < 2) | (gain > limits[1]))
+
+    def advance(carry: tuple[Any, Burst]) -> tuple[Any, Burst]:
+        estimate, (*stacks, made) = carry
         value, better, notes = step(estimate)
-        return better, Burst(value, (better, notes))
+        stacks = jax.tree.map(lambda stack, row: stack.at[made].set(row), stacks, [value, (better, notes)])
+        return better, Burst(stacks[0], stacks[1], made + 1)
 
-    if form(jax.eval_shape(step, start)[1]) != form(start):
-        return jax.tree.map(lambda part: part[None], advance(start, None)[1])
-    return sweep(advance, start, None, _MOST_AT_ONCE, count)[1]
+    shapes = jax.eval_shape(step, start)
+    if form(shapes[1]) != form(start):
+        return single(*step(start))
+    values, *found = jax.tree.map(lambda one: jnp.zeros((_MOST_AT_ONCE, *one.shape), one.dtype), shapes)
+    return lax.while_loop(goes_on, advance, (start, Burst(values, tuple(found), jnp.zeros((), int))))[1]
 
 
-def row(found: Any, index: int) -> Any:
-    """What one iteration of a `Burst` found."""
-    return jax.tree.map(lambda part: part[index], found)
+def single(value: Numeric, better: Any, notes: Any) -> Burst:
+    """A burst of one iteration."""
+    return Burst(value[None], jax.tree.map(lambda part: part[None], (better, notes)), np.array(1))
 
 
 def iterate(
-    run: Callable[[Model, int], Burst],
+    run: Callable[[Model, np.ndarray], Results],
     explain: Callable[[], object],
     start: Model,
     steps: int,
+    work: int,
     max_iterations: int,
     tolerance: float | None,
 ) -> tuple[tuple[Model, Any], FitReport]:
-    """The last good estimate with its notes. `run(estimate, count)` makes from one to `count` iterations.
+    """The last good estimate with its notes. `run(estimate, limits)` gives a `Burst`.
 
     It stops once an iteration gains less than `tolerance` for each of the data's `steps`. If the start
-    cannot have given the data, `explain` should raise an error that says why.
+    cannot have given the data, `explain` should raise an error that says why. `work` is roughly the numbers
+    that an iteration computes.
     """
     if not isinstance(max_iterations, int | np.integer) or max_iterations < 1:
         raise ModelError(f"max_iterations must be a positive integer, not {max_iterations!r}.")
     if tolerance is not None and not tolerance >= 0:
         raise ModelError(f"tolerance must be a non-negative number or None, not {tolerance!r}.")
 
-    def iterations() -> Iterator[tuple[float, tuple[Any, int]]]:
+    def iterations() -> Iterator[tuple[float, tuple[Results, int]]]:
         estimate, left = start, max_iterations + 1
+        enough = -math.inf if tolerance is None else tolerance * steps
         while left:
-            count = min(left, _MOST_AT_ONCE, 1 + _STEPS_AT_ONCE // steps)
-            values, found = run(estimate, count)
-            for index, value in enumerate(values[:count].tolist()):
-                yield value, (found, index)
-            estimate, left = row(found, index)[0], left - index - 1
+            done = run(estimate, np.array([min(left, _MOST_AT_ONCE, 1 + _WORK_AT_ONCE // work), enough]))
+            for index, value in enumerate(done.leaves[0][: done.leaves[-1]].tolist()):
+                yield value, (done, index)
+            estimate, left = done.row(index).found[0], left - index - 1
 
     results = iterations()
     first, proposal = next(results)
@@ -122,4 +138,4 @@ def iterate(
             complaint = f"still gained {gain:.3g} in iteration {max_iterations}. Raise `max_iterations=`"
     if complaint:
         warnings.warn(f"The fit has not converged: it {complaint}.", ConvergenceWarning, stacklevel=4)
-    return row(*best) if best else (start, None), FitReport(np.array(history), converged)
+    return Results.row(*best).found if best else (start, None), FitReport(np.array(history), converged)

@@ -1,5 +1,6 @@
 """Markov chains seen through noise."""
 
+import math
 from collections.abc import Callable, Collection, Hashable
 from typing import Any, NamedTuple
 
@@ -12,8 +13,9 @@ from ppl.core.errors import DataError, ImpossibleEvidence, ModelError
 from ppl.core.names import require_known
 from ppl.core.records import Mode
 from ppl.distributions import constraints
-from ppl.distributions.arrays import Numeric, Shape, as_shape, brief, is_concrete, last_axes, namespace
+from ppl.distributions.arrays import Numeric, Shape, as_shape, brief, last_axes, namespace
 from ppl.distributions.base import Distribution
+from ppl.distributions.multivariate.normal import MultivariateNormal
 from ppl.distributions.sequential import em
 from ppl.distributions.sequential.base import observations
 from ppl.distributions.sequential.baum_welch import baum_welch
@@ -69,22 +71,26 @@ class HiddenMarkov(FiniteChain):
         return constraints.independent(support, 1)
 
     def log_prob(self, value: Numeric) -> Array:
-        return self._run(_log_prob, self._values(value, by_name=False))[0][()]
+        y = observations(value, self.states)
+        (total,), _ = self._run_hastily(_log_prob, y)
+        if isinstance(total, np.ndarray) and np.isnan(total).any():
+            self._require_whole_steps(y)
+        return total[()]
 
     def sample(self, key: Array, sample_shape: Shape = ()) -> Array:
-        return call(_sample, self, key, sample_shape=as_shape(sample_shape))
+        return jnp.asarray(call(_sample, self, key, sample_shape=as_shape(sample_shape)))
 
     def filter(self, y: Any) -> StateProbs:
         """The distribution of each step's state, given the values up to that step."""
-        return StateProbs(*self._checked_run(markov.filter, self._values(y)))
+        return StateProbs(*self._checked_run(_filter, self._values(y)))
 
     def smooth(self, y: Any) -> StateProbs:
         """The distribution of each step's state, given all the values."""
-        return StateProbs(*self._checked_run(markov.smooth, self._values(y)))
+        return StateProbs(*self._checked_run(_smooth, self._values(y)))
 
     def viterbi(self, y: Any) -> Mode:
         """The likeliest path of states, and the log probability of that path together with `y`."""
-        return Mode(*self._checked_run(markov.viterbi, self._values(y)))
+        return Mode(*self._checked_run(_viterbi, self._values(y)))
 
     def sample_states(self, key: Array, y: Any, sample_shape: Shape = ()) -> Numeric:
         """Paths of states drawn from their posterior, of shape (*sample_shape, time)."""
@@ -112,6 +118,9 @@ class HiddenMarkov(FiniteChain):
         sequences = self._sequences(y, self._values)
         return baum_welch(self, sequences, fixed, min_variance, max_iterations, tolerance)
 
+    def _moment(self, spread: bool) -> Array:
+        return self._mixture_moments(self.emission.mean, self.emission.variance if spread else None)
+
     def _batch_shapes(self) -> dict[str, Shape]:
         shape = self.emission.batch_shape
         if shape[-1:] != (self.num_states,):
@@ -121,28 +130,38 @@ class HiddenMarkov(FiniteChain):
             )
         return super()._batch_shapes() | {"emission": shape[:-1]}
 
-    def _values(self, y: Any, by_name: bool = True) -> Numeric:
-        y = observations(y, self.states, by_name=by_name)
-        family = unwrapped(self.emission)
-        axes = last_axes(len(family.event_shape))
-        if axes and y.ndim > len(axes) and is_concrete(y) and (gaps := np.isnan(y)).any():
-            partly = np.argwhere(gaps.any(axes) & ~gaps.all(axes))
-            if len(partly):
-                raise DataError(
-                    f"y{partly[0].tolist()} is partly missing, which {type(family).__name__} "
-                    "emissions do not allow. Make the whole step NaN, or use independent emissions."
-                )
-        return y
+    def _values(self, y: Any) -> Numeric:
+        return observations(y, self.states, by_name=True)
+
+    def _run_hastily(self, kernel: Callable[..., Any], y: Numeric) -> tuple[Any, int]:
+        """`_run`, for a kernel whose last result is the log likelihood. Few sequences need logarithms."""
+        plans = self._current_plans()
+        if plans.is_concrete and not isinstance(y, jax.core.Tracer):
+            found = self._run_now(plans, kernel, y, hasty=True).leaves
+            if not any(map(math.isnan, found[-1].flat)):
+                return found, y.shape[-1 - len(plans.step_shape)]
+        return self._run(kernel, y, hasty=False)
 
     def _checked_run(self, kernel: Callable[..., Any], y: Numeric) -> tuple[Numeric, Numeric]:
-        (per_step, total), steps = self._run(_apply, y, method=kernel)
+        (per_step, total), steps = self._run_hastily(kernel, y)
         self._require_possible(y, total)
         return crop(per_step, total.ndim, steps), total[()]
 
+    def _require_whole_steps(self, y: Numeric) -> None:
+        family = unwrapped(self.emission)
+        gaps, axes = np.isnan(y), last_axes(len(family.event_shape))
+        partly = np.argwhere(gaps.any(axes) & ~gaps.all(axes))
+        if len(partly) and type(family) is not MultivariateNormal:
+            raise DataError(
+                f"y{partly[0].tolist()} is partly missing, which {type(family).__name__} "
+                "emissions do not allow. Make the whole step NaN, or use independent or normal emissions."
+            )
+
     def _require_possible(self, y: Numeric, total: Numeric) -> None:
-        if not isinstance(total, np.ndarray) or np.isfinite(total).all():
+        if not isinstance(total, np.ndarray) or all(map(math.isfinite, total.flat)):
             return
-        (probs, _), steps = self._run(_apply, y, method=markov.filter)
+        self._require_whole_steps(y)
+        (probs, _), steps = self._run(_filter, y, hasty=False)
         place = np.argwhere(~(crop(probs, -2, steps).sum(-1) > 0))[0]
         value = np.broadcast_to(y, (*total.shape, steps, *self.step_shape))[tuple(place)]
         where = f"y{place.tolist()} is {brief(value)}"
@@ -151,14 +170,26 @@ class HiddenMarkov(FiniteChain):
         raise ImpossibleEvidence(f"{where}, which no state that can be reached by then emits.")
 
 
-def _log_prob(model: HiddenMarkov, y: Array, length: Length) -> Array:
-    return model._total(log_table(model.emission, y), length)
+def _log_prob(model: HiddenMarkov, y: Array, length: Length, hasty: bool) -> tuple[Array]:
+    return (model._total(log_table(model.emission, y), length, hasty),)
 
 
-def _apply(model: HiddenMarkov, y: Array, length: Length, method: Callable[..., Any]) -> tuple[Array, Array]:
+def _filter(model: HiddenMarkov, y: Array, length: Length, hasty: bool) -> tuple[Array, Array]:
+    return _each(lambda chain: markov.filter(chain, length, hasty=hasty), model, y)
+
+
+def _smooth(model: HiddenMarkov, y: Array, length: Length, hasty: bool) -> tuple[Array, Array]:
+    return _each(lambda chain: markov.smooth(chain, length, hasty=hasty), model, y)
+
+
+def _viterbi(model: HiddenMarkov, y: Array, length: Length, **_: bool) -> tuple[Array, Array]:
+    return _each(lambda chain: markov.viterbi(chain, length), model, y)
+
+
+def _each(method: Callable[[markov.Chain], Any], model: HiddenMarkov, y: Array) -> tuple[Array, Array]:
     table = log_table(model.emission, y)
     batch = np.broadcast_shapes(model.batch_shape, table.shape[:-2])
-    return over_batch(lambda *own: method(markov.Chain(*own), length)[:2], batch, *model._tables(table))
+    return over_batch(lambda *own: method(markov.Chain(*own))[:2], batch, *model._tables(table))
 
 
 def _sample_states(

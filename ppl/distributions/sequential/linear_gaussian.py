@@ -1,44 +1,32 @@
 """Linear-Gaussian state-space models."""
 
 import copy
+import math
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from functools import cached_property
-from types import ModuleType
 from typing import Any, ClassVar, Self
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
 from ppl.core.errors import DataError, ImpossibleEvidence, ModelError
 from ppl.core.names import require_known
 from ppl.distributions import constraints
-from ppl.distributions.arrays import Numeric, Shape, as_array, as_shape, is_concrete
+from ppl.distributions.arrays import Numeric, Shape, as_shape, is_concrete
 from ppl.distributions.sequential import em, state_space
 from ppl.distributions.sequential.base import Sequential, observations
-from ppl.distributions.sequential.calling import call, crop, pad, padded_size, stacked_by_size, to_numpy
+from ppl.distributions.sequential.calling import call, call_now, crop, pad, padded_size, stacked_by_size
+from ppl.distributions.sequential.linear_arguments import CONSTRAINTS, shaped
+from ppl.distributions.sequential.packing import Results
 from ppl.sequences import kalman
 from ppl.sequences.kalman import STEP_NDIM, StateSpace
 from ppl.sequences.loops import Runs
 
 _FIRST_CAPACITY = 128
 _CAPACITY_GROWTH = 8
-
-
-class _Semidefinite(constraints.Constraint):
-    event_dim = 2
-
-    def _contains(self, value: Numeric, xp: ModuleType) -> Numeric:
-        variances = xp.diagonal(value, axis1=-2, axis2=-1)
-        sds = xp.sqrt(xp.where(variances > 0, variances, abs(variances).max(-1, keepdims=True) + 1e-30))
-        scaled = value / sds[..., None] / sds[..., None, :]  # so that the units of each row do not matter
-        is_symmetric = (abs(scaled - scaled.mT) <= constraints.tolerance(value)).all((-2, -1))
-        smallest = xp.linalg.eigvalsh(xp.where(is_symmetric[..., None, None], scaled, 0))[..., 0]
-        return is_symmetric & (smallest >= -1e-9)
-
-    def __str__(self) -> str:
-        return "the symmetric positive semidefinite matrices"
 
 
 @jax.tree_util.register_dataclass
@@ -68,10 +56,7 @@ class LinearGaussian(Sequential):
     transition leads from step t to the next, so the last may be left out. Covariances may be singular.
     """
 
-    arg_constraints: ClassVar = {
-        name: _Semidefinite() if name.endswith("cov") else constraints.independent(constraints.real, ndim)
-        for name, ndim in STEP_NDIM.items()
-    }
+    arg_constraints: ClassVar = CONSTRAINTS
     initial_mean: Numeric
     initial_cov: Numeric
     transition: Numeric
@@ -97,7 +82,7 @@ class LinearGaussian(Sequential):
         self.transition_offset = self.emission_offset = None
         self.has_output_axis = True
         given = (initial_mean, initial_cov, transition, transition_cov, transition_offset)
-        super().__init__(num_steps, **_shaped(StateSpace(*given, emission, emission_cov, emission_offset)))
+        super().__init__(num_steps, **shaped(StateSpace(*given, emission, emission_cov, emission_offset)))
 
     @property
     def step_shape(self) -> Shape:
@@ -124,7 +109,7 @@ class LinearGaussian(Sequential):
 
     def sample(self, key: Array, sample_shape: Shape = ()) -> Array:
         self._split(self.event_shape)
-        return call(state_space.sample, self, key, sample_shape=as_shape(sample_shape))
+        return jnp.asarray(call(state_space.sample, self, key, sample_shape=as_shape(sample_shape)))
 
     def filter(self, y: Any) -> StateMoments:
         """The distribution of each step's state, given the values up to that step."""
@@ -162,11 +147,11 @@ class LinearGaussian(Sequential):
         groups = stacked_by_size(sequences)
         model, capacity = start._padded(padded_size(len(sequences[0]))), max(map(self._capacity, sequences))
 
-        def run(parts: dict[str, Numeric], count: int) -> em.Burst:
+        def run(parts: dict[str, Numeric], limits: np.ndarray) -> Results:
             nonlocal capacity
             while True:
-                burst = to_numpy(call(state_space.em_burst, model, parts, count, groups, capacity=capacity))
-                if (used := burst.found[1].max()) <= capacity:
+                burst = call_now(state_space.em_burst, model, parts, limits, groups, capacity=capacity)
+                if (used := burst.tree().found[1].max()) <= capacity:
                     return burst
                 capacity = _room_for(used)
 
@@ -174,9 +159,14 @@ class LinearGaussian(Sequential):
             return [self.filter(sequence) for sequence in sequences]
 
         parts, steps = {name: getattr(start, name) for name in free}, sum(map(len, sequences))
-        (parts, _), start._report = em.iterate(run, explain, parts, steps, max_iterations, tolerance)
+        work = steps * self.initial_cov.size
+        (parts, _), start._report = em.iterate(run, explain, parts, steps, work, max_iterations, tolerance)
         vars(start).update(jax.tree.map(np.array, parts))
         return start
+
+    def _moment(self, spread: bool) -> Array:
+        self._split(self.event_shape)
+        return state_space.moment(self, spread)
 
     def _free(self, fixed: Collection[str], sequences: int) -> set[str]:
         require_known(fixed, STEP_NDIM, "parameter to fix")
@@ -281,34 +271,8 @@ def _room_for(rows: int) -> int:
     return capacity
 
 
-def _shaped(given: StateSpace) -> dict[str, Numeric]:
-    """The arguments as arrays, with any axes of size one that were left out."""
-    parts = {
-        name: as_array(value, f"LinearGaussian's {name}")
-        for name, value in given._asdict().items()
-        if value is not None or not name.endswith("offset")
-    }
-    states = parts["initial_mean"].shape[-1] if parts["initial_mean"].ndim else 1
-    outputs = parts["emission"].shape[-2] if parts["emission"].ndim > 1 else 1
-    for name, value in parts.items():
-        rows = outputs if name.startswith("emission") else states
-        wanted = (rows, states if name == "emission" else rows)[: STEP_NDIM[name]]
-        is_series = value.ndim == 1 and value.size > 1 and not name.startswith("initial")
-        if max(wanted) == 1 and value.ndim < 2:
-            value = value.reshape((-1,) * is_series + wanted)
-        elif name == "emission" and value.ndim == 1:
-            value = value[None]
-        if value.shape[-len(wanted) :] != wanted or not value.size:
-            raise ModelError(
-                f"LinearGaussian's {name} has shape {parts[name].shape}, but must end in {wanted}: "
-                f"initial_mean gives {states} states, and emission {outputs} outputs."
-            )
-        parts[name] = value
-    return parts
-
-
 def _require_possible(y: Numeric, total: Numeric) -> None:
-    if not is_concrete(total) or np.isfinite(total).all():
+    if not isinstance(total, np.ndarray | np.floating) or all(map(math.isfinite, total.flat)):
         return
     if np.isinf(y).any():
         raise DataError(

@@ -5,7 +5,7 @@ from typing import ClassVar
 
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
+from jax import Array, lax
 
 from ppl.core.errors import ModelError
 from ppl.distributions import constraints
@@ -88,10 +88,32 @@ class FiniteChain(Sequential):
         unseen = jnp.zeros((self.event_shape[0], self.num_states))
         return self._paths(key, sample_shape, self.batch_shape, unseen, None)
 
-    def _total(self, log_emission: Array, length: Length) -> Array:
+    def _total(self, log_emission: Array, length: Length, hasty: bool = False) -> Array:
         batch = np.broadcast_shapes(self.batch_shape, log_emission.shape[:-2])
-        tables = self._tables(log_emission)
-        return over_batch(lambda *own: markov.log_likelihood(markov.Chain(*own), length), batch, *tables)
+
+        def total(*tables: Array) -> Array:  # at zero, `safe_log` passes on the change in a probability
+            return markov.log_likelihood(markov.Chain(*tables), length, from_zero=True, hasty=hasty)
+
+        return over_batch(total, batch, *self._tables(log_emission))
+
+    def _mixture_moments(self, means: Array, variances: Array | None) -> Array:
+        """Each step's mean or, given `variances` too, its variance. They are (..., K, *step_shape)."""
+        axes, transition = len(self.step_shape), as_float(self.transition)
+
+        def step(probs: Array, _: None) -> tuple[Array, Array]:
+            weights = probs.reshape(probs.shape + (1,) * axes)
+
+            def average(values: Array) -> Array:  # a state that cannot be reached may lack moments
+                return (weights * jnp.where((weights > 0) | jnp.isfinite(values), values, 0)).sum(-1 - axes)
+
+            moment = average(means)
+            if variances is not None:
+                spread = average(variances + (means - jnp.expand_dims(moment, -1 - axes)) ** 2)
+                moment = jnp.where(jnp.isinf(moment), jnp.inf, spread)
+            return (probs[..., None] * transition).sum(-2), moment
+
+        initial = jnp.broadcast_to(as_float(self.initial), (*self.batch_shape, self.num_states))
+        return jnp.moveaxis(lax.scan(step, initial, length=self.event_shape[0])[1], 0, -1 - axes)
 
 
 class MarkovChain(FiniteChain):
@@ -125,7 +147,10 @@ class MarkovChain(FiniteChain):
         return self._run(_with_gaps if has_gaps else _without_gaps, path)[0][()]
 
     def sample(self, key: Array, sample_shape: Shape = ()) -> Array:
-        return call(FiniteChain._prior_paths, self, key, sample_shape=as_shape(sample_shape))
+        return jnp.asarray(call(FiniteChain._prior_paths, self, key, sample_shape=as_shape(sample_shape)))
+
+    def _moment(self, spread: bool) -> Array:
+        return self._mixture_moments(jnp.arange(float(self.num_states)), jnp.zeros(()) if spread else None)
 
 
 def _with_gaps(chain: MarkovChain, path: Array, length: Length) -> Array:

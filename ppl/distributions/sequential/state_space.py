@@ -66,7 +66,7 @@ def compact_moments(
 def em_burst(
     model: LinearGaussian,
     free: dict[str, Array],
-    count: Array,
+    limits: Array,
     groups: list[tuple[Array, Array]],
     capacity: int,
 ) -> em.Burst:
@@ -85,7 +85,7 @@ def em_burst(
         total = jax.tree.map(lambda *stacks: sum(stack.sum(0) for stack in stacks), *each)
         return total.log_likelihood, kalman_em.maximise(parts, total, free), jnp.concatenate(used).max()
 
-    return em.burst(step, jax.tree.map(as_float, free), count)
+    return em.burst(step, jax.tree.map(as_float, free), limits)
 
 
 def sample_states(model: LinearGaussian, y: Array, length: Length, key: Array, sample_shape: Shape) -> Array:
@@ -94,6 +94,19 @@ def sample_states(model: LinearGaussian, y: Array, length: Length, key: Array, s
 
     batch, arguments = _arguments(model, y)
     return draw_over_batch(draw, key, sample_shape, batch, *arguments)
+
+
+def moment(model: LinearGaussian, spread: bool) -> Array:
+    """The mean of each output, or with `spread` its variance."""
+
+    def of_outputs(parts: StateSpace, unseen: Array) -> Array:
+        mean, cov, _ = kalman.filter(parts, unseen)
+        if spread:
+            noise = jnp.diagonal(parts.emission_cov, axis1=-2, axis2=-1)
+            return (parts.emission @ cov * parts.emission).sum(-1) + noise
+        return (parts.emission @ mean[..., None])[..., 0] + parts.emission_offset
+
+    return _each(of_outputs, model, jnp.full(model.event_shape, jnp.nan)).reshape(model.shape)
 
 
 def sample(model: LinearGaussian, key: Array, sample_shape: Shape) -> Array:

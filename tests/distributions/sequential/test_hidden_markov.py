@@ -52,6 +52,8 @@ def test_zero_transitions_with_sharp_emissions_lose_no_path():
     assert_allclose(build(loc).smooth(y).probs[:, 1], [0, 2 / 3, 2 / 3])
     assert build(loc).viterbi(y).values.tolist() == [0, 1, 1]
     assert_allclose(jax.jit(jax.grad(lambda loc: build(loc).log_prob(y)))(loc), [100 / 3, -200 / 3])
+    fitted = build(loc).fit(y, fixed="emission", max_iterations=1, tolerance=None)
+    assert_allclose([fitted.initial, *fitted.transition], [[1, 0], [0.5, 0.5], [0, 1]])
 
 
 def test_a_state_that_is_never_left_keeps_its_row():
@@ -78,7 +80,56 @@ def test_missing_steps_and_missing_parts_are_summed_out():
     model = HiddenMarkov(INITIAL, TRANSITION, dist.Normal(loc, 1.0).to_event(1))
     assert_allclose(model.log_prob(y), enumerated(np.nansum(stats.norm.logpdf(y[:, None], loc), -1)))
     with pytest.raises(ppl.DataError, match=r"y\[0\] is partly missing"):
-        HiddenMarkov(INITIAL, TRANSITION, dist.MultivariateNormal(loc, np.eye(2))).log_prob(y)
+        HiddenMarkov(INITIAL, TRANSITION, dist.Dirichlet(loc + 1)).log_prob(y / 4)
+
+
+def test_normal_vectors_far_from_zero_leave_out_their_missing_parts():
+    rng = np.random.default_rng(0)
+    loc, y, root = 1e9 + rng.normal(size=(2, 2, 3)), 1e9 + rng.normal(size=(4, 3)), rng.normal(size=(2, 3, 5))
+    y[0, 1] = y[1] = y[2, :2] = np.nan
+    cov = root @ root.mT
+
+    def density(value, mean, cov):
+        seen = ~np.isnan(value)
+        return (
+            stats.multivariate_normal.logpdf((value - mean)[seen], cov=cov[seen][:, seen])
+            if seen.any()
+            else 0
+        )
+
+    tables = [
+        [[density(value, *state) for state in zip(own, cov, strict=True)] for value in y] for own in loc
+    ]
+    found = HiddenMarkov(INITIAL, TRANSITION, dist.MultivariateNormal(loc, cov)).log_prob(y)
+    assert_allclose(found, [enumerated(table) for table in np.array(tables)], rtol=1e-12)
+
+
+def test_probabilities_of_zero_have_their_derivatives():
+    def by_enumeration(initial, transition, scale):
+        paths = np.array(list(itertools.product(range(2), repeat=len(y))))
+        weights = np.exp(stats.norm.logpdf(y, loc[paths], scale).sum(1))
+        return np.log((initial[paths[:, 0]] * transition[paths[:, :-1], paths[:, 1:]].prod(1)) @ weights)
+
+    def total(initial, transition, scale):
+        return HiddenMarkov(initial, transition, dist.Normal(loc, scale)).log_prob(y)
+
+    loc, y, slopes = np.array([0.0, 2]), np.array([1.5, 2, 0.5, 1]), jax.jit(jax.grad(total, (0, 1)))
+    initial = np.array([1.0, 0])
+    for transition in np.array([[0.6, 0.4], [0, 1]]), np.eye(2):
+        steps = 1e-30j * np.eye(6)
+        expected = [
+            by_enumeration(initial + by[:2], transition + by[2:].reshape(2, 2), 1.0).imag for by in steps
+        ]
+        assert_allclose(
+            np.concatenate(slopes(initial, transition, 1.0), axis=None), 1e30 * np.array(expected)
+        )
+        assert np.isfinite(np.concatenate(slopes(initial, transition, 0.001), axis=None)).all()
+
+
+def test_variances_keep_their_digits_far_from_the_other_states():
+    y = np.random.default_rng(0).normal(size=(2, 50)) + np.array([[0], [1e5]])
+    fitted = gaussian([0.0, 1e5]).fit(y.ravel())
+    assert_allclose(fitted.emission.scale, y.std(1), rtol=1e-10)
 
 
 def test_a_missing_step_leaves_the_gradient_finite_and_unchanged():
@@ -103,6 +154,9 @@ def test_draws_have_the_stated_probabilities():
     draws = np.asarray(model.sample(jax.random.key(0), (10_000,)))
     expected = (INITIAL * SYMBOLS.T) @ TRANSITION @ SYMBOLS
     assert_allclose(np.bincount(draws @ [3, 1]) / 10_000, expected.ravel(), atol=4 * 0.4 / 100)
+    marginals = np.array([expected.sum(1), expected.sum(0)])
+    assert_allclose(model.mean, marginals @ [0, 1, 2])
+    assert_allclose(model.variance, marginals @ [0, 1, 4] - (marginals @ [0, 1, 2]) ** 2)
 
 
 def test_sequences_of_many_lengths_share_a_few_compilations(caplog):
@@ -148,9 +202,13 @@ EMISSIONS = {
 
 @pytest.mark.parametrize("kind", EMISSIONS)
 def test_fitting_unequal_sequences_climbs_to_a_stationary_point(kind):
-    rng, truth = np.random.default_rng(0), EMISSIONS[kind](0)
-    every = np.asarray(jax.jit(lambda: truth.sample(jax.random.key(0), (120,)))(), float)
-    y = every[np.arange(120), np.cumsum(rng.random(120) < 0.3) % 2]
+    rng = np.random.default_rng(0)
+    state = np.cumsum(rng.random(120) < 0.3) % 2
+    if EMISSIONS[kind](0).event_shape:
+        y = np.array([[0.0, 1], [3, -2]])[state] + rng.normal(size=(120, 2)) @ [[1, 0.5], [0, 1]]
+        y[::9, 0] = y[4::13, 1] = np.nan
+    else:
+        y = rng.poisson(1 + 8 * state).astype(float) if kind == "counts" else rng.gamma(4 + 16 * state) / 2
     y[7] = np.nan
     sequences = np.split(y, [1, 40, 55])
     fitted = HiddenMarkov(*EVEN, EMISSIONS[kind](0.7)).fit(sequences, tolerance=1e-13)
@@ -214,6 +272,8 @@ def test_a_seen_chain_multiplies_its_moves_and_sums_out_gaps():
     assert_allclose(np.exp(chain.log_prob(["sun", None, "rain"])), 0.4 * (TRANSITION @ TRANSITION)[1, 0])
     draws = np.asarray(chain.for_value((2,)).sample(jax.random.key(0), (10_000,)))
     assert_allclose(np.bincount(draws @ [2, 1]) / 10_000, (INITIAL * TRANSITION.T).T.ravel(), atol=0.02)
+    sunny = np.array([INITIAL[1], (INITIAL @ TRANSITION)[1]])
+    assert_allclose(chain.for_value((2,)).variance, sunny * (1 - sunny))
 
 
 def test_the_stationary_distribution_survives_tiny_moves_and_has_a_derivative():

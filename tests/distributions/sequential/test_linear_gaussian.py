@@ -56,6 +56,7 @@ def test_draws_with_controls_have_the_joint_normal_law():
     draws = np.asarray(model.sample(jax.random.key(0), (20_000,)))[..., 0]
     assert_allclose(draws.mean(0), mean, atol=4 * 2 / 20_000**0.5)
     assert_allclose(np.cov(draws.T), cov, atol=4 * 4 / 10_000**0.5)
+    assert_allclose([model.mean[:, 0], model.variance[:, 0]], [mean, np.diag(cov)])
     assert_allclose(model.log_prob(draws[:4]), stats.multivariate_normal(mean, cov).logpdf(draws[:4]))
 
 
@@ -69,6 +70,10 @@ def test_an_observed_value_gives_the_shape():
 
 def test_a_filter_that_never_settles_outgrows_its_first_table():
     assert_allclose(level(0.0).filter(np.zeros(250)).cov[:, 0, 0], 1 / np.arange(2, 252))
+
+
+def test_a_constant_model_computes_few_distinct_covariances():
+    assert level().smooth(np.zeros(2000)).distinct_covs.rows.max() < 100
 
 
 def test_a_fit_that_never_settles_reports_the_likelihood_of_the_model_it_gives():

@@ -1,0 +1,27 @@
+import jax
+import numpy as np
+import pytest
+
+from ppl.sequences.loops import Constant, sweep
+
+
+@pytest.mark.parametrize("reverse", [False, True])
+def test_a_sweep_in_blocks_takes_each_step_once_and_in_order(reverse):
+    values = np.random.default_rng(0).normal(size=(1001, 40))
+
+    def step(total, inputs):
+        total += inputs[0] * inputs[1]
+        return total, total
+
+    @jax.jit
+    def run(values, length):
+        inputs, prepare = (values, Constant(np.array(3.0))), lambda block: (block[0] ** 2, block[1])
+        return sweep(step, np.zeros(40), inputs, len(values), length, reverse=reverse, prepare=prepare)
+
+    order = slice(None, None, -1 if reverse else 1)
+    for length in 1, 32, 51, 52, 970, 1001:
+        total, running = jax.device_get(run(values, length))
+        expected = np.cumsum(3 * values[:length][order] ** 2, 0)
+        np.testing.assert_allclose(total, expected[-1])
+        np.testing.assert_allclose(running[:length], expected[order])
+        assert not running[length:].any()
