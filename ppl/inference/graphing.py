@@ -31,6 +31,12 @@ def program_graph(problem: Problem, with_parameters: bool) -> Graph:
     edges = [
         (parent, node.name) for node in shown for parent in _parents(program, node) if parent in positions
     ]
+    edges += [  # what a decision knows
+        (name, node.name)
+        for node in shown
+        for name in (node.site.knows or () if node.is_random else ())
+        if positions.get(name, len(shown)) < positions[node.name]
+    ]
     covariates = _covariates(problem, [node for node in shown if node.name in rows])
     scopes = (
         [parent for parent in _parents(program, node) if parent in positions]
