@@ -75,6 +75,17 @@ class Problem:
 
         return pointwise(self, posterior, most, predictive)
 
+    def remarks(self) -> list[str]:
+        """For `explain`."""
+        nodes = self.program.nodes.values() if "program" in vars(self) else ()
+        if names := [
+            n.name for n in nodes if n.site.knows is not None and n.is_latent and not n.site.intervened
+        ]:
+            return [
+                f"The decisions {listing(names)} were taken at random. Fix them with `do`, or call `ppl.solve`."
+            ]
+        return []
+
     def update(self, data: Any, given: Mapping[str, Any] | None) -> Posterior:
         from ppl.inference.router import solve
 
