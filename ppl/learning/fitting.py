@@ -84,11 +84,7 @@ def fit(model: Any, data: Any = None, *, objective: str = "likelihood", seed: in
         )
         warnings.warn(problems[0], ConvergenceWarning, stacklevel=2)
     params = {**problem.program.params, **likelihood.parameters.trees(likelihood.values(x))}
-    score = (
-        partial(tuple, (value, True))
-        if is_exact
-        else partial(_score, likelihood, x, problem.generator("annealing"))
-    )
+    score = partial(_score, likelihood, x, problem.generator("annealing"), value if is_exact else None)
     return Fit(params, substitute(params).wrap(problem.model), Diagnostics(problems=problems), value, score)
 
 
@@ -104,7 +100,12 @@ def _exact(likelihood: Likelihood) -> Callable[[Any], Any]:
         ) from None
 
 
-def _score(likelihood: Likelihood, x: np.ndarray, generator: np.random.Generator) -> tuple[float, bool]:
+def _score(
+    likelihood: Likelihood, x: np.ndarray, generator: np.random.Generator, known: float | None
+) -> tuple[float, bool]:
+    """The log likelihood, and whether it is exact."""
+    if known is not None:
+        return known, True
     try:
         log_likelihood = likelihood.exact()
     except TooLarge:

@@ -21,7 +21,7 @@ _REMEMBERED = 2  # rough panels of each likelihood, with which the next integrat
 _COARSE, _FINE = hermite_e.hermegauss(7), hermite_e.hermegauss(POINTS - 7)
 _NODES = chebyshev.chebpts2(POINTS)
 _COEFFICIENTS = np.linalg.inv(chebyshev.chebvander(_NODES, POINTS - 1))
-_WEIGHTS = chebyshev.chebval(1, chebyshev.chebint(_COEFFICIENTS, lbnd=-1))
+_WEIGHTS = np.asarray(chebyshev.chebval(1, chebyshev.chebint(_COEFFICIENTS, lbnd=-1)))
 _BENDS = np.diff(np.diff(np.eye(POINTS), axis=0) / np.diff(_NODES)[:, None], axis=0)  # changes of slope
 # The nodes at which to split for a bend at each inner one: its neighbours, or near an end the middle too.
 _SPLITS = np.array([(2, 8), (3, 8), (4, 8), *((k, k + 2) for k in range(3, 12)), (8, 12), (8, 13), (8, 14)]).T
@@ -93,7 +93,7 @@ class Quadrature:
                 return
             # Until some point is possible, search where the normal has most mass.
             widths = np.tanh(panels.right / 3) - np.tanh(panels.left / 3)
-            worst = np.where(total.log_mass > -np.inf, errors, widths).argmax(0)[~done]
+            worst = np.where(total.log_mass > -np.inf, errors, widths)[:, ~done].argmax(0)
             chosen, table, each = chosen[~done], table[..., ~done], np.arange(len(worst))
             first, *more = (self._panel(points, chosen, *ends) for ends in pairwise(table[-4:, worst, each]))
             table[:, worst, each] = first

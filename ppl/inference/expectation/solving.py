@@ -130,7 +130,7 @@ def _propagate(
     except LinAlgError:
         raise ModelError(
             f"EP finds a combination of {listing(flat or model.names)} undetermined, or so nearly that "
-            "rounding hides it. Give narrower priors, remove a collinear column, or add jitter to a covariance."
+            "rounding hides it. Give narrower priors, remove a collinear column, or add jitter."
         ) from None
     with running(bar) as runner:
         runner.begin("propagating")
@@ -169,7 +169,7 @@ def _propagate(
 
 def _in_matrices(model: LatentGaussian) -> tuple[Propagation, float, np.ndarray]:
     """The problem for the kernel, the log of its constant factor, and where each likelihood is from."""
-    matrix, offset, (log_constant,) = affine_form(model.affine_parts, model.inputs, model.unseen)
+    matrix, offset, (log_scale,) = affine_form(model.affine_parts, model.inputs, model.unseen)
     sizes = [each.array.size for each in model.projected]
     first = len(offset) - sum(sizes)
     projections, centres = matrix[first:], np.tile(offset[first:], (POINTS, 1))
@@ -179,7 +179,7 @@ def _in_matrices(model: LatentGaussian) -> tuple[Propagation, float, np.ndarray]
     )
     varies = (is_read > 0) & (np.diff(projections.indptr) > 0)
     totals, rest = (np.asarray(each)[0] for each in run(centres))
-    log_constant = float(log_constant + rest + totals[~varies].sum())
+    log_constant = float(log_scale + rest + totals[~varies].sum())
     if not (np.isfinite(offset).all() and np.isfinite(matrix.data).all() and np.isfinite(log_constant)):
         _audit(model, np.zeros((1, matrix.shape[1])), tolerant=False)
         evidence = listing(name for name, node in model.program.nodes.items() if node.is_evidence)

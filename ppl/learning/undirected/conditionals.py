@@ -57,7 +57,7 @@ class Conditionals:
     def log_odds(self, values: Values, states: Array, base: Array, members: Array, owners: Array) -> Array:
         """Of moving each of some `members` on by 0, 1, ... values, in a circle."""
 
-        def moved_by(shift: Array) -> Array:
+        def moved_by(shift: Any) -> Array:
             changes = self.terms(values, self._shifted(states, shift * members[:, None])) - base
             totals = jax.ops.segment_sum(changes, owners, self.size)
             return jnp.where((members & (shift < self.spans))[:, None], totals, -jnp.inf)
@@ -83,7 +83,7 @@ class Conditionals:
     def sweep(self, values: Values, states: Array, uniforms: Array, power: Any = 1.0) -> Array:
         """A Gibbs update of every element, under the weights raised to `power`."""
 
-        def update(states: Array, colour: tuple[Array, Array]) -> tuple[Array, None]:
+        def update(states: Array, colour: Any) -> tuple[Array, None]:
             log_odds = self.log_odds(values, states, self.terms(values, states), *colour)
             return self._shifted(states, draw(power * log_odds, uniforms)), None
 

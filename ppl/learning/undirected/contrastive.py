@@ -109,12 +109,11 @@ def annealed_log_likelihood(likelihood: Likelihood, x: np.ndarray, generator: np
     values = likelihood.values(x)
     try:
         marginal = likelihood.marginal(likelihood.program)
-        (observed,) = run_once(
-            stage(lambda x: marginal.log_density(likelihood.coordinates.constrain(x)[0]), x).block, [x]
-        )
+        block = stage(lambda x: marginal.log_density(likelihood.coordinates.constrain(x)[0]), x).block
+        observed = float(run_once(block, [x])[0])
     except TooLarge:
         observed = _log_partition(Conditionals(likelihood.field_of(likelihood.program)), values, generator)
-    return float(observed - _log_partition(Conditionals(likelihood.field), values, generator))
+    return observed - _log_partition(Conditionals(likelihood.field), values, generator)
 
 
 def _log_partition(

@@ -136,6 +136,7 @@ def _product_axes(op: Op, *given: int | None) -> tuple[list[int | None], int]:
     summed, batches = op.params["dimension_numbers"]
     side = int(given[0] is None)
     axis = given[side]
+    assert axis is not None
     if axis in batches[side]:
         position = batches[side].index(axis)
         return [own[position] for own in batches], position

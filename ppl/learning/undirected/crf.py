@@ -128,8 +128,8 @@ class _Batch:
     def run(
         self, kernel: Callable[..., Any], weights: np.ndarray, transitions: np.ndarray, **static: Any
     ) -> Any:
-        chain = markov.Chain(np.zeros(len(transitions)), transitions, self.matrix @ weights, self.ends)
-        return call(kernel, chain, self.length, **static)
+        parts: tuple[Any, ...] = np.zeros(len(transitions)), transitions, self.matrix @ weights, self.ends
+        return call(kernel, markov.Chain(*parts), self.length, **static)
 
 
 def _batches(items: Items) -> list[_Batch]:

@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from typing import Any
+from typing import Any, cast
 
 import jax.numpy as jnp
 import numpy as np
@@ -20,7 +20,7 @@ from ppl.learning.undirected.copies import NotCopies, OneRow
 from ppl.program import Node, Program, read_program
 from ppl.program.elements import NONE
 from ppl.program.evaluation import evaluate
-from ppl.program.ir import Block, Op
+from ppl.program.ir import Block, Op, Value
 from ppl.program.slicing import slice_between
 
 Values = Mapping[str, Any]
@@ -135,7 +135,9 @@ def _copies(block: Block, sites: Sequence[Node]) -> tuple[int, list[int | None],
         axes = [plate.axis(node.shape, node) for node in sites]
         if plate.size > 1 and None not in axes and all(node.missing is None for node in sites):
             with suppress(NotCopies):
-                row = OneRow(block, dict(zip(block.inputs[-len(sites) :], axes, strict=True)))
+                row = OneRow(
+                    block, cast(dict[Value, int], dict(zip(block.inputs[-len(sites) :], axes, strict=True)))
+                )
 
                 def terms(*inputs: Any, row: OneRow = row, count: int = plate.size) -> list[Any]:
                     """A term that reads no site is shared out among the rows."""

@@ -17,10 +17,10 @@ def pseudolikelihood(likelihood: Likelihood) -> Callable[[Any], Any]:
     program, field = likelihood.program, likelihood.field
     names = {node.name for node in field.sites}
     hidden = {node.name for node in likelihood.unknowns(program)}
-    if hidden := sorted(hidden | {name for name in names if program.nodes[name].is_latent}):
+    if hidden := hidden | {name for name in names if program.nodes[name].is_latent}:
         raise ModelError(
-            f"The pseudo-likelihood needs complete data, but {listing(hidden)} is hidden or has gaps. "
-            "Use `objective='contrastive'` or 'likelihood'."
+            f"The pseudo-likelihood needs complete data, but {listing(sorted(hidden))} is hidden or has "
+            "gaps. Use `objective='contrastive'` or 'likelihood'."
         )
     conditionals = Conditionals(field)
     states, repeats = np.unique(

@@ -66,7 +66,8 @@ def test_ising_couplings_are_recovered(objective, reference, tolerance):
         assert fitted.log_likelihood == pytest.approx(log_likelihood(found)) and fitted.likelihood_is_exact
 
 
-def test_a_grid_too_wide_for_the_exact_objective_has_the_other_two():
+def test_a_grid_too_wide_for_the_exact_objective_has_the_other_two(monkeypatch):
+    monkeypatch.setattr("ppl.learning.undirected.contrastive._TEMPERATURES", 500)
     side, coupling, generator = 24, 0.25, np.random.default_rng(0)
     spins, parity = (
         np.pad(np.ones((8, side, side)), [(0, 0), (1, 1), (1, 1)]),
