@@ -35,3 +35,13 @@ def compilations():
     compiled.clear()
     yield compiled
     jax.monitoring.unregister_event_duration_listener(note)
+
+
+@pytest.fixture
+def quick_compiles():
+    """Skips most of XLA's optimisation, for a test that takes far longer to compile than to run."""
+    import jax
+
+    jax.config.update("jax_disable_most_optimizations", True)
+    yield
+    jax.config.update("jax_disable_most_optimizations", False)
