@@ -1,10 +1,13 @@
 """A program's density once every latent site that can be removed exactly is gone."""
 
 from collections.abc import Callable, Collection, Mapping, Sequence
+from functools import cached_property
 from typing import Any
 
 import jax
 
+from ppl.inference.rewrites.folding import find_totals
+from ppl.inference.rewrites.folding.total import Total
 from ppl.inference.rewrites.gaussian import integrate_chains
 from ppl.inference.rewrites.removal import Removal
 from ppl.inference.rewrites.summing import sum_out
@@ -32,9 +35,19 @@ class Marginal:
         removed = {name for removal in self.removals for name in removal.removed}
         self.unknowns = [node for node in program.unknowns(names) if node.name not in removed]
 
+    @cached_property
+    def totals(self) -> dict[str, Total]:
+        """Cheaper forms of the terms of large observed sites."""
+        unknown = {node.name for node in self.unknowns}
+        return find_totals(self.program, (name for name in self.terms if name not in unknown))
+
     def log_density(self, values: Mapping[str, Any]) -> Any:
-        terms = self.program.log_terms(values, self.terms).values()
-        return sum(term.sum() for term in terms) + sum(each.log_marginal(values) for each in self.removals)
+        totals = {name: total for name, total in self.totals.items() if name not in values}
+        terms = self.program.log_terms(values, (name for name in self.terms if name not in totals))
+        parts = [term.sum() for term in terms.values()]
+        for sources, compute, _ in totals.values():
+            parts.append(compute(dict(zip(sources, self.program.evaluate(values, sources), strict=True))))
+        return sum(parts) + sum(each.log_marginal(values) for each in self.removals)
 
     def recover(self, values: Mapping[str, Any], key: jax.Array) -> dict[str, Any]:
         """A draw of the removed sites."""
