@@ -70,7 +70,7 @@ def mean_log_likelihood(case: Case, answer: Any) -> float:
 
 
 def is_right(case: Case, ours: Any, theirs: list[Any]) -> bool:
-    """Tables must fit as well as the peers'. A graph must be nearer to the truth than the empty graph is."""
+    """Tables must fit as well as the peers'. A graph must be nearer the truth than an empty one."""
     if ours is None:
         return False
     if case.task not in FITS:

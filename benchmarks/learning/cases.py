@@ -29,17 +29,23 @@ class Case(NamedTuple):
 
 
 FITS = ("count", "count_csv", "em")
-SEARCHES = ("hill_climb", "ges", "pc")
-SIZES = [("alarm", 1000), ("alarm", 20_000), ("alarm", 1_000_000), ("andes", 1000), ("andes", 20_000)]
+_SIZES = {
+    "count": "alarm 1000, alarm 20000, alarm 1000000, andes 1000, andes 20000",
+    "count_csv": "alarm 1000, alarm 20000, alarm 1000000",
+    "em": "alarm 1000, alarm 20000, asia 1000000, hepar2 1000",
+    "hill_climb": "alarm 1000, alarm 20000, alarm 1000000, andes 1000, andes 20000",
+    "ges": "alarm 1000, alarm 20000, sachs 1000000, andes 1000",
+    "pc": "alarm 1000, alarm 20000, asia 1000000, andes 1000, andes 10000",
+}
 TIMED = [
-    *(Case(task, *size) for task in ("count", "count_csv", *SEARCHES) for size in SIZES),
-    *(
-        Case("em", *size)
-        for size in [("alarm", 1000), ("alarm", 20_000), ("asia", 1_000_000), ("hepar2", 1000)]
-    ),
+    Case(task, network, int(rows))
+    for task, sizes in _SIZES.items()
+    for network, rows in map(str.split, sizes.split(","))
 ]
 ACCURACY = [
-    Case(task, name, 20_000) for task in (*SEARCHES, "chow_liu") for name in ("alarm", "insurance", "hepar2")
+    Case(task, name, 20_000)
+    for task in ("hill_climb", "ges", "pc", "chow_liu")
+    for name in ("alarm", "insurance", "hepar2")
 ]
 
 

@@ -1,7 +1,7 @@
 """Columns held as their distinct cells and a code for each row, so that each cell is looked at once."""
 
 from collections import defaultdict
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Collection, Hashable, Sequence
 from itertools import count
 from numbers import Real
 from typing import Any, NamedTuple
@@ -49,22 +49,22 @@ class Coded(NamedTuple):
         return places.take(self.codes)
 
 
-class Numbering(defaultdict[Any, int]):
-    """Numbers keys in the order in which they are first met."""
+def numbering() -> defaultdict[Any, int]:
+    """A mapping that numbers its keys in the order in which they are first looked up."""
+    return defaultdict(count().__next__)
 
-    def __init__(self) -> None:
-        super().__init__(count().__next__)
 
-    def codes(self, keys: Iterable[Hashable], length: int) -> np.ndarray:
-        return np.fromiter(map(self.__getitem__, keys), np.int32, length)
+def numbered(keys: Sequence[Hashable]) -> tuple[Collection[Any], np.ndarray]:
+    """The distinct keys, and each key's place among them."""
+    numbers = numbering()
+    return numbers, np.fromiter(map(numbers.__getitem__, keys), np.intp, len(keys))
 
 
 def as_coded(column: np.ndarray) -> Coded:
     """Measurements seldom repeat, so a column with fractions is not searched for its distinct values."""
     if column.dtype == object:
-        numbering = Numbering()
-        codes = numbering.codes(column.tolist(), len(column))
-        return Coded(np.fromiter(numbering, object, len(numbering)), codes)
+        distinct, codes = numbered(column.tolist())
+        return Coded(np.fromiter(distinct, object, len(distinct)), codes)
     if column.dtype.kind == "f" and has_fractions(column):
         return Coded(column, np.arange(len(column)))
     if column.dtype.kind in "iuf" and len(column):

@@ -114,8 +114,10 @@ class Sample:
         """The flattened counts of each row of `scopes`, end to end. They must all have one shape."""
         shape = [self.sizes[variable] for variable in scopes[0]]
         cells, words = prod(shape), -(-self.rows // _WORD)
-        by_bits = self.weights is None and cells <= 2 * _WORD
-        step = max(1, _BLOCK // (cells * words)) if by_bits else self._batch
+        # A word of bits costs half as much as a key, but keys are needed only for the distinct rows.
+        keyed = self._distinct if self.rows > _BLOCK else self
+        by_bits = self.weights is None and cells * words <= 2 * max(keyed.rows, _WORD)
+        step = max(1, _BLOCK // (cells * words)) if by_bits else keyed._batch
 
         def count_bits(part: np.ndarray) -> np.ndarray:
             held = np.full((len(part), 1, 1), ~np.uint64(0))
@@ -127,8 +129,8 @@ class Sample:
         def count_keys(part: np.ndarray) -> np.ndarray:
             keys = np.arange(len(part), dtype=np.min_scalar_type(len(part) * cells))[:, None]
             for variables, size in zip(part.T, shape, strict=True):
-                keys = np.add(keys * size, self.codes[variables], dtype=keys.dtype, casting="unsafe")
-            return self._tally(keys, len(part) * cells)
+                keys = np.add(keys * size, keyed.codes[variables], dtype=keys.dtype, casting="unsafe")
+            return keyed._tally(keys, len(part) * cells)
 
         parts = [scopes[at : at + step] for at in range(0, len(scopes), step)]
         counted = spread(count_bits if by_bits else count_keys, parts, len(parts) * max(_BLOCK, self.rows))
@@ -167,6 +169,10 @@ class Sample:
                 held @ (held if weights is None else held * weights[at : at + step].astype(held.dtype)).T
             )
         return counts
+
+    @cached_property
+    def _distinct(self) -> "Sample":
+        return self.merged()
 
     @cached_property
     def _bits(self) -> np.ndarray:

@@ -6,13 +6,14 @@ import re
 import zlib
 from collections import Counter, deque
 from collections.abc import Callable, Collection, Iterable, Iterator
-from itertools import islice
+from itertools import chain, cycle, islice
+from operator import getitem
 from os import PathLike
 from typing import Any, Literal
 
 import numpy as np
 
-from ppl.core.coded import Coded, Numbering
+from ppl.core.coded import Coded, numbered, numbering
 from ppl.core.csv_cells import INTEGER, NUMBER, DoubtfulCell
 from ppl.core.errors import DataError
 from ppl.core.garbage import collector_paused
@@ -67,11 +68,11 @@ class _Sheet:
         if header is None:
             raise _Refusal(1, "The file is empty. It needs a line of column names, then a line for each row.")
         self.first, self.last, self.names = header[0], header[1], list(map(str.strip, header[2]))
-        body, distinct = lines[self.last :], Numbering()
+        body = lines[self.last :]
         quoted = any('"' in line for line in body)  # and then a record may take several lines
-        kinds = None if quoted else distinct.codes(body, len(body))
+        distinct, kinds = (body, None) if quoted else numbered(body)
         try:
-            self._parse(body if quoted else distinct)
+            self._parse(distinct)
         except csv.Error:
             deque(self._located(self.last), maxlen=0)  # meets the fault again, and knows its line
         self.kinds = np.arange(len(self.lengths)) if kinds is None else kinds
@@ -84,7 +85,7 @@ class _Sheet:
     ) -> dict[str, Coded]:
         self._check_names()
         records = self._rows(empty_rows)
-        kinds = self.kinds[records].astype(np.intp)
+        kinds = self.kinds[records]
         used = np.flatnonzero(np.bincount(kinds))
         columns = {}
         for name, (cells, codes, _) in zip(self.names, self.columns, strict=True):
@@ -119,8 +120,8 @@ class _Sheet:
     def _parse(self, lines: Iterable[str]) -> None:
         """Records of another length than the header's are noted, and stand in the columns as blanks."""
         width, reader = len(self.names), self._reader(lines)
-        numberings = [Numbering() for _ in self.names]
-        blocks, lengths, misfits = [np.empty((width, 0), np.int32)], list[int](), []
+        numberings = [numbering() for _ in self.names]
+        blocks, lengths, misfits = [np.empty((width, 0), np.uint8)], list[int](), []
         while records := list(islice(reader, max(64, _CELLS_AT_ONCE // width))):
             counted = list(map(len, records))
             if counted.count(width) < len(records):
@@ -129,8 +130,8 @@ class _Sheet:
                         records[at] = [""] * width
                         misfits += [len(lengths) + at] * any(map(str.strip, cells))
             lengths += counted
-            columns = zip(numberings, zip(*records, strict=True), strict=True)
-            blocks.append(np.array([numbering.codes(cells, len(records)) for numbering, cells in columns]))
+            codes = np.fromiter(map(getitem, cycle(numberings), chain.from_iterable(records)), np.int32)
+            blocks.append(codes.reshape(-1, width).T.astype(np.min_scalar_type(codes.max()), order="C"))
         self.columns = [
             Coded(np.fromiter(map(str.strip, cells), object, len(cells)), codes)
             for cells, codes in zip(numberings, np.hstack(blocks), strict=True)

@@ -17,6 +17,7 @@ from ppl.core.names import require_known
 TESTS = ("g2", "chi_square", "fisher_z")
 
 _MOST_CELLS = 2**20  # of the tables that are held at once
+_MOST_PAIRED = 2**12  # states, up to which all pairs of variables are counted in one product
 _TINY = 1e-100  # which keeps empty cells from dividing by zero
 _DETERMINED = 1e-12  # a share of variance so small that it is rounding
 
@@ -90,7 +91,7 @@ def _is_sparse(sample: Sample, cells: int) -> bool:
 def _strata(sample: Sample, questions: np.ndarray) -> np.ndarray:
     """The tables of questions of one shape, with axes (x, y, stratum, question)."""
     shape = [sample.sizes[variable] for variable in questions[0]]
-    if len(shape) == 2 and len(sample.sizes) > 2:
+    if len(shape) == 2 and len(sample.sizes) > 2 and sum(sample.sizes) <= _MOST_PAIRED:
         x, y = sample.starts[questions].T
         across, down = np.indices((*shape, 1, 1), sparse=True)[:2]
         return sample.pairs[x + across, y + down]

@@ -52,9 +52,10 @@ def read_coded(
     if isinstance(table, str | PathLike):
         from ppl.core import csv_cells, csv_files
 
-        return csv_files.read_csv(
-            table, only, "drop", lambda name, *read: csv_cells.as_states(*read, declared.get(name, ()))
-        )
+        def interpret(name: str, text: Coded, delimiter: str) -> Coded:
+            return csv_cells.as_states(text, delimiter, declared.get(name, ()))
+
+        return csv_files.read_csv(table, only, "drop", interpret)
     columns = {name: _coded(name, values) for name, values in _named(table, only)}
     _check_lengths({name: column.codes for name, column in columns.items()})
     return columns

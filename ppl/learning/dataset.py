@@ -1,7 +1,7 @@
 """A table made ready for learning: its columns as codes or as numbers, with weights and interventions."""
 
 import unicodedata
-from collections.abc import Collection, Hashable, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
@@ -60,12 +60,17 @@ class Dataset:
         peaks = self.values.max(axis=1, initial=0)
         return np.flatnonzero(np.isnan(peaks) if self.states is None else peaks == self.sizes).tolist()
 
+    @cached_property
+    def hidden(self) -> list[int]:
+        """The variables that have only empty cells."""
+        return [variable for variable in self.gappy if self.empty[variable].all()]
+
     def sample(self) -> Sample:
         """For counting. An empty cell is one more state of its variable."""
         gappy = set(self.gappy)
         return Sample(self.values, [size + (v in gappy) for v, size in enumerate(self.sizes)], self.weights)
 
-    def take(self, rows: np.ndarray) -> "Dataset":
+    def take(self, rows: Any) -> "Dataset":
         """Some rows, by number or by mask."""
         rows = np.flatnonzero(rows) if rows.dtype == bool else rows
         weights = None if self.weights is None else self.weights[rows]
@@ -103,6 +108,8 @@ def read_dataset(
     if not columns:
         raise DataError(f"The table has no column to learn from. It needs some of {listing(nodes or ())}.")
     names, rows = tuple(sorted(columns if nodes is None else nodes)), len(next(iter(columns.values())).codes)
+    if not rows and not declared.keys() >= set(names):
+        raise DataError("The table has no rows to learn from.")
     require_known(declared, names, "variable")
     if kind == "gaussian" or (kind is None and _is_measured(columns, declared)):
         all_states, values = None, np.full((len(names), rows), np.nan)
@@ -150,26 +157,28 @@ def _declared(name: str, listed: Any) -> States:
     return states
 
 
-def _found_states(name: str, column: Coded | None) -> tuple[Hashable, ...]:
-    states = (0, 1) if column is None else column.states()
-    if not states:
-        raise DataError(f"The column {name!r} has no values. Drop it, or list its states in `states=`.")
+def _found_states(name: str, column: Coded | None) -> States:
+    if column is None or not (states := column.states()):
+        return (0, 1)
     if len(states) > _MOST_STATES:
         raise DataError(
             f"The column {name!r} has {len(states)} distinct values, and the limit is {_MOST_STATES}. "
             "Drop it if it labels the rows, or else group its values."
         )
-    spellings: dict[str, Hashable] = {}
-    for state in (
-        filter(lambda state: isinstance(state, str), states) if column and not column.declared else ()
-    ):
-        plain = unicodedata.normalize("NFKC", str(state)).casefold().strip().removesuffix(".")
+    if not column.declared:
+        _check_spellings(name, [state for state in states if isinstance(state, str)])
+    return states
+
+
+def _check_spellings(name: str, states: Sequence[str]) -> None:
+    spellings: dict[str, str] = {}
+    for state in states:
+        plain = unicodedata.normalize("NFKC", state).casefold().strip().removesuffix(".")
         if spellings.setdefault(plain, state) != state and len(set(plain)) > 1:  # AA and Aa are genotypes
             raise DataError(
-                f"The column {name!r} has both {spellings[plain]!r} and {state!r}. Spell each state in one way, "
-                "or list them in `states=` if they do differ."
+                f"The column {name!r} has both {spellings[plain]!r} and {state!r}. "
+                "Spell each state in one way, or list them in `states=` if they do differ."
             )
-    return states
 
 
 def _is_measured(columns: Mapping[str, Coded], declared: Collection[str]) -> bool:

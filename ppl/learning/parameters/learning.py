@@ -53,14 +53,14 @@ def learn_parameters(
 
     def report(estimator: str, log_likelihood: float, ascent: Ascent) -> Report:
         oriented = tuple(edge for edge in dag.directed_edges if edge not in given.directed_edges)
-        hidden = tuple(data.names[variable] for variable in data.gappy if data.empty[variable].all())
+        hidden = tuple(data.names[variable] for variable in data.hidden)
         return Report(
             data.total, estimator, log_likelihood, oriented, hidden, ascent.history, ascent.converged
         )
 
     parents, numbers = numbered_parents(dag, data.names), {name: at for at, name in enumerate(data.names)}
     if data.states is None:
-        (intercepts, slopes, variances), *found = estimate_regressions(data, parents, em)
+        (intercepts, slopes, variances), total, ascent = estimate_regressions(data, parents, em)
         regressions = {
             name: Regression(
                 float(intercepts[child := numbers[name]]),
@@ -69,7 +69,7 @@ def learn_parameters(
             )
             for name in dag.nodes
         }
-        return GaussianNetwork(dag, regressions, report("Linear-Gaussian maximum likelihood", *found))
+        return GaussianNetwork(dag, regressions, report("Linear-Gaussian maximum likelihood", total, ascent))
 
     layout = Layout(data, parents)
     if isinstance(graph, Network) and prior_weight is not None:

@@ -1,7 +1,7 @@
 """Linear-Gaussian families from the data's moments, which EM completes where cells are empty."""
 
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -109,7 +109,8 @@ class _Completion:
                 "Numeric columns cannot have both interventions and empty cells. Drop the rows with gaps."
             )
         _check_varies(data)
-        self.parents, self.rows, self.hidden = parents, data.total, data.empty.all(axis=1)
+        self.parents, self.rows = parents, data.total
+        self.hidden = np.isin(np.arange(len(data.names)), data.hidden)
         filled = np.where(self.hidden[:, None], 0, data.values)
         self.centre, self.scale = np.nanmean(filled, axis=1), np.nanstd(filled, axis=1) + self.hidden
         self.log_jacobian = -np.log(self.scale) @ (~data.empty @ data.row_weights)
@@ -120,7 +121,7 @@ class _Completion:
         examples, kinds = distinct_rows(data.empty, [2] * len(data.names))
         groups = np.split(np.argsort(kinds, kind="stable"), np.bincount(kinds).cumsum()[:-1])
         # The rows of one pattern matter only through their triangular factor.
-        self.patterns = [
+        self.patterns: list[tuple[np.ndarray, Any]] = [
             (np.flatnonzero(~empty), np.linalg.qr(scaled[np.ix_(np.r_[True, ~empty], rows)].T, "r"))
             for empty, rows in zip(data.empty[:, examples].T, groups, strict=True)
         ]
@@ -136,7 +137,7 @@ class _Completion:
 
     def _starts(self, em: EM) -> Iterator[np.ndarray]:
         generator = np.random.default_rng(em.seed)
-        for number in range(em.starts(self.hidden.any())):
+        for number in range(em.starts(bool(self.hidden.any()))):
             root = np.eye(len(self.hidden) + 1)
             root[1:, 1:] += generator.normal(0, 0.5, root[1:, 1:].shape) * (self.hidden | bool(number))
             yield root @ root.T

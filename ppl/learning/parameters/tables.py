@@ -38,7 +38,7 @@ def estimate_tables(data: Dataset, layout: Layout, prior: np.ndarray, em: EM, fr
         total, expected = expectation(point)
         return total + log_likelihood(prior, point), layout.normalised(expected + prior)
 
-    hidden = set() if from_prior else {variable for variable in data.gappy if data.empty[variable].all()}
+    hidden = set() if from_prior else set(data.hidden)
     starts = _starts(layout, probs, hidden, em)
     ascent = em.run(step, lambda point: bool(point.min() >= 0), starts, data.total)
     probs = layout.normalised(ascent.point)

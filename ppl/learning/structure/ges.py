@@ -118,8 +118,9 @@ class ClassSearch:
         _, head, tail, parents, tail_parents = operator
         pattern = Pattern(self.score.size, self.pattern.arcs(), self.pattern.lines())
         for node, wanted in (head, parents), (tail, tail_parents):
-            for other in list(pattern.neighbours[node]) if wanted is not None else ():
-                pattern.direct(*((other, node) if other in wanted else (node, other)))
+            if wanted is not None:
+                for other in list(pattern.neighbours[node]):
+                    pattern.direct(*((other, node) if other in wanted else (node, other)))
         member, forced = pattern.member()
         member[head] ^= {tail}
         member[tail].discard(head)

@@ -122,7 +122,7 @@ def score(
 def _require_seen(data: Dataset, remedy: str) -> None:
     if not data.total:
         raise DataError("The table has no rows to learn from.")
-    if unseen := [data.names[variable] for variable in data.gappy if data.empty[variable].all()]:
+    if unseen := [data.names[variable] for variable in data.hidden]:
         raise DataError(f"The table has no values for {listing(unseen)}. {remedy}")
 
 

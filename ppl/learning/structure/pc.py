@@ -22,7 +22,7 @@ def pc(test: Test, alpha: float, knowledge: Knowledge) -> tuple[Pattern, set[Arc
         test, alpha, knowledge.max_parents, knowledge.required | knowledge.required.T
     )
     allowed = knowledge.allowed & ~knowledge.required.T
-    edges = np.argwhere(np.triu(joined & (allowed | allowed.T))).tolist()
+    edges = _edges(joined & (allowed | allowed.T))
     pattern = Pattern(size, undirected=edges)
     claimed = _colliders(test, alpha, pattern, separators)
     known = {(a, b) for edge in edges for a, b in (edge, edge[::-1]) if not allowed[a, b]}
@@ -43,10 +43,10 @@ def _skeleton(
 ) -> tuple[np.ndarray, dict[Arc, Given]]:
     """Within a level, the sets to condition on come from the graph as it stood when the level began."""
     pairs = np.argwhere(np.triu(~kept, 1))
-    p_values = np.zeros(kept.shape)
+    p_values: np.ndarray = np.zeros(kept.shape)
     p_values[tuple(pairs.T)] = p_values[tuple(pairs.T[::-1])] = test(pairs) if len(pairs) else 0
     joined = (p_values <= alpha) & ~np.eye(len(kept), dtype=bool)
-    separators: dict[Arc, Given] = dict.fromkeys(map(tuple, np.argwhere(np.triu(~joined, 1)).tolist()), ())
+    separators: dict[Arc, Given] = dict.fromkeys(_edges(~joined), ())
     for level in range(1, max_given + 1):
         blocks = _blocks(joined) if level >= _WORTH_PRUNING else {}
         around = [
@@ -55,7 +55,7 @@ def _skeleton(
         ]
         waiting = {
             (x, y): _candidates(x, y, around, level, blocks.get((x, y), range(len(kept))))
-            for x, y in np.argwhere(np.triu(joined & ~kept)).tolist()
+            for x, y in _edges(joined & ~kept)
             if max(len(around[x]), len(around[y])) > level
         }
         if not waiting:
@@ -76,12 +76,16 @@ def _skeleton(
     return joined, separators
 
 
+def _edges(joined: np.ndarray) -> list[Arc]:
+    return [(a, b) for a, b in np.argwhere(np.triu(joined, 1)).tolist()]
+
+
 def _blocks(joined: np.ndarray) -> dict[Arc, set[int]]:
     """For each edge, the nodes on the paths between its ends. No other node can help to separate them."""
     import networkx as nx
 
     blocks = {}
-    for edges in nx.biconnected_component_edges(nx.Graph(np.argwhere(np.triu(joined)).tolist())):
+    for edges in nx.biconnected_component_edges(nx.from_edgelist(_edges(joined))):
         nodes = set(chain.from_iterable(edges))
         blocks.update({(min(edge), max(edge)): nodes for edge in edges})
     return blocks

@@ -11,7 +11,7 @@ from math import log, prod
 import numpy as np
 
 from ppl.core.counting import Sample
-from ppl.core.errors import DataError, ModelError
+from ppl.core.errors import ModelError, TooLarge
 from ppl.core.names import require_known
 from ppl.learning.dataset import Dataset
 from ppl.learning.parameters.regressions import Moments, saturated_moments
@@ -21,6 +21,7 @@ Members = frozenset[int]
 SCORES = ("bic", "bdeu", "log_likelihood")
 
 _MOST_CELLS = 2**15  # a search adds no parent to a table that has more
+_MOST_STATES = 2**14  # since every two of them are counted together
 _WORTH_MERGING = 2**12
 _TINY = 1e-300
 
@@ -139,12 +140,15 @@ class Score:
         self, data: Dataset, name: str, equivalent_sample_size: float = 1, searched: bool = True
     ) -> None:
         require_known([name], SCORES, "score")
-        if not data.total:
-            raise DataError("The table has no rows to learn from.")
         if not 0 < equivalent_sample_size < np.inf:
             raise ModelError(f"equivalent_sample_size is {equivalent_sample_size!r}. Give a positive number.")
         if name == "bdeu" and data.states is None:
             raise ModelError("BDeu is for columns of states. Use 'bic', or give kind='discrete'.")
+        if searched and sum(data.sizes) > _MOST_STATES:
+            raise TooLarge(
+                f"The columns have {sum(data.sizes):,} states in all, and the limit is {_MOST_STATES:,}. "
+                "Use fewer columns, or group their values."
+            )
         penalty = max(log(data.total), 0) / 2 if name == "bic" else 0.0
 
         def counted(rows: Dataset) -> SetFunction:
