@@ -13,7 +13,8 @@ configure_jax()
 
 _EXPORTS = {
     "ppl.core.errors": (
-        "ConvergenceWarning DataError Error ImpossibleEvidence ModelError NotIdentifiable ParseError TooLarge"
+        "ConvergenceWarning DataError Error ImpossibleEvidence Interrupted ModelError NotIdentifiable "
+        "ParseError TooLarge"
     ),
     "ppl.core.records": "Bounds Likelihood Mode at",
     "ppl.graphs": "Graph",

@@ -1,19 +1,22 @@
 """The commands on a model. Each reads its inputs, calls the library and returns a report."""
 
+from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
 import ppl
 from ppl.cli.app import Chains, Data, Do, Draws, Engine, Evidence, Given, Json, Model, Seed, command, option
 from ppl.cli.inputs import assignments, check_writable, findings, is_saved, load_data, load_model, make_engine
-from ppl.cli.output import Report, answer_lines, write_csv
+from ppl.cli.output import Report, answer_lines, complain, write_csv
 from ppl.cli.reports import outline_report, posterior_report
-from ppl.core.errors import DataError
+from ppl.core.errors import DataError, Interrupted
 
 Sites = Annotated[list[str] | None, option("--site", "NAME", "Report only this. May be repeated.")]
 Plot = Annotated[Path | None, option("--plot", "FILE", "Plot the posterior to this .png, .svg or .pdf file.")]
+Checkpoint = Annotated[Path | None, option("--checkpoint", "FILE", "Keep progress here, and resume from it.")]
+Scheduler = Annotated[str | None, option("--scheduler", "ADDRESS", "Run the chains on this Dask cluster.")]
 
 
 def _check_plot(path: Path | None) -> None:
@@ -23,6 +26,28 @@ def _check_plot(path: Path | None) -> None:
         require_picture(path)
         check_writable(path)
         pyplot()
+
+
+def _cluster(address: str | None) -> AbstractContextManager[Any]:
+    if address is None:
+        return nullcontext()
+    try:
+        from distributed import Client
+    except ImportError:
+        raise DataError("--scheduler needs Dask. Run `pip install 'ppl-jax[distributed]'`.") from None
+    try:
+        return Client(address, set_as_default=False)
+    except (OSError, ValueError) as error:
+        raise DataError(
+            f"No Dask scheduler answers at {address!r}: {error}. Give the address that it printed."
+        ) from error
+
+
+def _write(posterior: Any, out: Path) -> None:
+    if is_saved(out):
+        posterior.save(out)
+    else:
+        write_csv(posterior.to_frame(), out)
 
 
 @command
@@ -79,6 +104,8 @@ def infer(
     draws: Draws = None,
     chains: Chains = None,
     seed: Seed = None,
+    checkpoint: Checkpoint = None,
+    scheduler: Scheduler = None,
     as_json: Json = False,
 ) -> Report:
     """Print the posterior, and how it was found."""
@@ -86,20 +113,30 @@ def infer(
         if out.suffix.lower() not in (".csv", ".nc"):
             raise DataError(f"A posterior cannot be written to {str(out)!r}. End the name in .nc or .csv.")
         check_writable(out, data, evidence)
+        if checkpoint and checkpoint.resolve() == out.resolve():
+            raise DataError("--out would overwrite the checkpoint. Give them different names.")
     _check_plot(plot)
     model = load_model(source)
-    posterior = ppl.infer(
-        model,
-        load_data(data, model),
-        given=findings(model, given, evidence),
-        do=assignments("--do", do, model),
-        engine=make_engine(engine, draws=draws, chains=chains),
-        seed=seed,
-    )
-    if out is not None and is_saved(out):
-        posterior.save(out)
-    elif out is not None:
-        write_csv(posterior.to_frame(), out)
+    try:
+        with _cluster(scheduler) as executor:
+            posterior = ppl.infer(
+                model,
+                load_data(data, model),
+                given=findings(model, given, evidence),
+                do=assignments("--do", do, model),
+                engine=make_engine(engine, draws=draws, chains=chains),
+                seed=seed,
+                executor=executor,
+                checkpoint=checkpoint,
+            )
+    except Interrupted as stop:
+        if out:  # an unfinished run must not replace a finished one
+            path = out.with_stem(f"{out.stem}.partial") if out.exists() else out
+            _write(stop.posterior, path)
+            complain("warning", f"The run was interrupted. The draws so far are in {str(path)!r}.")
+        raise
+    if out:
+        _write(posterior, out)
     if plot:
         posterior.plot(sites, plot)
     return posterior_report(posterior, sites)

@@ -1,5 +1,9 @@
 """Everything that ppl raises or warns of. Each message names the cause and the remedy."""
 
+from collections.abc import Callable
+from functools import cached_property
+from typing import Any
+
 
 class Error(Exception):
     """The base of every error in ppl."""
@@ -40,6 +44,18 @@ class ParseError(Error):
         parts = [self.file, self.line and f"line {self.line}", self.column and f"column {self.column}"]
         place = ", ".join(str(part) for part in parts if part)
         return f"{place}: {self.message}" if place else self.message
+
+
+class Interrupted(KeyboardInterrupt):
+    """Ctrl-C stopped MCMC after its warm-up. `posterior` holds the draws so far, and is marked not ok."""
+
+    def __init__(self, gather: Callable[[], Any]) -> None:
+        super().__init__("The draws so far are in this exception's `.posterior`.")
+        self._gather = gather
+
+    @cached_property
+    def posterior(self) -> Any:
+        return self._gather()
 
 
 class ConvergenceWarning(UserWarning):

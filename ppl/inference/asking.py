@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 from ppl.core.errors import ModelError
+from ppl.core.executors import employing
 from ppl.inference.arguments import read_data, require_assignments, require_complete, require_no_data
 from ppl.inference.editing import require_model, under_open_blocks
 from ppl.inference.engine import Engine, require_count
@@ -14,6 +15,8 @@ from ppl.inference.router import solve
 from ppl.networks import Network
 
 if TYPE_CHECKING:
+    from os import PathLike
+
     from ppl.graphs import Graph
     from ppl.results import Posterior
 
@@ -29,14 +32,25 @@ def infer(
     engine: Engine | None = None,
     seed: int | None = None,
     progress: bool | None = None,
+    executor: Any = None,
+    checkpoint: str | PathLike[str] | None = None,
 ) -> Posterior:
     """The posterior of `model`, whose arguments `data` fills by name.
 
     `do` intervenes, and `given` is what was seen after that. With no `engine`, one is chosen from the model's
     structure. The same `seed` gives the same result. `progress` shows a bar; by default, on a terminal or in
     a notebook.
+
+    `executor`, a `dask.distributed.Client` or a `concurrent.futures.Executor`, runs the chains or replicates.
+    Progress is kept in the file `checkpoint`, from which the same call resumes. Neither changes the result.
     """
-    return solve(pose(model, data, given, do, seed, progress, engine))
+    problem = pose(model, data, given, do, seed, progress, engine)
+    with employing(executor):
+        if checkpoint is None:
+            return solve(problem)
+        from ppl.inference.checkpoints.solving import solve_resumably
+
+        return solve_resumably(problem, checkpoint)
 
 
 def simulate(

@@ -2,6 +2,7 @@
 
 import sys
 import threading
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
@@ -9,6 +10,7 @@ from typing import Any, TypeVar
 
 from threadpoolctl import threadpool_limits
 
+from ppl.core.context import CHECKPOINT, IS_JOB, WORKERS
 from ppl.core.runtime import available_cores
 
 Job = TypeVar("Job")
@@ -20,15 +22,47 @@ class _Stopped(Exception):
 
 
 class Runner:
-    """Jobs call `advance` between chunks of work. Their results never depend on the number of threads."""
+    """Jobs call `advance` between chunks of work. Their results never depend on the number of threads.
 
-    def __init__(self, pool: ThreadPoolExecutor, bar: Any) -> None:
-        self.pool, self.bar = pool, bar
+    With an executor, the compiled code that a job calls runs on a worker while its thread waits.
+    """
+
+    def __init__(self, bar: Any) -> None:
+        workers, checkpoint = WORKERS.get(), CHECKPOINT.get()
+
+        def prepare() -> None:
+            WORKERS.set(workers)
+            CHECKPOINT.set(checkpoint)
+            IS_JOB.set(True)
+
+        self.width = workers.width if workers else available_cores()
+        self.pool, self.bar = ThreadPoolExecutor(self.width, initializer=prepare), bar
         self.task = bar.add_task("", total=None) if bar else None
         self.stopping = threading.Event()
 
     def map(self, work: Callable[[Job], Result], jobs: Iterable[Job]) -> list[Result]:
         return list(self.pool.map(work, jobs))
+
+    def interleave(self, jobs: Iterable[Iterator[Any]]) -> None:
+        """Exhaust the iterators, which take turns, so that none falls far behind."""
+        waiting, failed = deque(jobs), threading.Event()
+
+        def work(_: int) -> None:
+            while not failed.is_set():
+                try:
+                    job = waiting.popleft()
+                except IndexError:  # every unfinished job has a thread
+                    return
+                try:
+                    next(job)
+                except StopIteration:
+                    continue
+                except BaseException:
+                    failed.set()
+                    raise
+                waiting.append(job)
+
+        self.map(work, range(min(len(waiting), self.width)))
 
     def begin(self, stage: str, total: int | None = None) -> None:
         if self.bar:
@@ -50,8 +84,8 @@ def running(progress: bool | None) -> Iterator[Runner]:
     with ExitStack() as stack:
         # BLAS rounds differently on different numbers of threads, and its idle ones spin on the jobs' cores.
         stack.enter_context(threadpool_limits(1, "blas"))
-        bar = stack.enter_context(_progress_bar()) if progress else None
-        runner = Runner(stack.enter_context(ThreadPoolExecutor(available_cores())), bar)
+        runner = Runner(stack.enter_context(_progress_bar()) if progress else None)
+        stack.callback(runner.pool.shutdown, wait=False, cancel_futures=True)  # Ctrl-C waits for no chunk
         stack.callback(runner.stopping.set)
         yield runner
 

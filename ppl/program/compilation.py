@@ -4,15 +4,19 @@ import threading
 from collections import OrderedDict
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import jax
 import numpy as np
 from jax.extend.core import ClosedJaxpr, Jaxpr
 
+from ppl.core.context import IS_JOB, WORKERS
 from ppl.program.evaluation import with_invariants
 from ppl.program.folding import fold
 from ppl.program.ir import CUSTOM_DERIVATIVES, Block, Op, Value, convert_baked
+
+if TYPE_CHECKING:
+    from ppl.core.workers import Parcel
 
 MOST_CACHED = 256
 BATCH_ELEMENTS = 2**22  # of all the arrays that one batch computes
@@ -69,13 +73,41 @@ def _hashable(item: Any) -> Hashable:
     return item if isinstance(item, Hashable) else object()  # what cannot be compared is never shared
 
 
+class Compiled:
+    """A function of arrays. Called by a runner's job while there is an executor, it runs on a worker."""
+
+    def __init__(self, executable: Any, whole: Function, constants: list[Any], options: Options) -> None:
+        self._executable, self._whole, self._options = executable, whole, options
+        # Large constants go to the device once. Scalars are quicker to pass than to put there.
+        self._constants = [jax.device_put(array) if array.size > 256 else array for array in constants]
+        self._parcel: Parcel | None = None
+        self._lock = threading.Lock()
+
+    def here(self, *arguments: Any) -> Any:
+        return self._executable(self._constants, *arguments)
+
+    def __call__(self, *arguments: Any) -> Any:
+        if (workers := WORKERS.get()) is None or not IS_JOB.get():
+            return self.here(*arguments)
+        if workers.share_memory:
+            return workers.call_here(lambda: jax.block_until_ready(self.here(*arguments)))
+        from ppl.core.workers import Parcel
+        from ppl.program.shipping import portable
+
+        with self._lock:
+            if self._parcel is None:
+                self._parcel = Parcel(portable(self._whole, self._constants, arguments, self._options))
+        leaves = workers.call(self._parcel, *jax.device_get(jax.tree.leaves(arguments)))
+        return self._executable.out_tree.unflatten(leaves)
+
+
 def compile_around(
     block: Block,
     build: Function,
     *examples: Any,
     static: tuple[Hashable, ...] = (),
     options: Options | None = None,
-) -> Function:
+) -> Compiled:
     """Compile `build(function, *static, *arguments)`, where `function` runs the block.
 
     `build` must be a module-level function that reads nothing else, since it stands for itself in the key.
@@ -86,22 +118,21 @@ def compile_around(
     leaves, layout = jax.tree.flatten(examples)
     arguments = layout, tuple((np.shape(leaf), np.result_type(leaf)) for leaf in leaves)
     key = structure.key, build, static, arguments, _hashable(sorted((options or {}).items()))
+
+    def whole(constants: list[Any], *arguments: Any) -> Any:
+        function = with_invariants(block, dict(zip(structure.constants, constants, strict=True)))
+        return build(function, *static, *arguments)
+
     with _lock:
         executable = _cache.get(key)
     if executable is None:
-
-        def whole(constants: list[Any], *arguments: Any) -> Any:
-            function = with_invariants(block, dict(zip(structure.constants, constants, strict=True)))
-            return build(function, *static, *arguments)
-
         executable = jax.jit(whole).lower(constants, *examples).compile(_supported(options))
     with _lock:
         _cache[key] = executable
         _cache.move_to_end(key)
         if len(_cache) > MOST_CACHED:
             _cache.popitem(last=False)
-    # Large constants go to the device once. Scalars are quicker to pass than to put there.
-    return partial(executable, [jax.device_put(array) if array.size > 256 else array for array in constants])
+    return Compiled(executable, whole, constants, _supported(options))
 
 
 def _supported(options: Options | None) -> dict[str, Any]:
@@ -158,7 +189,7 @@ def run_batched(
     run = compile_around(block, _mapped, *batch(0), static=(build, static, size), options=options)
     results: list[np.ndarray] = []
     for start in range(0, count, size):
-        parts, layout = jax.tree.flatten(run(*batch(start)))
+        parts, layout = jax.tree.flatten(run.here(*batch(start)))
         results = results or [np.empty((count, *part.shape[1:]), part.dtype) for part in parts]
         for result, part in zip(results, parts, strict=True):
             result[start : start + size] = np.asarray(part)[: count - start]

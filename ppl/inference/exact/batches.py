@@ -2,17 +2,21 @@
 
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
+from ppl.core.context import WORKERS
 from ppl.core.counting import distinct_rows
 from ppl.core.errors import TooLarge
+from ppl.core.executors import distribute
 from ppl.core.factors import Factor
 from ppl.core.runtime import available_cores
 from ppl.inference.exact.limits import default_max_bytes, require_memory
 from ppl.inference.exact.planner import Marginals, Planner, Scope
 from ppl.inference.exact.structure import Structure
+from ppl.inference.exact.sums import Sums
 
 _PLANNING = 50_000  # the entries that could be computed in the time it takes to plan for one factor
 _WORTH_THREADS = 2 * 10**7
@@ -51,12 +55,33 @@ def answer_rows(
         if job.work < 8 * _PLANNING * len(first) * len(job.planner.framer.needed()):
             return job.run()
     answers = _blank(structure, scopes, count)
-    for rows in np.split(np.argsort(kinds, kind="stable"), np.cumsum(np.bincount(kinds))[:-1]):
-        part = _Job(structure, variables, codes[:, rows], empty[:, rows], scopes, max_bytes).run()
+    groups = np.split(np.argsort(kinds, kind="stable"), np.cumsum(np.bincount(kinds))[:-1])
+    parts = distribute(
+        partial(_answer_pattern, structure, variables, scopes, max_bytes),
+        ((codes[:, rows], empty[:, rows]) for rows in groups),
+    )
+    for rows, part in zip(groups, parts, strict=True):
         answers.log_totals[rows] = part.log_totals
         for scope, joint in part.joints.items():
             answers.joints[scope][:, rows] = joint
     return answers
+
+
+def _answer_pattern(
+    structure: Structure,
+    variables: Scope,
+    scopes: tuple[Scope, ...],
+    max_bytes: int | None,
+    codes: np.ndarray,
+    empty: np.ndarray,
+) -> Answers:
+    return _Job(structure, variables, codes, empty, scopes, max_bytes).run()
+
+
+def _answer_batch(sums: Sums, count: int, max_bytes: int, codes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The joints of the first `count` segments, which were asked for, and the rows' log totals."""
+    flat, logs = sums.for_rows(codes.astype(np.intp), max_bytes)
+    return flat[: int(sums.lengths[:count].sum())], logs[count:].sum(axis=0)
 
 
 def _blank(structure: Structure, scopes: tuple[Scope, ...], count: int) -> Answers:
@@ -113,21 +138,22 @@ class _Job:
         require_memory(8 * cases * count, self.max_bytes)
         probs, log_totals = np.empty((cases, count)), np.empty(count)
 
-        def run_batch(start: int) -> None:
-            rows = slice(start, start + self.plan.batch)
-            flat, logs = sums.for_rows(self.codes[:, rows].astype(np.intp), self.max_bytes)
-            probs[:, rows], log_totals[rows] = flat[:cases], logs[len(self.scopes) :].sum(axis=0)
+        answer = partial(_answer_batch, sums, len(self.scopes), self.max_bytes)
+        batches = [slice(start, start + self.plan.batch) for start in range(0, count, self.plan.batch)]
 
-        starts = range(0, count, self.plan.batch)
-        workers = min(available_cores(), len(starts), self.max_bytes // (4 * sums.bytes_needed))
-        if workers > 1 and self.work > _WORTH_THREADS:
+        def run_batch(rows: slice) -> None:
+            probs[:, rows], log_totals[rows] = answer(self.codes[:, rows])
+
+        threads = min(available_cores(), len(batches), self.max_bytes // (4 * sums.bytes_needed))
+        if threads > 1 and self.work > _WORTH_THREADS and not WORKERS.get():
             from threadpoolctl import threadpool_limits
 
-            with threadpool_limits(1, "blas"), ThreadPoolExecutor(workers) as pool:
-                list(pool.map(run_batch, starts))
+            with threadpool_limits(1, "blas"), ThreadPoolExecutor(threads) as pool:
+                list(pool.map(run_batch, batches))
         else:
-            for start in starts:
-                run_batch(start)
+            parts = distribute(answer, ((self.codes[:, rows],) for rows in batches))
+            for rows, part in zip(batches, parts, strict=True):
+                probs[:, rows], log_totals[rows] = part
         probs[:, log_totals == -np.inf] = np.nan
         places = zip(self.plan.starts.items(), sums.lengths, strict=False)
         return Answers(

@@ -7,6 +7,7 @@ import numpy as np
 
 from ppl.core.coded import as_coded
 from ppl.core.errors import DataError, ModelError
+from ppl.core.executors import employing
 from ppl.core.factors import Factor, FactorGraph
 from ppl.core.names import require_known
 from ppl.core.tables import read_columns
@@ -27,21 +28,24 @@ def infer_rows(
     *,
     seed: int | None = None,
     max_bytes: int | None = None,
+    executor: Any = None,
 ) -> RowPosterior:
     """The posterior of `targets` given each row of `table`, with a leading axis for the rows.
 
     Each column holds the states of the site that it is named for, and an empty cell is unseen. Impossible
     rows are listed in `diagnostics`; their `log_evidence` is minus infinity and their probabilities NaN.
+    Batches of rows go to the workers of `executor`, which is as for `infer`.
     """
     require_model(model)
     model, columns = under_open_blocks(model), read_columns(table, as_text=True)
-    if isinstance(model, Network):
-        network = numbered(model)
-        findings = network.findings(model.interventions | model.evidence)
-        return _infer(network.structure, network.sites, findings, columns, targets, seed, max_bytes)
-    from ppl.inference.exact.programs import discrete_model
+    with employing(executor):
+        if isinstance(model, Network):
+            network = numbered(model)
+            findings = network.findings(model.interventions | model.evidence)
+            return _infer(network.structure, network.sites, findings, columns, targets, seed, max_bytes)
+        from ppl.inference.exact.programs import discrete_model
 
-    return infer_graph_rows(*discrete_model(model), columns, targets, seed=seed, max_bytes=max_bytes)
+        return infer_graph_rows(*discrete_model(model), columns, targets, seed=seed, max_bytes=max_bytes)
 
 
 def infer_graph_rows(

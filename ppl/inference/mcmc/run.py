@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -11,6 +12,7 @@ from ppl.inference.mcmc.checks import FEWEST_EFFECTIVE, MOST_DIVERGENT, ChainDia
 from ppl.inference.mcmc.engine import NUTS, ChainSampler
 from ppl.inference.mcmc.kernel import Draws
 from ppl.inference.mcmc.target import Target
+from ppl.inference.runner import Runner, running
 
 STRICTER_TARGETS = (0.93, 0.98, 0.995)
 MOST_STRIDE = 32
@@ -40,6 +42,7 @@ class Run:
         self.acceptance = settings.target_accept
         self.stride = 1
         self.draws: list[Draws] = []
+        self.parts: list[list[Draws]] = []  # while the chains are drawing, all that each has drawn
 
     def sample(self) -> tuple[dict[str, np.ndarray], ChainDiagnostics]:
         """The sites' draws, a row for each, and the verdict on them."""
@@ -50,16 +53,38 @@ class Run:
                 warmup.retune(self.driver, self.chains, self.settings.warmup, self.acceptance)
                 continue
             self.driver.runner.begin("checking")
-            positions = np.concatenate([draws.position for draws in self.draws])
-            values = self.target.sites(self.driver.centring.centred(positions))
-            diagnostics = judge(self.target.moving_elements(values), self._record(), self.driver.runner)
+            values, diagnostics = self._judged(self.driver.runner)
             factor = min(self._lengthening(diagnostics), MOST_STRIDE // self.stride) if self.repair else 1
             if factor == 1:
                 return values, diagnostics
-            self.stride *= factor
-            self.draws = [
-                draws._replace(position=draws.position[factor - 1 :: factor]) for draws in self.draws
-            ]
+            thinned = [each._replace(position=each.position[factor - 1 :: factor]) for each in self.draws]
+            self.draws, self.stride = thinned, self.stride * factor
+
+    def cut_short(self) -> bool:
+        """End an interrupted run at the last draw that all the chains have made, if there is one."""
+        if self.parts:
+            self.draws = [joined(own[:]) for own in self.parts] if all(self.parts) else []
+        count = min((len(draws.position) for draws in self.draws), default=0)
+        self.draws = [
+            Draws(position[:count], *(column[: count * self.stride] for column in columns))
+            for position, *columns in self.draws
+        ]
+        return count > 0
+
+    def so_far(self) -> tuple[dict[str, np.ndarray], ChainDiagnostics]:
+        """What `sample` gives, for a run that was cut short."""
+        with running(False) as runner:
+            values, diagnostics = self._judged(runner)
+        problem = (
+            f"The run was interrupted after {len(self.draws[0].position)} of {self.settings.draws} draws a "
+            "chain. Repeat it, with its checkpoint if it had one."
+        )
+        return values, replace(diagnostics, problems=(problem, *diagnostics.problems))
+
+    def _judged(self, runner: Runner) -> tuple[dict[str, np.ndarray], ChainDiagnostics]:
+        positions = np.concatenate([draws.position for draws in self.draws])
+        values = self.target.sites(self.driver.centring.centred(positions))
+        return values, judge(self.target.moving_elements(values), self._record(), runner)
 
     def repairs(self) -> list[str]:
         notes = []
@@ -94,11 +119,9 @@ class Run:
         for end in sorted(
             {done + math.ceil((total - done) * stage / stages) for stage in range(1, stages + 1)}
         ):
-            more = self.driver.draw_all(self.chains, range(done, end), self.stride)
-            self.draws = (
-                [joined(parts) for parts in zip(self.draws, more, strict=True)] if self.draws else more
-            )
-            done = end
+            self.parts = [[draws] for draws in self.draws] or [[] for _ in self.chains]
+            self.driver.draw_all(self.chains, self.parts, range(done, end), self.stride)
+            self.draws, self.parts, done = list(map(joined, self.parts)), [], end
             if self.stricter and self._is_rough(total * len(self.chains)):
                 return False
         return True

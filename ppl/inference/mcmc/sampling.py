@@ -1,10 +1,14 @@
 """A chain sampler on a program, from its trace to its posterior."""
 
+import numpy as np
+
+from ppl.core.errors import Interrupted
 from ppl.core.names import listing
 from ppl.inference.forward import Completion, Deferred, random_keys
 from ppl.inference.mcmc import starting, warmup
 from ppl.inference.mcmc.centring import Centring
 from ppl.inference.mcmc.chains import Driver
+from ppl.inference.mcmc.checks import ChainDiagnostics
 from ppl.inference.mcmc.engine import MAX_DEPTH, NUTS, ChainSampler
 from ppl.inference.mcmc.kernel import Kernel
 from ppl.inference.mcmc.run import Run
@@ -18,7 +22,7 @@ from ppl.results.cases import SampledPosterior
 
 def sample_posterior(problem: Problem, settings: ChainSampler) -> Posterior:
     program, generator = problem.program, problem.generator("nuts")
-    layout, count = (settings.chains, settings.draws), settings.chains * settings.draws
+    count = settings.chains * settings.draws
     target = Target(program, settings.name, settings.uses_gradients)
     depth = settings.max_depth if isinstance(settings, NUTS) else MAX_DEPTH
     with running(problem.progress) as runner:
@@ -32,7 +36,23 @@ def sample_posterior(problem: Problem, settings: ChainSampler) -> Posterior:
         acceptance = warmup.SCOUT_ACCEPTANCE if settings.uses_gradients else settings.target_accept
         chains, dropped = warmup.scout(driver, starts, settings.chains, generator, acceptance)
         run = Run(driver, target, chains, settings)
-        values, diagnostics = run.sample()
+        note = f"{dropped} of {len(starts)} starts were dropped for ending where there is little mass."
+        notes = [note] if dropped else []
+        try:
+            values, diagnostics = run.sample()
+        except KeyboardInterrupt:
+            if not run.cut_short():
+                raise
+            raise Interrupted(lambda: _posterior(problem, run, notes, *run.so_far())) from None
+    return _posterior(problem, run, notes, values, diagnostics)
+
+
+def _posterior(
+    problem: Problem, run: Run, notes: list[str], values: dict[str, np.ndarray], diagnostics: ChainDiagnostics
+) -> Posterior:
+    program, target, settings = problem.program, run.target, run.settings
+    layout = settings.chains, len(run.draws[0].position)
+    count = layout[0] * layout[1]
     target.audit(values)
 
     def complete() -> Completion:
@@ -46,17 +66,14 @@ def sample_posterior(problem: Problem, settings: ChainSampler) -> Posterior:
     explanation = [
         f"{settings.name} sampled {listing(target.coordinates.slices)} (dimension "
         f"{target.coordinates.dimension}) with seed {problem.entropy}: {layout[0]} chains of {layout[1]} "
-        f"draws, under a {chains[0].metric.kind} metric.",
+        f"draws, under a {run.chains[0].metric.kind} metric.",
         *(removal.explanation for removal in target.marginal.removals),
-        *centring.explanation(),
+        *run.driver.centring.explanation(),
         *run.repairs(),
         f"R-hat is at most {diagnostics.r_hat:.3f}, bulk ESS at least {diagnostics.ess_bulk:.0f} and tail "
         f"ESS at least {diagnostics.ess_tail:.0f}; {diagnostics.divergent_share:.2%} of moves diverged.",
+        *notes,
     ]
-    if dropped:
-        explanation.append(
-            f"{dropped} of {len(starts)} starts were dropped for ending where there is little mass."
-        )
     if drawn := [name for name, node in program.nodes.items() if node.is_latent and name not in target.names]:
         explanation.append(f"Drawn afterwards, since no evidence bears on them: {listing(drawn)}.")
     return SampledPosterior(
@@ -66,4 +83,5 @@ def sample_posterior(problem: Problem, settings: ChainSampler) -> Posterior:
         diagnostics=diagnostics,
         explanation=tuple(explanation),
         params=program.params,
+        origin=problem,
     )
