@@ -11,7 +11,7 @@ import ppl
 from ppl import dist
 
 MARGIN = 0.3  # a smaller lead is a draw
-LOSS, DRAW, WIN = range(3)
+DRAW, WIN = 1, 2  # and 0 is a loss
 
 
 def skill_rating(players, first, second, result=None):

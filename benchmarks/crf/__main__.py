@@ -32,7 +32,8 @@ def row(case: str, peer: str) -> list[object]:
     )
     same = np.mean([a == b for a, b in zip(chain(*ours["labels"]), chain(*theirs["labels"]), strict=True)])
     likelihoods = ours["log_likelihood"], theirs["log_likelihood"]
-    agrees = same > 0.999 and np.isclose(*likelihoods, rtol=1e-3)
+    # Each stops a little short of the optimum, which moves a few labels that are all but tied.
+    agrees = same > 0.995 and np.isclose(ours["objective"], theirs["objective"], rtol=1e-4)
     times = [[ours[task], theirs[task], agrees * theirs[task] / ours[task]] for task in ("warm", "decode")]
     return [case, ours["cold"], *chain(*times), *(f"{each:.2f}" for each in likelihoods), f"{same:.3%}"]
 
@@ -49,6 +50,7 @@ def main() -> None:
         print(markdown_table(HEADER, rows).splitlines()[-1], file=sys.stderr)
     print(markdown_table(HEADER, rows))
     print("\nSeconds, from lists of attribute names, with default settings. A cold run imports and compiles.")
+    print("A speed-up is zero unless the penalised likelihoods agree to 1e-4, and 99.5% of the labels do.")
     print("Labels are those of held-out sentences. crfsuite runs on one core, since it has no threads.")
 
 

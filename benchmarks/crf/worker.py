@@ -10,15 +10,19 @@ from typing import Any
 
 from benchmarks.crf.corpora import CASES, Corpus
 
-# How to label sequences, and how to find the log likelihood of the training data.
-Fitted = tuple[Callable[[Any], list[list[str]]], Callable[[], float]]
+# How to label sequences, how to find the training data's log likelihood, and the weights' penalty.
+Fitted = tuple[Callable[[Any], list[list[str]]], Callable[[], float], float]
 
 
 def with_ppl(corpus: Corpus, _: str) -> Fitted:
     import ppl
 
     crf = ppl.CRF.fit(*corpus)
-    return crf.predict, lambda: crf.log_likelihood(*corpus)
+    return (
+        crf.predict,
+        lambda: crf.log_likelihood(*corpus),
+        (crf.weights**2).sum() + (crf.transitions**2).sum(),
+    )
 
 
 def with_crfsuite(corpus: Corpus, folder: str) -> Fitted:
@@ -34,7 +38,8 @@ def with_crfsuite(corpus: Corpus, folder: str) -> Fitted:
         tagger.set(sequence)
         return math.log(tagger.probability(labels))
 
-    return lambda sequences: list(map(tagger.tag, sequences)), lambda: sum(map(log_prob, *corpus))
+    penalty = trainer.logparser.last_iteration["feature_norm"] ** 2
+    return lambda sequences: list(map(tagger.tag, sequences)), lambda: sum(map(log_prob, *corpus)), penalty
 
 
 def timed(function: Callable[..., Any], *arguments: Any) -> tuple[Any, float]:
@@ -46,8 +51,9 @@ def main(library: str, case: str) -> None:
     training, (sequences, _) = CASES[case].build()
     fit = {"ppl": with_ppl, "crfsuite": with_crfsuite}[library]
     with tempfile.TemporaryDirectory() as folder:
-        (predict, log_likelihood), cold = timed(fit, training, folder)
+        (predict, log_likelihood, penalty), cold = timed(fit, training, folder)
         result = {"cold": cold, "log_likelihood": log_likelihood(), "labels": predict(sequences)}
+        result["objective"] = result["log_likelihood"] - penalty
         result["decode"] = min(timed(predict, sequences)[1] for _ in range(3))
     with tempfile.TemporaryDirectory() as folder:  # crfsuite has nothing to warm up
         result["warm"] = timed(fit, training, folder)[1] if library == "ppl" else cold

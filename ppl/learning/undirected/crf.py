@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import warnings
 from collections.abc import Callable, Hashable, Iterable, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import pairwise
@@ -15,6 +16,7 @@ from scipy.optimize import minimize
 
 from ppl.core.errors import ConvergenceWarning, DataError, ModelError
 from ppl.core.names import require_known
+from ppl.core.runtime import available_cores
 from ppl.distributions.sequential.calling import call, padded_size
 from ppl.inference.runner import Runner, running
 from ppl.learning.undirected.attributes import Items, Sequences, read_items, read_labels
@@ -23,9 +25,9 @@ from ppl.sequences import markov
 
 Labels = Iterable[Iterable[Hashable]]
 
-_BATCH_ITEMS = 2**14
+_BATCH_ITEMS = 2**13
 _MOST_ITERATIONS = 2000
-_SETTLED, _PERIOD = 1e-5, 10  # a gain, for each unit of the objective, over so many iterations
+_SETTLED, _PERIOD = 1e-6, 10  # a gain, for each unit of the objective, over so many iterations
 _CURVATURE = 0.01  # about that of the log likelihood, for each square of an attribute
 
 
@@ -81,15 +83,14 @@ class CRF:
     def predict(self, sequences: Sequences) -> list[list[Hashable]]:
         """The most probable labelling of each sequence."""
         items = read_items(sequences, self.attributes)
-        paths = self._map(lambda batch, *weights: batch.run(markov.viterbi, *weights)[0], items, (0,))
+        paths = _by_sequence(items, self._map(_Batch.decode, items), np.zeros(0, int))
         return [[self.labels[code] for code in path.tolist()] for path in paths]
 
     def marginals(self, sequences: Sequences) -> list[np.ndarray]:
         """For each sequence, the probabilities (item, label)."""
         items = read_items(sequences, self.attributes)
-        return self._map(
-            lambda batch, *weights: batch.run(markov.smooth, *weights).probs, items, (0, len(self.labels))
-        )
+        parts = self._map(lambda batch, *weights: batch.smooth(*weights).probs[: batch.length], items)
+        return _by_sequence(items, parts, np.zeros((0, len(self.labels))))
 
     def log_likelihood(self, sequences: Sequences, labels: Labels) -> float:
         """ln P(labels | sequences), in total."""
@@ -97,24 +98,15 @@ class CRF:
         seen = read_labels(labels, items.lengths)
         require_known(set(seen), self.labels, "label", DataError)
         counts = _counts(items, _codes(seen, self.labels), len(self.labels))
-        log_partition = sum(
-            float(batch.run(markov.log_likelihood, self.weights, self.transitions))
-            for batch in _batches(items)
-        )
-        return float(np.vdot(counts, np.vstack([self.weights, self.transitions])) - log_partition)
+        log_partitions = self._map(lambda batch, *weights: batch.smooth(*weights).log_likelihood, items)
+        return float(np.vdot(counts, np.vstack([self.weights, self.transitions])) - sum(log_partitions))
 
     def __repr__(self) -> str:
         return f"<CRF of {len(self.labels)} labels and {len(self.attributes)} attributes>"
 
-    def _map(self, work: Callable[..., Any], items: Items, empty: tuple[int, ...]) -> list[np.ndarray]:
-        """A result for each item, split by sequence."""
-        with running(False) as runner:
-            parts = runner.map(
-                lambda batch: np.asarray(work(batch, self.weights, self.transitions))[: batch.length],
-                _batches(items),
-            )
-        whole = np.concatenate([np.zeros(empty, int), *parts])
-        return [whole[start:end] for start, end in pairwise([0, *np.cumsum(items.lengths).tolist()])]
+    def _map(self, work: Callable[..., Any], items: Items) -> list[Any]:
+        with ThreadPoolExecutor(available_cores()) as pool:
+            return list(pool.map(lambda batch: work(batch, self.weights, self.transitions), _batches(items)))
 
 
 @dataclass(frozen=True)
@@ -125,16 +117,29 @@ class _Batch:
     ends: np.ndarray
     length: int
 
-    def run(
-        self, kernel: Callable[..., Any], weights: np.ndarray, transitions: np.ndarray, **static: Any
-    ) -> Any:
+    def smooth(self, weights: np.ndarray, transitions: np.ndarray) -> Any:
+        run = partial(call, markov.smooth, self._chain(weights, transitions), self.length, pairs="total")
+        result = run(hasty=True)
+        return run() if np.isnan(result.log_likelihood) else result
+
+    def decode(self, weights: np.ndarray, transitions: np.ndarray) -> np.ndarray:
+        path, _ = call(markov.viterbi, self._chain(weights, transitions), self.length)
+        return path[: self.length]
+
+    def _chain(self, weights: np.ndarray, transitions: np.ndarray) -> markov.Chain:
         parts: tuple[Any, ...] = np.zeros(len(transitions)), transitions, self.matrix @ weights, self.ends
-        return call(kernel, markov.Chain(*parts), self.length, **static)
+        return markov.Chain(*parts)
+
+
+def _by_sequence(items: Items, parts: list[np.ndarray], empty: np.ndarray) -> list[np.ndarray]:
+    whole = np.concatenate([empty, *parts])
+    return [whole[start:end] for start, end in pairwise([0, *np.cumsum(items.lengths).tolist()])]
 
 
 def _batches(items: Items) -> list[_Batch]:
     ends = np.unique(np.cumsum([0, *items.lengths]))
     count = -(-ends[-1] // _BATCH_ITEMS)
+    count += count % 2 * (count > 1)  # an even number shares out better
     cuts = np.unique(ends[np.searchsorted(ends, np.linspace(0, ends[-1], count + 1))]).tolist()
     size, is_end = padded_size(int(np.diff(cuts).max(initial=1))), np.isin(np.arange(1, ends[-1] + 1), ends)
     batches = []
@@ -214,6 +219,6 @@ class _Training:
         (batch, entries, positions), size = job, self.shape[1]
         table = np.zeros((batch.matrix.shape[1] + size, size))
         table.ravel()[entries] = weights[positions]
-        probs, log_partition, pairs = batch.run(markov.smooth, table[:-size], table[-size:], pairs="total")
-        table[:-size], table[-size:] = batch.matrix.T @ np.asarray(probs), pairs
+        probs, log_partition, pairs = batch.smooth(table[:-size], table[-size:])
+        table[:-size], table[-size:] = batch.matrix.T @ probs, pairs
         return float(log_partition), table.ravel()[entries]

@@ -72,8 +72,8 @@ def test_labels_and_marginals_are_those_of_enumeration_in_any_batches(monkeypatc
 
 
 def test_lists_and_mappings_name_the_same_attributes():
-    listed = ppl.CRF.fit([[["word:the", "first"], ["word:cat", "ends:t"]]], [["D", "N"]])
-    mapped = ppl.CRF.fit([[{"word": "the", "first": True}, {"word": "cat", "ends": ["t"]}]], [["D", "N"]])
+    listed = ppl.CRF.fit([[["word:the", "first"], ["word:cat", "ends:t"], []]], [LABELS])
+    mapped = ppl.CRF.fit([[{"word": "the", "first": True}, {"word": "cat", "ends": ["t"]}, {}]], [LABELS])
     assert listed.attributes == mapped.attributes
     assert listed.weights == pytest.approx(mapped.weights)
 

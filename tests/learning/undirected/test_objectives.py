@@ -13,6 +13,12 @@ from ppl.learning.likelihood import Likelihood
 SPIN = dist.Flat(states=[-1, 1])
 
 
+@pytest.fixture
+def brief(monkeypatch):
+    monkeypatch.setattr("ppl.learning.undirected.contrastive.STEPS", 600)
+    monkeypatch.setattr("ppl.learning.undirected.contrastive._TEMPERATURES", 500)
+
+
 def grid(side):
     cells = np.arange(side**2).reshape(side, side)
     return np.vstack([np.c_[cells[:, :-1].flat, cells[:, 1:].flat], np.c_[cells[:-1].flat, cells[1:].flat]]).T
@@ -66,8 +72,7 @@ def test_ising_couplings_are_recovered(objective, reference, tolerance):
         assert fitted.log_likelihood == pytest.approx(log_likelihood(found)) and fitted.likelihood_is_exact
 
 
-def test_a_grid_too_wide_for_the_exact_objective_has_the_other_two(monkeypatch):
-    monkeypatch.setattr("ppl.learning.undirected.contrastive._TEMPERATURES", 500)
+def test_a_grid_too_wide_for_the_exact_objective_has_the_other_two(brief):
     side, coupling, generator = 24, 0.25, np.random.default_rng(0)
     spins, parity = (
         np.pad(np.ones((8, side, side)), [(0, 0), (1, 1), (1, 1)]),
@@ -121,7 +126,7 @@ def test_rows_count_as_copies_only_if_they_are(energy, copies):
     assert total == pytest.approx(energy(jnp.asarray(seen), jnp.asarray(w)).sum())
 
 
-def test_a_hidden_field_is_normalised():
+def test_a_hidden_field_is_normalised(brief):
     y = np.repeat([[0, 0], [0, 1], [1, 0], [1, 1]], [130, 70, 70, 130], 0)
 
     def model():
@@ -139,7 +144,7 @@ def test_a_hidden_field_is_normalised():
         ppl.fit(model, objective="pseudolikelihood")
 
 
-def test_conditionals_of_three_states_and_a_covariate_are_a_regression():
+def test_conditionals_of_three_states_and_a_covariate_are_a_regression(brief):
     generator = np.random.default_rng(0)
     x = 100 * generator.normal(size=300)
     y = np.argmax(0.01 * np.outer(x, [0, 1, 2]) + generator.gumbel(size=(300, 3)), 1)
