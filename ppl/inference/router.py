@@ -116,7 +116,7 @@ def _exact_for_now(problem: Problem) -> Posterior:
         diagnostics=exact.diagnostics,
         params=exact.params,
         origin=problem,
-        exact=exact,
+        preferred=exact,
         sample=partial(_announced_gibbs, problem),
     )
 

@@ -21,7 +21,7 @@ _REASON = "Some questions were too large for exact inference, so Gibbs sampling 
 class FallbackPosterior(Posterior):
     """Once `sample` has run, the diagnostics are its own. Modes and the evidence are exact or refused."""
 
-    exact: Posterior
+    preferred: Posterior  # the exact one
     sample: Callable[[], Posterior]
     _too_wide: tuple[frozenset[int], ...] = ()  # the parts of the graph that questions have failed on
 
@@ -52,7 +52,7 @@ class FallbackPosterior(Posterior):
         return self._ask((), "outcomes", elements)
 
     def monte_carlo_statistics(self, name: str) -> dict[str, np.ndarray]:
-        source = self.sampled if self._has_failed([name]) else self.exact
+        source = self.sampled if self._has_failed([name]) else self.preferred
         return source.monte_carlo_statistics(name)
 
     def values(self, name: str) -> np.ndarray:
@@ -63,15 +63,15 @@ class FallbackPosterior(Posterior):
     def _drawer(self) -> Posterior:
         """One source for the draws of all sites, so that they are joint."""
         with suppress(TooLarge):
-            self.exact.values(next(iter(self._reported(None) or self.variables)))
-            return self.exact
+            self.preferred.values(next(iter(self._reported(None) or self.variables)))
+            return self.preferred
         return self.sampled
 
     def _ask(self, names: Sequence[str], question: str, *arguments: Any) -> Any:
         """Planning in vain is slow, so it is not tried again where a single site has failed."""
         if not self._has_failed(names):
             try:
-                return getattr(self.exact, question)(*arguments)
+                return getattr(self.preferred, question)(*arguments)
             except TooLarge:
                 pass  # and a fault in the sampler will not look like its consequence
             if len(names) == 1 and (parts := self._parts(names)):
@@ -87,20 +87,20 @@ class FallbackPosterior(Posterior):
         return self.sampled.parts(names) if isinstance(self.sampled, GibbsPosterior) else frozenset()
 
     def mode(self, names: Iterable[str] | None = None) -> Mode:
-        return self.exact.mode(names)
+        return self.preferred.mode(names)
 
     def filtered(self, name: str) -> Any:
-        return self.exact.filtered(name)
+        return self.preferred.filtered(name)
 
     def update(self, data: Any = None, *, given: Assignments | None = None) -> Posterior:
-        return self.exact.update(data, given=given)
+        return self.preferred.update(data, given=given)
 
     @property
     def log_evidence(self) -> Any:
-        return self.exact.log_evidence
+        return self.preferred.log_evidence
 
     def __getattr__(self, name: str) -> Any:
         """What else the exact posterior offers, such as `bytes_needed`."""
-        if name == "exact":  # not set yet, as while a copy is made
+        if name == "preferred":  # not set yet, as while a copy is made
             raise AttributeError(name)
-        return getattr(self.exact, name)
+        return getattr(self.preferred, name)
