@@ -81,9 +81,7 @@ class Problem:
         if names := [
             n.name for n in nodes if n.site.knows is not None and n.is_latent and not n.site.intervened
         ]:
-            return [
-                f"The decisions {listing(names)} were taken at random. Fix them with `do`, or call `ppl.solve`."
-            ]
+            return [f"The decisions {listing(names)} were taken at random. Use `do` or `ppl.solve`."]
         return []
 
     def update(self, data: Any, given: Mapping[str, Any] | None) -> Posterior:
