@@ -16,6 +16,7 @@ from typing import TYPE_CHECKING
 from ppl.core.errors import ConvergenceWarning, ModelError, TooLarge
 from ppl.core.names import listing
 from ppl.inference.exact.engine import Enumerate, Exact
+from ppl.inference.functions import thresholds, without_equations
 from ppl.inference.gibbs.engine import Gibbs
 from ppl.inference.gibbs.fallback import FallbackPosterior
 from ppl.inference.importance.engine import Importance
@@ -40,8 +41,10 @@ def solve(problem: Problem) -> Posterior:
     """Run the engine that was asked for, or else the one that suits."""
     if isinstance(problem.model, Network) and problem.engine is None:
         return announced(_exact_or_gibbs(problem))
-    run, reason = (problem.engine.run, "") if problem.engine else choose(problem)
-    posterior = run(problem)
+    posed, notes = without_equations(problem)
+    run, reason = (problem.engine.run, "") if problem.engine else choose(posed)
+    posterior = run(posed)
+    posterior.explanation = (*notes, *posterior.explanation)
     if not (posterior.origin and posterior.params):  # else it knows the model at the params that it learned
         posterior.origin = problem
     if reason:
@@ -69,6 +72,9 @@ def choose(problem: Problem) -> tuple[Run, str]:
         return _or_sample(Enumerate().run, Importance()), f"Enumeration was chosen, because {reason}."
     unknowns = program.unknowns(program.relevant)
     continuous = [node.name for node in unknowns if not node.is_discrete]
+    if cuts := thresholds(program):
+        reason = f"what was seen of {listing(cuts)} cuts off a continuous density, with little other evidence"
+        return Importance().run, f"Importance sampling was chosen, because {reason}."
     if unbounded := [node for node in unknowns if node.is_discrete and not node.is_finite]:
         reason = f"these sites have no bound: {listing([node.name for node in unbounded])}"
         elements = sum(node.value.size if node.missing is None else node.missing.sum() for node in unbounded)
