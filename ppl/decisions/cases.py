@@ -10,7 +10,7 @@ import numpy as np
 from ppl.core.errors import ConvergenceWarning, ModelError
 from ppl.core.names import listing
 from ppl.decisions.policy import Interval, Known, Policy, Solution, best_options
-from ppl.decisions.schedule import Stage, Tip
+from ppl.decisions.schedule import Stage, Tip, mentioned
 from ppl.inference.exact.limits import require_memory
 from ppl.results import Variable
 
@@ -39,7 +39,7 @@ class Cases:
         histories = []
         for stage in stages:
             own = {}
-            for name in (*stage.knows, *stage.tipped, stage.decision):
+            for name in mentioned([stage]):
                 for label, column in self._elements(name):
                     own[label.name], codes[label.name] = label, column
             histories.append([*own.values(), *(each for name, each in labels.items() if name not in own)])
@@ -109,7 +109,7 @@ class Cases:
                 continue
             states = variable.named(levels.astype(float)).tolist()
             if variable.states is None:
-                states = [None if x != x else int(x) if x.is_integer() else x for x in levels.tolist()]
+                states = [None if x != x else int(x) if x % 1 == 0 else x for x in levels.tolist()]
             yield Known(label, states), np.searchsorted(levels, column)
 
     def _with_reports(self, stages: Sequence[Stage], tip: Tip) -> Solution:

@@ -77,6 +77,10 @@ def schedule(parents: Parents, knows: Parents, undecided: Collection[str], tip: 
     return stages
 
 
+def mentioned(stages: Iterable[Stage]) -> list[str]:
+    return [name for stage in stages for name in (*stage.knows, *stage.tipped, stage.decision)]
+
+
 def upstream(parents: Parents, names: Iterable[str]) -> set[str]:
     """The names themselves, and their ancestors."""
     return closure(names, parents.__getitem__)
@@ -87,7 +91,8 @@ def require_settled(parents: Parents, names: Iterable[str], undecided: Collectio
     if not upstream(parents, names := list(names)).isdisjoint(undecided):
         name = next(name for name in names if not upstream(parents, [name]).isdisjoint(undecided))
         causes = [each for each in undecided if each in upstream(parents, [name])]
+        subject = "The question" if name in undecided else f"{what} {name!r}"
         raise ModelError(
-            f"{what} {name!r} depends on the decisions {listing(causes)}, which have no probabilities. "
+            f"{subject} depends on the decisions {listing(causes)}, which have no probabilities. "
             f"Fix them with do, as in do={{{causes[0]!r}: ...}}."
         )

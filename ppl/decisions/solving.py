@@ -60,7 +60,7 @@ def answering_for(problem: Problem, names: Iterable[str]) -> Problem:
         if not problem.model.decisions:
             return problem
         return replace(problem, model=settled_part(problem.edited, names), given={}, do={})
-    from ppl.decisions.programs import causes, open_decisions
+    from ppl.decisions.roles import causes, open_decisions
     from ppl.program import RandomControlFlow
 
     try:

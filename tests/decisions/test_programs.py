@@ -68,12 +68,13 @@ def test_a_sequence_of_decisions(branches):
         value(knows=("reslut",))
 
 
-def launch(sales):
+def launch(sales, branches=False):
     demand = ppl.sample("demand", dist.Normal(0, 1))
     with ppl.plate("shop", len(sales)):
         ppl.observe("sales", dist.Normal(demand, 1), sales)
-    size = jnp.array([0.0, 1.0, 2.0])[ppl.decide("size", ["none", "small", "large"])]
-    ppl.utility("profit", size * demand - 0.3 * size**2)
+    size = ppl.decide("size", ["none", "small", "large"])
+    if not branches or size:
+        ppl.utility("profit", size * demand - 0.3 * size**2)
 
 
 def test_the_best_action_under_a_posterior():
@@ -84,7 +85,12 @@ def test_the_best_action_under_a_posterior():
     assert solution.policy["size"] == "small"
     assert solution.stderr == pytest.approx(sd / np.sqrt(4000), rel=0.2)
     assert solution.expected_utility == pytest.approx(mean - 0.3, abs=4 * solution.stderr)
-    assert solution.alternatives == ppl.solve(launch, data).alternatives
+    assert ppl.solve(posterior.predict()).alternatives == pytest.approx(solution.alternatives)
+    branching = ppl.solve(launch, data | {"branches": True})
+    assert branching.alternatives == pytest.approx(
+        {"none": 0, "small": 0.3, "large": 0}, abs=8 * solution.stderr
+    )
+    assert "'size' were taken at random" in posterior.explain()
     informed = stats.norm(mean, sd).expect(lambda d: max(0, d - 0.3, 2 * d - 1.2))
     assert ppl.value_of_information(posterior, "demand") == pytest.approx(informed - 0.3, abs=0.02)
 

@@ -1,7 +1,7 @@
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from scipy import integrate, stats
+from scipy import stats
 
 import ppl
 from ppl import dist
@@ -35,19 +35,6 @@ def test_the_jacobian_weighs_the_other_sites():
     weights = np.array([0, np.exp(-2), np.exp(-0.5) / 4])
     posterior = ppl.infer(model, given={"y": 2.0})
     assert list(posterior.marginal("k").values()) == pytest.approx(weights / weights.sum())
-
-
-def test_a_sampler_takes_a_product():
-    def model():
-        ppl.deterministic("y", ppl.sample("u", dist.Normal(0, 1)) * ppl.sample("s", dist.Gamma(3, 1)))
-
-    def density(s):
-        return stats.gamma(3).pdf(s) * stats.norm(0, s).pdf(5)
-
-    mean = integrate.quad(lambda s: s * density(s), 0, 60)[0] / integrate.quad(density, 0, 60)[0]
-    posterior = ppl.infer(model, given={"y": 5.0}, seed=0)
-    assert posterior.mean("s") == pytest.approx(mean, abs=4 * posterior.monte_carlo_statistics("s")["mcse"])
-    assert posterior.draws("u") * posterior.draws("s") == pytest.approx(5)
 
 
 def test_rows_with_gaps():

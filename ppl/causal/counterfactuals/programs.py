@@ -11,6 +11,7 @@ import numpy as np
 from ppl.causal.counterfactuals.worlds import FACTUAL, Copy, World
 from ppl.core.errors import ModelError, NotIdentifiable
 from ppl.core.names import require_known
+from ppl.distributions import MultivariateNormal, MultivariateStudentT
 from ppl.graphs.sets import closure
 from ppl.handlers import Handler, Site, trace
 from ppl.handlers.site import broadcast, broadcasts_to, map_steps
@@ -24,6 +25,7 @@ from ppl.program.compilation import Structure
 from ppl.program.slicing import reads
 
 Sites = dict[str, Site]
+_SHIFTED = MultivariateNormal, MultivariateStudentT  # a new covariance would leave a rotation unstated
 
 
 def unseen_in(problem: Problem, world: World) -> Problem:
@@ -147,8 +149,9 @@ class TwinProgram:
         if not node.is_random or node.is_discrete:
             return
         law = family(node, range(len(node.parameters)))
-        if law.is_location_scale:
-            others = [place for name, place, _ in law.arguments() if name not in ("loc", "scale")]
+        if law.is_location_scale or isinstance(law, _SHIFTED):
+            free = ("loc", "scale") if law.is_location_scale else ("loc",)
+            others = [place for name, place, _ in law.arguments() if name not in free]
             if not (others and self._differs(branch, node, others)):
                 return
         raise NotIdentifiable(
@@ -195,12 +198,16 @@ class _Rerun(Handler):
         elif site.kind == "sample" and not site.law.support.is_discrete:
             law: Any = site.law
             noise = site.this_step(map_steps(_noise, earlier.law, earlier.varying, earlier.value))
-            copy = computed(value=law.loc + jnp.where(law.scale > 0, law.scale, np.nan) * noise)
+            copy = computed(value=law.loc + _scale(law) * noise)
         return replace(site, value=forward(copy).value)
 
 
 def _noise(law: Any, value: Any) -> Any:
-    return (value - law.loc) / law.scale
+    return (value - law.loc) / _scale(law)
+
+
+def _scale(law: Any) -> Any:
+    return jnp.where(law.scale > 0, law.scale, np.nan) if law.is_location_scale else 1.0
 
 
 def _at_step(site: Site, whole: Any) -> Any:

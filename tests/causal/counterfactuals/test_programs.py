@@ -28,6 +28,16 @@ def test_a_location_scale_site_keeps_its_noise():
     assert ppl.query(mediated, "P(y[x=1] > 3 | x=0, m=0)") == pytest.approx(stats.norm.sf(-0.5))
 
 
+def test_a_multivariate_normal_keeps_its_noise_unless_its_covariance_changes():
+    def model(x, spread, y):
+        ppl.observe("y", dist.MultivariateNormal(x * np.array([1, 2]), spread * (1 + np.eye(2))), y)
+
+    data = {"x": 1.0, "spread": 1.0, "y": [3.0, 3.0]}
+    assert ppl.query(model, "E[y[x=0]]", data) == pytest.approx([2, 1])
+    with pytest.raises(ppl.NotIdentifiable):
+        ppl.query(model, "E[y[spread=2]]", data)
+
+
 def coins(branches):
     x = ppl.sample("x", dist.Bernoulli(0.5))
     ppl.sample("y", dist.Bernoulli((0.6 if x else 0.3) if branches else jnp.where(x, 0.6, 0.3)))
@@ -88,6 +98,15 @@ def test_counts_are_bounded_by_their_tails():
         for way in (1, -1)
     ]
     assert ppl.query(model, "E[count[dose=1]]", {"dose": 0.0, "count": 0}) == pytest.approx(ends / chance)
+
+
+def test_bounds_by_draws_pass_through_a_chain():
+    def model(x, m, y):
+        m = ppl.observe("m", dist.Bernoulli(0.2 + 0.5 * x), m)
+        ppl.observe("y", dist.Bernoulli(0.4 + 0.5 * m), y)
+
+    found = ppl.query(model, "P(y[x=1]=1)", {"x": 0, "m": 0, "y": 0})
+    assert found == pytest.approx((0.5 / 0.8 * 0.5 / 0.6, 0.7 / 0.8))
 
 
 def trial(dose, size=None, cured=None):
