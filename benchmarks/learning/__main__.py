@@ -37,7 +37,7 @@ Result = dict[str, Any]  # the seconds, and the answer unless the cap was reache
 def run(library: str, jobs: Sequence[tuple[Case, float]], **env: str) -> list[Result]:
     requirements = ["pyagrum", "pgmpy", "causal-learn", "pandas"]
     python = sys.executable if library == "ppl" else environment("learning", requirements)
-    timeout = 120 + 2 * sum(cap for _, cap in jobs)
+    timeout = 300 + 4 * sum(cap for _, cap in jobs)
     return run_json(
         python, "benchmarks.learning.worker", library, json.dumps(jobs), timeout=timeout, env=env
     ).output
@@ -131,7 +131,7 @@ def accuracy(cases: list[Case], peers: list[str], cap: float) -> None:
                 and case.task in tasks
                 and not (key in kept and (kept[key]["answer"] or kept[key]["seconds"] >= cap))
             ):
-                kept[key] = run(peer, [(case, cap)], OMP_WAIT_POLICY="passive")[0]
+                kept[key] = run(peer, [(case, cap)], CAP="cpu", OMP_WAIT_POLICY="passive")[0]
                 path.write_text(json.dumps(kept))
             result = kept.get(key)
             row.append(

@@ -1,12 +1,14 @@
 """Time one library: `python -m benchmarks.learning.worker LIBRARY JOBS`, a JSON list of [case, cap].
 
 A library's module has `prepare(task, data)`, which gives the call to time and a function
-from its result to plain lists. Each case runs in a forked process, which an alarm ends at its cap.
+from its result to plain lists. Each case runs in a forked process, which an alarm ends at its cap:
+in seconds of the clock, or of the processor if the environment has CAP=cpu.
 """
 
 import json
 import logging
 import multiprocessing
+import os
 import signal
 import statistics
 import sys
@@ -25,14 +27,15 @@ _SECONDS_EACH = 0.3
 def measure(library: ModuleType, case: Case, cap: float, pipe: Connection) -> None:
     """The median time of some calls. A first call that is quick enough to repeat is left out."""
     data, times = Data(case), []
+    timer = signal.ITIMER_PROF if os.environ.get("CAP") == "cpu" else signal.ITIMER_REAL
     while sum(times[1:]) < _SECONDS_EACH and (not times or times[0] < 1):
         call, answer = library.prepare(case.task, data)
-        signal.setitimer(signal.ITIMER_REAL, cap)
+        signal.setitimer(timer, cap)
         started = time.perf_counter()
         result = call()
         ended = time.perf_counter()
         times.append(ended - started)
-        signal.setitimer(signal.ITIMER_REAL, 0)
+        signal.setitimer(timer, 0)
         if len(times) > 10:
             break
     loaded = data.loaded and ended - data.loaded
@@ -49,7 +52,7 @@ def capped(library: ModuleType, case: Case, cap: float) -> dict[str, Any]:
         return ours.recv()
     except EOFError:
         process.join()
-        if process.exitcode != -signal.SIGALRM:
+        if process.exitcode not in (-signal.SIGALRM, -signal.SIGPROF):
             raise
         return {"seconds": cap, "answer": None}
 

@@ -125,6 +125,12 @@ def test_a_search_scores_no_worse_than_the_truth(method, seed):
     assert found.score >= ppl.score(random_dag(seed), table, "bic") - 1e-6
 
 
+def test_a_complete_graph_does_not_stall_the_search():
+    hidden, *noise = np.random.default_rng(0).normal(size=(25, 50_000))
+    found = ppl.learn_structure({f"x{i}": hidden + each for i, each in enumerate(noise)}, restarts=1)
+    assert len(found.directed_edges) + len(found.undirected_edges) > 0.95 * 24 * 23 / 2
+
+
 def test_chow_liu_is_the_maximum_spanning_tree_of_mutual_information():
     table = binary(random_dag(1), 500)
     weights = nx.Graph(

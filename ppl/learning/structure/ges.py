@@ -15,6 +15,8 @@ from ppl.graphs.equivalence import Pattern
 from ppl.learning.structure.knowledge import Knowledge
 from ppl.learning.structure.scores import Members, Score
 
+_MANY_CLIQUES = 64  # past which a neighbour adds only its least and greatest, lest their number double
+
 
 class Operator(NamedTuple):
     """In the member where `head` has `parents`, `tail` joins or leaves them. A turn also sets its parents."""
@@ -82,7 +84,10 @@ class ClassSearch:
         pattern = self.pattern
         cliques = [Members()]
         for other in sorted(pattern.neighbours[node]):
-            cliques += [clique | {other} for clique in cliques if clique <= pattern.adjacent[other]]
+            grown = [clique | {other} for clique in cliques if clique <= pattern.adjacent[other]]
+            cliques += (
+                grown if len(cliques) < _MANY_CLIQUES else dict.fromkeys([grown[0], max(grown, key=len)])
+            )
         return [clique | pattern.parents[node] for clique in cliques]
 
     def _operators(self, head: int, parents: Members) -> tuple[list[Operator], list[Operator]]:

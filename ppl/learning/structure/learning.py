@@ -3,11 +3,13 @@
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from ppl.core.errors import DataError, ModelError
+from ppl.core.executors import distribute, employing
 from ppl.core.garbage import collector_paused
 from ppl.core.independence import TESTS, contingency_tests, fisher_z
 from ppl.core.names import listing, require_known
@@ -52,11 +54,13 @@ def learn_structure(
     interventions: Any = None,
     kind: str | None = None,
     seed: int | None = 0,
+    executor: Any = None,
 ) -> LearnedGraph:
     """The graph that fits the table, with an undirected edge wherever the data cannot settle a direction.
 
     `method` is `"hill_climb"` or `"ges"`, which maximise `score`; `"pc"`, which makes each `test` at level
-    `alpha`; or `"chow_liu"`, the tree of highest likelihood. `bootstrap` resamples fill `.confidence`.
+    `alpha`; or `"chow_liu"`, the tree of highest likelihood. `bootstrap` resamples fill `.confidence`,
+    and go to the workers of `executor`, which is as for `infer`.
     """
     require_known([method], _METHODS, "method")
     require_known([score], SCORES, "score")
@@ -82,9 +86,11 @@ def learn_structure(
     learner = _Learner(
         method, score, equivalent_sample_size, tabu, restarts, test, alpha, knowledge, generator
     )
-    with collector_paused():
-        found = learner(data)
-    confidence = _confidence(data.names, [learner(_resampled(data, generator)) for _ in range(bootstrap)])
+    with employing(executor):
+        with collector_paused():
+            found = learner(data)
+        jobs = ((stream,) for stream in generator.spawn(bootstrap))
+        confidence = _confidence(data.names, list(distribute(partial(_relearn, learner, data), jobs)))
     return LearnedGraph(data.names, found, confidence, learner.account(data))
 
 
@@ -186,6 +192,10 @@ class _Learner:
             return lambda asked: fisher_z(covariance, rows, asked).p_value
         sample = data.sample()
         return lambda asked: contingency_tests(sample, asked, test).p_value
+
+
+def _relearn(learner: _Learner, data: Dataset, generator: np.random.Generator) -> Found:
+    return replace(learner, generator=generator)(_resampled(data, generator))
 
 
 def _resampled(data: Dataset, generator: np.random.Generator) -> Dataset:

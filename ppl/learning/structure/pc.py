@@ -5,12 +5,14 @@ from itertools import chain, combinations, islice, zip_longest
 
 import numpy as np
 
+from ppl.core.errors import TooLarge
 from ppl.graphs.equivalence import Arc, Pattern
 from ppl.learning.structure.knowledge import Knowledge
 
 Test = Callable[[np.ndarray], np.ndarray]  # the p-values of questions, each a row (x, y, *given)
 Given = tuple[int, ...]
 
+_MOST_TESTS = 10**7
 _MOST_AT_ONCE = 2**18
 _WORTH_PRUNING = 3  # the level from which the sets around a hub are too many to try them all
 
@@ -47,6 +49,7 @@ def _skeleton(
     p_values[tuple(pairs.T)] = p_values[tuple(pairs.T[::-1])] = test(pairs) if len(pairs) else 0
     joined = (p_values <= alpha) & ~np.eye(len(kept), dtype=bool)
     separators: dict[Arc, Given] = dict.fromkeys(_edges(~joined), ())
+    made = 0
     for level in range(1, max_given + 1):
         blocks = _blocks(joined) if level >= _WORTH_PRUNING else {}
         around = [
@@ -65,6 +68,11 @@ def _skeleton(
             asked = {edge: sets for edge, source in waiting.items() if (sets := list(islice(source, quota)))}
             waiting = {edge: waiting[edge] for edge, sets in asked.items() if len(sets) == quota}
             questions = [edge + given for edge, sets in asked.items() for given in sets]
+            if (made := made + len(questions)) > _MOST_TESTS:
+                raise TooLarge(
+                    f"PC needs over {_MOST_TESTS:,} tests here, since the graph is dense. "
+                    f"Give max_parents={level - 1} or less, or use method='ges'."
+                )
             answers = _ask(test, questions)
             passed = np.flatnonzero(answers > alpha)
             for at in passed[answers[passed].argsort(kind="stable")].tolist():  # the clearest comes last

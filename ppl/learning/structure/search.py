@@ -1,7 +1,7 @@
 """Hill climbing and GES, and the restarts that take either out of a local optimum.
 
-A wrong direction early in a search is made up for by extra edges, which close triangles or meet in colliders.
-So a restart drops such an arc, climbs without it, and then climbs freely. Its result is kept if it is better.
+A wrong direction early in a search is made up for by extra edges, which close triangles. So a restart
+drops an arc of a triangle, climbs without it, and then climbs freely. Its result is kept if it is better.
 """
 
 from collections.abc import Iterator
@@ -30,27 +30,27 @@ def _restarted(climber: Climber, knowledge: Knowledge, restarts: int) -> list[Me
     while True:
         best = settled = classes.climb(list(climber.parents))
         climber.apply(dict(enumerate(best)))
-        while len(tried) < restarts:
-            arcs = (arc for arc in _suspects(best) if arc not in tried and not knowledge.required[arc])
+        while restarts:
+            arcs = (arc for arc in _in_triangles(best) if arc not in tried and not knowledge.required[arc])
             if (arc := next(arcs, None)) is None:
                 break
             tried.add(arc)
+            restarts -= 1
             head, tail = arc
             climber.apply({head: best[head] - {tail}})
             climber.climb([arc])
             climber.climb()
             if score.gain(best, climber.parents) > 4 * score.least_gain:
+                tried = {each for each in tried if all(best[node] == climber.parents[node] for node in each)}
                 best = list(climber.parents)
             climber.apply(dict(enumerate(best)))
         if best is settled:
             return best
 
 
-def _suspects(dag: list[Members]) -> Iterator[Arc]:
-    """As (head, tail): the arcs of the triangles, and then those into the other colliders."""
+def _in_triangles(dag: list[Members]) -> Iterator[Arc]:
+    """As (head, tail)."""
     for last, parents in enumerate(dag):
         for middle in sorted(parents):
             for first in sorted(dag[middle] & parents):
                 yield from ((last, first), (last, middle), (middle, first))
-    for head, parents in enumerate(dag):
-        yield from ((head, tail) for tail in sorted(parents) if len(parents) > 1)
