@@ -11,6 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ppl.core.errors import TooLarge
+from ppl.inference.checkpoints import Slot
 from ppl.inference.mcmc.metric import Metric, fit_covariance, fit_metric
 from ppl.inference.particles.mixture import Mixture
 from ppl.inference.particles.moves import Cloud, Generator, Jump, Landscape, Leap, Move, Walk, apply
@@ -23,6 +24,14 @@ _FINAL_JUMPS = 12
 _USEFUL_ACCEPTANCE = 0.1
 _FORGOTTEN = 0.25  # a correlation with the start that counts as none
 _DENSE = 1e9  # a cost of gradients at which any useful direction is worth keeping
+_TUNED = (
+    "cloud",
+    "temperature",
+    "spread",
+    "leap",
+    "walk",
+    "mixture",
+)  # what a pilot changes, beside its stages
 
 
 class Stage(NamedTuple):
@@ -60,8 +69,9 @@ def replay(
     generator: Generator,
     advance: Callable[[int], None],
 ) -> Outcome:
-    temperature = log_evidence = variance = 0.0
-    for stage in stages:
+    slot = Slot(cloud, [stage.temperature for stage in stages], generator=generator)
+    cloud, temperature, log_evidence, variance = slot.load((cloud, 0.0, 0.0, 0.0))
+    for stage in [each for each in stages if each.temperature > temperature]:
         log_weights = (stage.temperature - temperature) * cloud.log_likelihood
         log_evidence += float(log_mean(log_weights))
         if log_evidence == -np.inf:
@@ -72,6 +82,7 @@ def replay(
         for move in stage.moves:
             cloud, _ = apply(move, space, cloud, temperature, generator)
             advance(1)
+        slot.save((cloud, temperature, log_evidence, variance))
     return Outcome(cloud, log_evidence, variance)
 
 
@@ -100,6 +111,8 @@ class Pilot:
         self.mixture = Mixture([], 0.0)
 
     def run(self, share: float, advance: Callable[[int], None]) -> None:
+        slot = Slot(self.cloud, share, generator=self.generator)
+        vars(self).update(slot.load({}))
         while self.temperature < 1:
             if len(self.stages) == _MOST_STAGES:
                 raise TooLarge(
@@ -117,6 +130,7 @@ class Pilot:
             self.stages.append(Stage(self.temperature, []))
             if self.cloud.x.shape[1]:
                 self._mix()
+            slot.save({name: vars(self)[name] for name in _TUNED} | {"stages": self.stages[:]})
             advance(1)
 
     def _mix(self) -> None:

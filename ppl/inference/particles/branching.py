@@ -118,7 +118,7 @@ def _replicate(model: _Continuer, size: int, share: float, runner: Runner) -> _O
     families = np.bincount(roots, normalise(log_weights))
     variance += 1 / float(effective_size(log_weights)) - 1 / size
     log_evidence += float(log_mean(log_weights))
-    return _Outcome(particles, log_weights, log_evidence, variance, 1 / (families @ families), step, "")
+    return _Outcome(particles, log_weights, log_evidence, variance, 1 / float(families @ families), step, "")
 
 
 def run_branching(problem: Problem, settings: SMC) -> Posterior:

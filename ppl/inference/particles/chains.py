@@ -23,6 +23,7 @@ from ppl.inference.particles.engine import ParticleMCMC
 from ppl.inference.particles.moves import Cloud, Generator, Jump, Move, apply
 from ppl.inference.particles.parameters import FilteredSpace, widened
 from ppl.inference.particles.passes import Passes, compiled
+from ppl.inference.particles.space import is_movable
 from ppl.inference.particles.stepping import Arrays
 from ppl.inference.particles.structure import find_roles
 from ppl.inference.particles.sweeps import Scheme
@@ -55,11 +56,11 @@ class ParticleChainDiagnostics(Diagnostics):
 class State(NamedTuple):
     """A row for each chain. Only particle Gibbs holds a path, and only the other method needs its keys."""
 
-    x: np.ndarray
-    log_density: np.ndarray
-    keys: np.ndarray
+    x: Any
+    log_density: Any
+    keys: Any
     path: Arrays
-    acceptance: np.ndarray
+    acceptance: Any
 
 
 def run_chains(problem: Problem, settings: ParticleMCMC) -> Posterior:
@@ -67,6 +68,11 @@ def run_chains(problem: Problem, settings: ParticleMCMC) -> Posterior:
     if isinstance(roles, str):
         raise ModelError(
             f"ParticleMCMC needs a state-space model, but {roles}. Use `ppl.SMC()` or `ppl.NUTS()`."
+        )
+    if stuck := [node.name for node in roles.parameters if not is_movable(node)]:
+        raise ModelError(
+            f"ParticleMCMC cannot move {listing(stuck)}, with point masses or negative counts. Sample a "
+            "plain value, and derive this one with `ppl.deterministic`."
         )
     model, generator = state_space(problem, roles, settings.guide), problem.generator("particle chains")
     layout, is_gibbs = (settings.chains, settings.draws), settings.method == "gibbs"

@@ -27,6 +27,7 @@ from ppl.results import Posterior
 from ppl.results.weights import require_usable
 
 _AUDITED_DRAWS = 64
+_MOST_NESTED = 16  # parameters, beyond which gradients on the states too do better than filters
 
 
 def run_smc(problem: Problem, settings: SMC) -> Posterior:
@@ -43,8 +44,9 @@ def run_smc(problem: Problem, settings: SMC) -> Posterior:
         return run_filter(problem, model, settings, _log_density_outside(program, roles))
     unknowns, likelihood = split_sites(program)
     if not isinstance(roles, str) and all(map(is_movable, roles.parameters)):
-        has_states = any(node.name in {each.name for each in roles.steps} for node in unknowns)
-        if has_states or settings.guide:
+        has_states = not set(roles.steps).isdisjoint(unknowns)
+        is_small = sum(node.value.size for node in roles.parameters) <= _MOST_NESTED
+        if settings.guide or (has_states and is_small):
             return run_nested(problem, state_space(problem, roles, settings.guide), settings)
     if all(map(is_movable, unknowns)):
         return run_tempering(problem, unknowns, likelihood, settings)

@@ -52,7 +52,7 @@ class Tally(NamedTuple):
         sums[:, 0] += self.open_block
         whole = sums[np.isfinite(totals[:, -1]), :-1]
         variance = self.variance + (whole.var(0, ddof=1).sum() if len(whole) > 1 else 0)
-        weakest = min((self.ess, self.weakest), (sizes.min(), self.steps + int(sizes.argmin())))
+        weakest = min((self.ess, self.weakest), (float(sizes.min()), self.steps + int(sizes.argmin())))
         return Tally(steps, totals[:, -1], sums[:, -1], variance, *weakest)
 
     @property

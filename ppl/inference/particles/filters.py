@@ -46,7 +46,9 @@ class Filter:
 
     def __post_init__(self) -> None:
         width = sum(value.size for value in self.model.latent.values())
-        self.length = int(np.clip(_CHUNK_ELEMENTS // (self.scheme.size * width), 1, _LONGEST_CHUNK))
+        # Each chunk keeps the particles that it began with, so a long series needs long chunks.
+        shortest = 1 << max(self.model.length.bit_length() // 2 - 1, 0)
+        self.length = int(np.clip(_CHUNK_ELEMENTS // (self.scheme.size * width), shortest, _LONGEST_CHUNK))
         self._unpinned = {
             name: np.zeros((self.length, *value.shape), value.dtype)
             for name, value in self.model.latent.items()

@@ -5,6 +5,7 @@ one's noise is exactly uniform, so estimates stay unbiased, but together they le
 """
 
 import math
+from functools import reduce
 from typing import Any
 
 import jax
@@ -18,6 +19,7 @@ from ppl.handlers import Site
 
 Stream = tuple[Any, Any]
 
+_ROUNDS = 4
 _SHORT = 16
 _ROOTS = (0.5 + math.sqrt(1.25), *map(math.sqrt, (2, 3, 7, 11, 13, 17, 19)))
 _STRIDES = np.array([int(root % 1 * 2**32) | 1 for root in _ROOTS], np.uint32)
@@ -27,16 +29,20 @@ LATTICE_DIMENSIONS = len(_STRIDES)
 @jax.jit
 def branch(stream: Stream, number: Any) -> Stream:
     """An unrelated stream for each number: a Feistel network on MurmurHash3's finaliser."""
-    left, right = stream
-    left += _mixed(right ^ jnp.asarray(number).astype(np.uint32) * np.uint32(0x9E3779B9))
-    right += _mixed(left + np.uint32(0x7F4A7C15))
-    left += _mixed(right + np.uint32(0x3C6EF372))
-    return left, right + _mixed(left + np.uint32(0xA54FF53A))
+    salt = jnp.asarray(number).astype(np.uint32) * np.uint32(0x9E3779B9)
+
+    def turn(count: Any, words: Stream) -> Stream:
+        return words[1], words[0] + _mixed(words[1] + jnp.asarray(count, np.uint32) * np.uint32(0x7F4A7C15))
+
+    left, right = jnp.broadcast_arrays(jnp.asarray(stream[0], np.uint32), stream[1] ^ salt)
+    if jax.__version_info__ < (0, 11):  # whose compiler takes minutes over the unrolled rounds
+        return lax.fori_loop(0, _ROUNDS, turn, (left, right))
+    return reduce(lambda words, count: turn(count, words), range(_ROUNDS), (left, right))
 
 
 def for_purpose(stream: Stream, number: int) -> Stream:
     """Like `branch`, for a stream that will be hashed anyway. Each hash spared shortens compilation."""
-    return stream[0], stream[1] + np.uint32(number * 0x632BE5AB % 2**32)
+    return stream[0] + np.uint32(number * 0x632BE5AB % 2**32), stream[1]
 
 
 def for_particle(stream: Stream, index: Any) -> Stream:

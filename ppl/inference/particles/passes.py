@@ -1,7 +1,7 @@
 """Whole passes of a small filter inside one compiled function, for engines that need thousands of them."""
 
 from collections.abc import Callable
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import jax
@@ -10,6 +10,7 @@ import numpy as np
 from jax import Array
 
 from ppl.core.runtime import ONE_KERNEL
+from ppl.inference.checkpoints import remember
 from ppl.inference.particles import noise, sweeps
 from ppl.inference.particles.resampling import at, multinomial
 from ppl.inference.particles.stepping import Arrays, StateSpace
@@ -42,11 +43,11 @@ class Passes:
 
     def log_likelihoods(self, keys: np.ndarray, parameters: Arrays, runner: Runner) -> np.ndarray:
         """For each row, the logarithm of an unbiased estimate."""
-        return self._spread(self._estimates, keys, parameters, runner)
+        return self._spread("estimates", self._estimates, keys, parameters, runner)
 
     def paths(self, keys: np.ndarray, parameters: Arrays, runner: Runner) -> Arrays:
         """For each row, the path of one particle."""
-        return self._spread(self._paths, keys, parameters, runner)
+        return self._spread("paths", self._paths, keys, parameters, runner)
 
     def path(self, key: Array, parameters: Arrays, reference: Arrays | None = None, tries: int = 0) -> Arrays:
         """One path, given that one particle follows `reference`. It can be traced."""
@@ -92,12 +93,15 @@ class Passes:
         row = np.zeros(2, np.uint32), self.model.parameters
         return compiled(each, jax.tree.map(lambda array: np.stack([array] * self.batch), row), np.int32(0))
 
-    def _spread(self, run: Callable[..., Any], keys: np.ndarray, parameters: Arrays, runner: Runner) -> Any:
+    def _spread(
+        self, purpose: str, run: Callable[..., Any], keys: np.ndarray, parameters: Arrays, runner: Runner
+    ) -> Any:
         def job(first: int) -> Any:
             rows = np.minimum(np.arange(first, first + self.batch), len(keys) - 1)
             count = np.int32(min(self.batch, len(keys) - first))
             runner.advance(0)
-            return run((keys[rows], {name: array[rows] for name, array in parameters.items()}), count)
+            inputs = keys[rows], {name: array[rows] for name, array in parameters.items()}
+            return remember(partial(run, inputs, count), purpose, self.scheme, inputs, count)
 
         parts = runner.map(job, range(0, len(keys), self.batch)) if len(keys) > self.batch else [job(0)]
         return jax.tree.map(lambda *arrays: np.concatenate(arrays)[: len(keys)], *parts)

@@ -26,7 +26,7 @@ def systematic(weights: Array, offset: Array, places: Sequence[Array] = ()) -> A
         return latest, latest
 
     claims = lax.fori_loop(0, count, claim, jnp.full(count + 1, -1, np.int32))
-    return lax.scan(spread, np.int32(0), claims[:count])[1]
+    return lax.scan(spread, jnp.int32(0), claims[:count])[1]
 
 
 def multinomial(weights: Array, levels: Array) -> Array:

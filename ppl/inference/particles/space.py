@@ -159,6 +159,12 @@ class Space(Target):
 
     def start(self, x: np.ndarray, generator: Generator) -> Cloud:
         """The particles at draws from the prior. Raises if all have zero weight, or if some are broken."""
+        for node in self.unknowns:
+            if np.isnan(x[:, self.coordinates.slices[node.name]]).any():
+                raise ModelError(
+                    f"Some draws of {node.site.place} are NaN, or negative counts, at the first step of "
+                    "tempering. Check its parameters, and shift a discrete site so that it starts at 0."
+                )
         cloud = self.cloud(x, 0.0, generator)
         is_broken = ~(cloud.log_density() < np.inf) & np.isfinite(x).all(1) & (cloud.log_prior != -np.inf)
         cleaned = _cleaned(cloud)

@@ -21,6 +21,8 @@ from ppl.core.names import require_known
 from ppl.handlers import Handler, Site
 from ppl.handlers.site import is_traced
 from ppl.handlers.stack import Forward, isolated
+from ppl.inference.checkpoints import require_same
+from ppl.inference.checkpoints.fingerprints import block_description
 from ppl.inference.particles import noise
 from ppl.inference.particles.structure import Roles
 from ppl.inference.streaming import Steps
@@ -146,7 +148,7 @@ class _Opened:
     def run(self, known: Mapping[Value, Any]) -> Step:
         outputs = Step([self.loop.successors[value] for value in self.carries], *self.labels.values())
         leaves, layout = jax.tree.flatten(outputs)
-        return layout.unflatten(self.loop.run(known, leaves))
+        return jax.tree.unflatten(layout, self.loop.run(known, leaves))
 
 
 def _labels(op: Op, role: str) -> dict[tuple[str, str], Value]:
@@ -187,6 +189,9 @@ class StateSpace:
         self.start = Traced(self._start, _still(self.initial), self.parameters)
         inputs = [_like(self.carries), _like(self.rows), _like(self._shared)]
         self.step = Traced(self._step, _still(self.latent), *inputs)
+        require_same(
+            "guide", lambda: [block_description(each.staged.block) for each in (self.start, self.step)]
+        )
 
     def _trace(self, guide: Callable[[], Any] | None) -> None:
         def run(draw: Draw, parameters: Arrays) -> Arrays:
@@ -199,7 +204,7 @@ class StateSpace:
 
         examples = _still(self.initial | self.latent), self.parameters
         block = convert(jax.make_jaxpr(run)(*examples), lift=True)
-        self._draw, self._parameters = jax.tree.structure(examples).unflatten(block.inputs)
+        self._draw, self._parameters = jax.tree.unflatten(jax.tree.structure(examples), block.inputs)
         self._initial = dict(zip(sorted(self.initial), block.outputs, strict=True))
         self._scans = [
             _Opened(op, role) for op in block.ops for role in ("model", "guide") if _labels(op, role)
@@ -229,7 +234,7 @@ class StateSpace:
         carries = [scan.loop.initial[value] for scan in self._scans for value in scan.carries]
         outputs, layout = jax.tree.flatten(Start(carries, self._initial, self._shared, self._computed))
         known = self._bound(draw) | {self._parameters[name]: value for name, value in parameters.items()}
-        return layout.unflatten(evaluate(slice_between(list(known), outputs), list(known.values())))
+        return jax.tree.unflatten(layout, evaluate(slice_between(list(known), outputs), list(known.values())))
 
     def _step(self, draw: Draw, *arrays: list[Any]) -> Step:
         known = self._bound(draw)
