@@ -102,7 +102,7 @@ class _Enumerator(Runner):
         if not support.is_discrete or support.bounds is None or np.isinf(support.bounds[0]).any():
             raise ModelError(
                 f"Enumeration cannot list the values of {site.place}, which are {support}. Choose with "
-                "`jnp.where` in place of `if`, so that `ppl.NUTS()` can run the model, or use `ppl.simulate`."
+                "`jnp.where` in place of `if`, so that `ppl.NUTS()` can run the model, or use `ppl.SMC()`."
             )
         self.weight_before = self.log_weight
         self.is_bounded &= site.law.is_proper
