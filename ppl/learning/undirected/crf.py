@@ -27,7 +27,7 @@ Labels = Iterable[Iterable[Hashable]]
 
 _BATCH_ITEMS = 2**13
 _MOST_ITERATIONS = 2000
-_SETTLED, _PERIOD = 1e-6, 10  # a gain, for each unit of the objective, over so many iterations
+_SETTLED, _PERIOD = 1e-5, 10  # a gain, for each unit of the objective, over so many iterations
 _CURVATURE = 0.01  # about that of the log likelihood, for each square of an attribute
 
 
