@@ -125,6 +125,8 @@ def _shares(posterior: Posterior, variable: Variable, axes: Any) -> None:
         axes.stairs(top, edges, baseline=top - own, fill=True)
         for top, own in zip(tops, probs[:, ::stride], strict=True)
     ]
+    if probs.shape[1] <= _MOST_NAMED:
+        _label(axes.set_xticks, _positions(variable), 8)
     if len(marginal) <= 10:
         axes.legend(patches, [printable(state) for state in marginal], fontsize="small", loc="upper right")
     axes.set(
@@ -154,7 +156,7 @@ def _intervals(posterior: Posterior, variable: Variable, axes: Any) -> None:
     axes.hlines(places, lower, upper, linewidth=3 * width)
     axes.plot(median, places, "k.", markersize=4 * width)
     if len(places) == levels.shape[1]:
-        _label(axes.set_yticks, [each[len(variable.name) + 1 : -1] for each in variable.element_names()], 12)
+        _label(axes.set_yticks, _positions(variable), _MOST_NAMED // 2)
     axes.invert_yaxis()
 
 
@@ -164,6 +166,10 @@ def _elbo(history: np.ndarray, axes: Any) -> None:
     axes.set_ylim(low - (high - low) - 1e-3, high + 0.2 * (high - low) + 1e-3)
     axes.set_title("ELBO", loc="left")
     axes.set_xlabel("round")
+
+
+def _positions(variable: Variable) -> list[str]:
+    return [each[len(variable.name) + 1 : -1] for each in variable.element_names()]
 
 
 def _label(set_ticks: Callable[..., None], labels: Sequence[Any], most: int) -> None:
