@@ -37,6 +37,19 @@ def test_the_jacobian_weighs_the_other_sites():
     assert list(posterior.marginal("k").values()) == pytest.approx(weights / weights.sum())
 
 
+def test_a_line_may_pass_through_an_exponential():
+    def model():
+        k = ppl.sample("k", dist.Bernoulli(0.5))
+        with ppl.plate("row", 2):
+            ppl.deterministic("y", (1 + k) * jnp.exp(1 - 2 * ppl.sample("u", dist.Normal(0, 1))))
+
+    y = np.array([0.5, 9.0])
+    weights = np.array([stats.lognorm(2, scale=c * np.e).pdf(y).prod() / 2 for c in (1, 2)])
+    posterior = ppl.infer(model, given={"y": y})
+    assert posterior.log_evidence == pytest.approx(np.log(weights.sum()))
+    assert posterior.mean("u") == pytest.approx((1 - np.log(y) + np.log(2) * weights[1] / weights.sum()) / 2)
+
+
 def test_rows_with_gaps():
     def model():
         level = ppl.sample("level", dist.Normal(0, 1))
@@ -58,9 +71,10 @@ def test_steps_of_a_scan():
     assert ppl.infer(model, given={"x": [2.0, 1.0, 3.0]}).mean("u") == pytest.approx([2, 0, 2.5])
 
 
-def test_an_equation_that_is_not_affine_is_refused():
+@pytest.mark.parametrize("formula", [jnp.square, lambda a: a + jnp.exp(a)])
+def test_any_other_equation_is_refused(formula):
     def model():
-        ppl.deterministic("y", ppl.sample("a", dist.Normal(0, 1)) ** 2)
+        ppl.deterministic("y", formula(ppl.sample("a", dist.Normal(0, 1))))
 
     with pytest.raises(ppl.ModelError, match=r"'y'.*'a'.*noise"):
         ppl.infer(model, given={"y": 1.0})

@@ -157,8 +157,8 @@ class TwinProgram:
         raise NotIdentifiable(
             f"The site {node.site.place} is {node.law.family}, and {branch.world.label} changes more than a "
             "location and a scale, so the model does not say what it would have been. Write its noise as a "
-            'site of its own, as in `u = ppl.sample("u", dist.Uniform(0, 1))` and then '
-            f'`ppl.deterministic("{node.name}", law.icdf(u))`, or `jnp.exp(m + s * u)` for a normal `u`.'
+            'site of its own, as in `u = ppl.sample("u", dist.Normal(0, 1))` and then '
+            f'`ppl.deterministic("{node.name}", jnp.exp(m + s * u))`, or `u / rate` for a standard gamma `u`.'
         )
 
     def _differs(self, branch: Branch, node: Node, places: list[int]) -> bool:

@@ -2,7 +2,7 @@
 
 If the site is provably `a + b * u`, element by element, for a latent `u`, then it has the distribution of `u`
 shifted and scaled, Jacobian included, and `u` becomes the function `(value - a) / b`. The new model is an
-ordinary one, and is linear-Gaussian if the old one was.
+ordinary one, and is linear-Gaussian if the old one was. An `exp` or `sigmoid` may join two such lines.
 """
 
 from collections.abc import Callable, Mapping
@@ -14,16 +14,19 @@ import jax.numpy as jnp
 import numpy as np
 
 from ppl.distributions import Transformed
-from ppl.distributions.transforms import Affine
+from ppl.distributions.transforms import Affine, Compose, Exp, Sigmoid, Transform
 from ppl.handlers import Handler, Site, trace
 from ppl.handlers.stack import Forward
 from ppl.inference.rewrites.gaussian.sites import family
 from ppl.program import Node, Program
 from ppl.program.affine import Degree, Degrees
 from ppl.program.elements import element_reads
+from ppl.program.evaluation import evaluate, lifted
 from ppl.program.ir import Value
+from ppl.program.slicing import slice_between
 
 Unknowns = Mapping[str, str]  # for each site that was seen, the latent one that is solved for
+_BENDS = {"exp": Exp, "logistic": Sigmoid}
 
 
 def solve_equations(program: Program) -> tuple[Callable[[], None], Unknowns] | None:
@@ -59,27 +62,38 @@ def _formula(node: Node) -> Value:
 
 def _candidates(program: Program, node: Node) -> list[str]:
     """The latent sites that would do: unbounded ones first, and otherwise the latest."""
-    names, formula = program.inputs_of(node), _formula(node)
-    block = program.block(names, [formula])
-
-    def suits(latent: Node) -> bool:
-        law = latent.law
-        if latent.observation is not None or law.is_discrete or latent.is_weighted or not law.has_density:
-            return False
-        if not (latent.shape == formula.shape == node.shape == latent.site.time_shape + law.free_shape):
-            return False
-        if latent.site.time_shape != node.site.time_shape or latent.name in node.lagged:
-            return False
-        if Degrees(block, [latent.value])(formula) != Degree.AFFINE:
-            return False
-        if latent.value.size == 1:
-            return True
-        numbers = np.arange(latent.value.size).reshape(latent.shape)
-        ((whole, slots),) = element_reads(block, names, {latent.name: numbers})
-        return not whole and slots is not None and bool((slots == numbers[..., None]).all())
-
-    found = [name for name in reversed(names) if suits(program.nodes[name])]
+    found = [name for name in reversed(program.inputs_of(node)) if _legs(program, node, program.nodes[name])]
     return sorted(found, key=lambda name: not _is_location_scale(program.nodes[name]))
+
+
+def _legs(program: Program, node: Node, latent: Node) -> list[tuple[Value, Value]]:
+    """The ends of each affine leg of the way from `latent` to the site. Empty if it has other parts."""
+    law, names, formula = latent.law, program.inputs_of(node), _formula(node)
+    if latent.observation is not None or law.is_discrete or latent.is_weighted or not law.has_density:
+        return []
+    if not (latent.shape == formula.shape == node.shape == latent.site.time_shape + law.free_shape):
+        return []
+    if latent.site.time_shape != node.site.time_shape or latent.name in node.lagged:
+        return []
+    block = program.block(names, [formula])
+    degree, legs = Degrees(block, [latent.value]), [(latent.value, formula)]
+    if degree(formula) != Degree.AFFINE:
+        bend = next(
+            (op for op in block.ops if op.name in _BENDS and degree(*op.inputs) == Degree.AFFINE), None
+        )
+        if bend is None or bend.outputs[0].shape != node.shape:
+            return []
+        rest = slice_between([*block.inputs, *bend.outputs], [formula])
+        if Degrees(rest, [latent.value])(formula) or Degrees(rest, bend.outputs)(formula) != Degree.AFFINE:
+            return []
+        legs = [(latent.value, bend.inputs[0]), (bend.outputs[0], formula)]
+    if latent.value.size > 1:
+        numbers = np.arange(latent.value.size).reshape(latent.shape)
+        ends = program.block(names, [end for _, end in legs])
+        for whole, slots in element_reads(ends, names, {latent.name: numbers}):
+            if whole or slots is None or (slots != numbers[..., None]).any():
+                return []
+    return legs
 
 
 def _is_location_scale(node: Node) -> bool:
@@ -110,24 +124,33 @@ def _rounds(program: Program, unknowns: Unknowns) -> dict[str, int] | None:
 
 
 class _Line(NamedTuple):
-    """`intercept + slope * latent`, for whole sites."""
+    """The intercept and slope of each leg from `latent`, for whole sites, and the function between two."""
 
     latent: str
-    intercept: Any
-    slope: Any
+    legs: list[tuple[Any, Any]]
+    bend: str
+
+    def transform(self, site: Site) -> Transform:
+        first, *rest = (Affine(*map(site.this_step, leg)) for leg in self.legs)
+        return Compose([first, _BENDS[self.bend](), *rest]) if rest else first
 
 
 def _line(program: Program, node: Node, latent: str, values: Mapping[str, Any]) -> _Line:
-    others = {
-        name: values.get(name, program.nodes[name].known_value)
-        for name in program.inputs_of(node)
-        if program.nodes[name].is_latent
+    inputs = [program.nodes[name] for name in program.inputs_of(node)]
+    known = {
+        each.value: values[each.name] if each.is_latent and each.name in values else lifted(each.known_value)
+        for each in inputs
     }
 
-    def formula(value: Any) -> Any:
-        return program.evaluate({**others, latent: value}, [_formula(node)])[0]
+    def leg(start: Value, end: Value) -> tuple[Any, Any]:
+        others = {value: array for value, array in known.items() if value is not start}
+        block = slice_between([start, *others], [end])
+        ends = [jnp.zeros(node.shape)], [jnp.ones(node.shape)]
+        return jax.jvp(lambda value: evaluate(block, [value, *others.values()])[0], *ends)
 
-    return _Line(latent, *jax.jvp(formula, [jnp.zeros(node.shape)], [jnp.ones(node.shape)]))
+    legs = _legs(program, node, program.nodes[latent])
+    bend = legs[-1][0].op
+    return _Line(latent, [leg(*each) for each in legs], bend.name if bend else "")
 
 
 class _Round(Handler):
@@ -155,16 +178,14 @@ class _Round(Handler):
             return forward(replace(site, distribution=self._law(site)))
         if site.name in self.solved:
             seen = self.solved[site.name]
-            _, intercept, slope = self.lines[seen]
-            value = (self.values.get(seen, self.nodes[seen].known_value) - intercept) / slope
-            return forward(
-                replace(site, kind="deterministic", distribution=None, value=site.this_step(value))
-            )
+            whole = self.values.get(seen, self.nodes[seen].known_value)
+            value = self.lines[seen].transform(site).inverse(site.this_step(whole))
+            return forward(replace(site, kind="deterministic", distribution=None, value=value))
         return forward(site)
 
     def _law(self, site: Site) -> Any:
-        latent, *line = self.lines[site.name]
-        law, (intercept, slope) = self.laws[latent], map(site.this_step, line)
-        if self.nodes[latent].law.family == "Normal":  # in the form that Gaussian algebra recognises
-            return law.replace(loc=intercept + slope * law.loc, scale=jnp.abs(slope) * law.scale)
-        return Transformed(law, Affine(intercept, slope))
+        latent = self.lines[site.name].latent
+        law, change = self.laws[latent], self.lines[site.name].transform(site)
+        if isinstance(change, Affine) and self.nodes[latent].law.family == "Normal":  # for Gaussian algebra
+            return law.replace(loc=change.forward(law.loc), scale=jnp.abs(change.scale) * law.scale)
+        return Transformed(law, change)
