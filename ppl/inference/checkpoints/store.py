@@ -22,7 +22,7 @@ _HEADER = "header"
 _RECORD, _TRANSPOSED = "ppl: record", "ppl: transposed"
 _PIECE_BYTES = 2**28  # SQLite holds no value of a gigabyte
 LEAST_SECONDS = 0.5  # between writes
-_MOST_SHARE = 0.05  # of the time, for writing
+MOST_SHARE = 0.05  # of the time, for writing
 
 
 class Store:
@@ -119,7 +119,7 @@ class Store:
                 "make room or allow writing, and repeat the call."
             ) from error
         self._pending.clear()
-        self._due = began + max(LEAST_SECONDS, (time.monotonic() - began) / _MOST_SHARE)
+        self._due = began + max(LEAST_SECONDS, (time.monotonic() - began) / MOST_SHARE)
 
 
 def _rows(key: str, value: Any) -> Iterator[tuple[str, int, memoryview]]:

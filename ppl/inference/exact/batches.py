@@ -16,7 +16,6 @@ from ppl.core.runtime import available_cores
 from ppl.inference.exact.limits import default_max_bytes, require_memory
 from ppl.inference.exact.planner import Marginals, Planner, Scope
 from ppl.inference.exact.structure import Structure
-from ppl.inference.exact.sums import Sums
 
 _PLANNING = 50_000  # the entries that could be computed in the time it takes to plan for one factor
 _WORTH_THREADS = 2 * 10**7
@@ -78,12 +77,6 @@ def _answer_pattern(
     return _Job(structure, variables, codes, empty, scopes, max_bytes).run()
 
 
-def _answer_batch(sums: Sums, count: int, max_bytes: int, codes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The joints of the first `count` segments, which were asked for, and the rows' log totals."""
-    flat, logs = sums.for_rows(codes.astype(np.intp), max_bytes)
-    return flat[: int(sums.lengths[:count].sum())], logs[count:].sum(axis=0)
-
-
 def _blank(structure: Structure, scopes: tuple[Scope, ...], count: int) -> Answers:
     cases = {scope: np.prod([structure.sizes[variable] for variable in scope]) for scope in scopes}
     return Answers({scope: np.empty((cases[scope], count)) for scope in scopes}, np.empty(count))
@@ -106,6 +99,31 @@ def sensed(structure: Structure, variables: Scope, indirect: tuple[bool, ...]) -
     return _Sensed(Planner(structure.extended(sizes, sensors), tuple(observed)), 200 * len(sizes))
 
 
+class _Question(NamedTuple):
+    """What decides a plan. Plans cannot be pickled, so a worker makes its own from this."""
+
+    structure: Structure
+    present: Scope
+    indirect: tuple[bool, ...]
+    scopes: tuple[Scope, ...]
+    rows: int
+    max_bytes: int
+
+    @property
+    def planner(self) -> Planner:
+        return self.structure.cache.get(self[:3], sensed, *self[:3]).planner
+
+    @property
+    def plan(self) -> Marginals:
+        return self.structure.cache.get((self.planner, *self[3:]), self.planner.plan_rows, *self[3:])
+
+    def answer(self, codes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The joints end to end, and the log totals, for a batch of rows."""
+        sums, count = self.plan.sums, len(self.scopes)
+        flat, logs = sums.for_rows(codes.astype(np.intp), self.max_bytes)
+        return flat[: int(sums.lengths[:count].sum())], logs[count:].sum(axis=0)
+
+
 class _Job:
     """Rows that share a plan."""
 
@@ -122,14 +140,11 @@ class _Job:
         asked = {variable for scope in scopes for variable in scope}
         present = tuple(variables[at] for at in seen)
         indirect = tuple(bool(variables[at] in asked or empty[at].any()) for at in seen)
-        cache = structure.cache
-        self.planner = cache.get((structure, present, indirect), sensed, structure, present, indirect).planner
         self.codes, self.scopes = codes[seen], scopes
         self.max_bytes = default_max_bytes() if max_bytes is None else max_bytes
         rows = 2 ** (codes.shape[1] - 1).bit_length()
-        self.plan: Marginals = cache.get(
-            (self.planner, scopes, rows, self.max_bytes), self.planner.plan_rows, scopes, rows, self.max_bytes
-        )
+        self.question = _Question(structure, present, indirect, scopes, rows, self.max_bytes)
+        self.planner, self.plan = self.question.planner, self.question.plan
         self.work = self.plan.sums.cost * -(-codes.shape[1] // self.plan.batch)
 
     def run(self) -> Answers:
@@ -138,7 +153,7 @@ class _Job:
         require_memory(8 * cases * count, self.max_bytes)
         probs, log_totals = np.empty((cases, count)), np.empty(count)
 
-        answer = partial(_answer_batch, sums, len(self.scopes), self.max_bytes)
+        answer = self.question.answer
         batches = [slice(start, start + self.plan.batch) for start in range(0, count, self.plan.batch)]
 
         def run_batch(rows: slice) -> None:

@@ -3,11 +3,13 @@
 import math
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
 from ppl.core.errors import ModelError
 from ppl.core.names import listing
+from ppl.inference.checkpoints import remember
 from ppl.inference.forward import Completion, random_keys
 from ppl.inference.gibbs.alternation import Alternation, Chain, Sweeps
 from ppl.inference.gibbs.engine import Gibbs
@@ -120,10 +122,18 @@ class _Run:
         return Sweeps(*map(np.concatenate, zip(*moved, strict=True)))
 
     def _move(self, chain: Chain, count: int, stride: int) -> Sweeps:
+        def chunk(kept: slice) -> tuple[list[np.ndarray], np.ndarray, np.ndarray, Averaging]:
+            sweeps = self.kernel.run(chain, self.metric, self.reach)
+            return [rows[kept].copy() for rows in sweeps], chain.position, chain.counts, chain.averaging
+
         parts = []
         for done in range(0, count * stride, self.kernel.rows):
-            sweeps = self.kernel.run(chain, self.metric, self.reach)
-            parts.append([rows[(-done - 1) % stride :: stride].copy() for rows in sweeps])
+            kept = slice((-done - 1) % stride, None, stride)
+            inputs = kept, chain.position, chain.counts, chain.averaging, self.metric, self.reach
+            part, chain.position, chain.counts, chain.averaging = remember(
+                partial(chunk, kept), inputs, generator=chain.generator
+            )
+            parts.append(part)
             self.runner.advance(self.kernel.rows)
         return Sweeps(*(np.concatenate(rows)[:count] for rows in zip(*parts, strict=True)))
 

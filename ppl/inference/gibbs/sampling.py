@@ -3,13 +3,14 @@
 import math
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import NamedTuple
 
 import numpy as np
 
 from ppl.core.errors import ModelError
 from ppl.core.grouping import components
+from ppl.inference.checkpoints import remember, require_same
 from ppl.inference.gibbs.checks import ERRORS_IN_TOLERANCE, GibbsDiagnostics, Tally, few_starts, judge
 from ppl.inference.gibbs.engine import Gibbs
 from ppl.inference.gibbs.sweeps import Sweep, draw_forward
@@ -60,12 +61,21 @@ class _Team:
     runner: Runner
 
     def warm(self, length: int) -> None:
-        for _ in range(length):
-            self.sweep.apply(self.codes, self.generator)
-            self.runner.advance(1)
+        def sweep() -> np.ndarray:
+            for _ in range(length):
+                self.sweep.apply(self.codes, self.generator)
+                self.runner.advance(1)
+            return self.codes.copy()
+
+        self.codes[:] = remember(sweep, self.codes, length, generator=self.generator)
 
     def record(self, length: int, kept: np.ndarray) -> np.ndarray:
         """Sweep `length` times, filling `kept` (draw, variable, chain). Gives the moments of a `Tally`."""
+        sweep = partial(self._record, length, kept)
+        moments, kept[:], self.codes[:] = remember(sweep, self.codes, length, generator=self.generator)
+        return moments
+
+    def _record(self, length: int, kept: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         updates = self.sweep.updates + self.sweep.forward
         moments = np.zeros((2, 2, len(self.sweep.field.unary)))
         for half in range(2):
@@ -78,7 +88,7 @@ class _Team:
             for update, means in zip(updates, totals, strict=True):
                 means /= length // 2
                 moments[:, half, update.cells] = means.sum(-1), np.vecdot(means, means)
-        return moments
+        return moments, kept, self.codes.copy()
 
 
 class _Chains:
@@ -86,6 +96,7 @@ class _Chains:
 
     def __init__(self, model: Discrete, settings: Gibbs, runner: Runner) -> None:
         self.model, self.settings, self.runner = model, settings, runner
+        require_same("model or evidence", lambda: (model.field.sizes, model.field.unary, model.field.stacks))
         self.sweep = sweep = Sweep(model.field, settings.blocks)
         cells, updates = len(model.field.unary), len(sweep.updates + sweep.forward)
         if sweep.is_whole:  # independent draws can be dealt out to chains afterwards

@@ -14,6 +14,7 @@ from jax import Array, lax
 
 from ppl.core.errors import ModelError
 from ppl.core.names import listing
+from ppl.inference.checkpoints import remember
 from ppl.inference.forward import random_keys
 from ppl.inference.mcmc.checks import FEWEST_EFFECTIVE, mixing_problems, worst_of
 from ppl.inference.particles import noise
@@ -160,7 +161,8 @@ class _Gibbs:
 
     def advance(self, count: int, generator: Generator) -> State:
         def run(chain: int) -> State:
-            return self.update(self.states[chain]._replace(keys=keys[chain]), self.scales, np.int32(count))
+            inputs = self.states[chain]._replace(keys=keys[chain]), self.scales, np.int32(count)
+            return remember(partial(self.update, *inputs), inputs)
 
         keys = random_keys(generator, len(self.states))
         is_long = count * self.space.model.length > _LEAST_THREADED

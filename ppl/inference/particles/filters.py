@@ -3,12 +3,14 @@
 import threading
 from collections.abc import Callable, Hashable, Iterator
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 
 from ppl.core.runtime import ONE_KERNEL
+from ppl.inference.checkpoints import remember
 from ppl.inference.particles import sweeps
 from ppl.inference.particles.stepping import Arrays, StateSpace, Traced
 from ppl.inference.particles.sweeps import Chunk, History, Particles, Scheme
@@ -85,7 +87,8 @@ class Filter:
             chunk = Chunk(
                 np.int32(first + offset), size, [column[rows] for column in columns], self._unpinned
             )
-            after, statistics, _ = self._advance(setting, particles, chunk, remembers=False)
+            advance = partial(self._advance, setting, particles, chunk, remembers=False)
+            after, statistics, _ = remember(advance, setting.key, particles, chunk.first, size)
             yield Stretch(particles, chunk, after, statistics[:size])
             particles = after
 

@@ -165,7 +165,7 @@ class _Proposing(_Labelled):
             return forward(site)
         if site.kind in ("sample", "factor"):
             latent = [name for name, node in self.program.nodes.items() if node.is_latent]
-            require_known([site.name], latent, "latent site")
+            require_known([site.name], [*latent, *self.fixed], "latent site")
             shape = self.program.nodes[site.name].shape
             if site.observed or site.kind == "factor" or site.time_shape + site.shape != shape:
                 raise ModelError(f"The guide must `sample` {site.place} with the model's shape, {shape}.")

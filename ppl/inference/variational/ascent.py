@@ -12,6 +12,8 @@ from jax import Array, lax
 
 from ppl.core.errors import ModelError
 from ppl.core.runtime import ONE_KERNEL
+from ppl.inference.checkpoints import Slot, require_same
+from ppl.inference.checkpoints.fingerprints import block_description
 from ppl.inference.parameters import Parameters
 from ppl.inference.runner import Runner
 from ppl.inference.variational.engine import SVI
@@ -40,6 +42,7 @@ class Objective(NamedTuple):
     start: Arrays
     step_sizes: Mapping[str, float]  # that suit Adam at first
     noise: Callable[[np.random.Generator], Noise]
+    epoch: int  # steps in which the minibatches cover the data
     dimension: int  # of the latent sites, which says what rise is negligible
 
 
@@ -71,14 +74,20 @@ class Ascent(NamedTuple):
 def param_step_sizes(parameters: Parameters) -> dict[str, float]:
     """Short steps for a network's weights, which come as a pytree or a matrix, and long ones for the rest."""
     return {
-        name: 0.1 if name in parameters.sites and start.ndim < 2 else 0.05 / math.sqrt(max((1, *start.shape)))
+        name: 0.1 if name in parameters.sites and start.ndim < 2 else 0.1 / math.sqrt(start.size + 1)
         for name, start in parameters.starts.items()
     }
 
 
-def default_particles(cost: int) -> int:
+def default_particles(cost: int, least: int) -> int:
     """Draws cost little beside a step's fixed work if the density, of this cost, is small."""
-    return int(np.clip(_PARTICLE_WORK // (cost + 1), 1, 8))
+    return max(least, 2 * min(_PARTICLE_WORK // (2 * cost + 1), 4))
+
+
+def paired_normals(generator: np.random.Generator, steps: int, particles: int, size: int) -> np.ndarray:
+    """Noise in opposite pairs. They share a minibatch, whose error then cancels from a scale's gradient."""
+    z = generator.standard_normal((steps, -(-particles // 2), size), jnp.result_type(float))
+    return np.concatenate([z, -z[:, : particles // 2]], 1)
 
 
 class _Stepper:
@@ -97,7 +106,8 @@ class _Stepper:
         self.layout: Any = jax.tree.structure(self.start)
         example = [rows[0] for rows in objective.noise(np.random.default_rng(0))(1)]
         block = stage(self._step, *leaves, position, *example).block
-        self.cost = work(block)
+        require_same("guide or optimizer", lambda: (block_description(block), position))
+        self.cost, self.slot = work(block), Slot("steps")
         most = _MOST_CHUNK_ELEMENTS // (1 + sum(row.size for row in example))
         self.rows = max(1, min(_MOST_ROWS, most, _MOST_CHUNK_WORK // self.cost))
         self.padding = [np.zeros((self.rows, *row.shape), row.dtype) for row in example]
@@ -115,19 +125,30 @@ class _Stepper:
             arrays[name] = vector[start : (start := start + np.size(like))].reshape(np.shape(like))
         return arrays
 
-    def run(self, state: State, sizes: np.ndarray, count: int, noise: Noise) -> tuple[State, np.ndarray]:
-        """The state after `count` steps, and the estimate of the ELBO before each."""
+    def run(
+        self, state: State, sizes: np.ndarray, count: int, noise: Noise, first: int | None = None
+    ) -> tuple[State, np.ndarray]:
+        """The state after `count` steps, and the estimate of the ELBO before each.
+
+        Given the number of the `first`, the steps are kept in any checkpoint.
+        """
         leaves, elbos = jax.tree.leaves(state), list[Any]()
-        for done in range(0, count, self.rows):
+        if first is not None and (saved := self.slot.load(list[Any]()))[:1] == [first]:
+            _, leaves, elbos = saved
+        for chunk, done in enumerate(range(0, count, self.rows)):
             rows = min(self.rows, count - done)
             inputs = [
                 np.concatenate([drawn, blank[rows:]], dtype=blank.dtype)
                 for drawn, blank in zip(noise(rows), self.padding, strict=True)
             ]
+            if chunk < len(elbos):  # it was run before, and only its noise had to be drawn again
+                continue
             if elbos:
                 elbos[-1] = np.asarray(elbos[-1])  # the noise was drawn while that chunk ran
             leaves, found = self.compiled(leaves, sizes.astype(leaves[0].dtype), np.uint32(rows), inputs)
             elbos.append(found)
+            if first is not None:
+                self.slot.save([first, leaves, elbos[:]])
             self.runner.advance(rows if sizes.any() else 0)
         return self.layout.unflatten(map(np.asarray, leaves)), np.concatenate(elbos)[:count]
 
@@ -176,11 +197,14 @@ def ascend(objective: Objective, settings: SVI, generator: np.random.Generator, 
         }
         sizes = stepper.packed(first, np)
     window = most / 8 if is_prescribed else min(_FIRST_WINDOW, most / 4)
-    progress = Progress(stepper.start, stepper.start.position, sizes, ones, window)
+    slot, start = Slot("windows"), stepper.start
+    leaves, *others = slot.load((jax.tree.leaves(start), start.position, sizes, ones, window))
+    progress = Progress(stepper.layout.unflatten(leaves), *others)
     runner.begin("optimising", settings.steps)
     while progress.steps < most and (progress.calm < _CALM_WINDOWS or is_prescribed):
         after = _window(stepper, progress, most, seed)
         progress = after._replace(sizes=sizes, window=window) if is_prescribed else after
+        slot.save((jax.tree.leaves(progress.state), *progress[1:]))
     converged = progress.calm >= _CALM_WINDOWS or (settings.steps is not None and not progress.is_rising)
     return Ascent(stepper.unpacked(progress.average), progress.steps, converged)
 
@@ -191,7 +215,7 @@ def _window(stepper: _Stepper, before: Progress, most_steps: int, seed: int) -> 
     count = math.ceil(window) if most_steps - steps > 1.5 * window + 1 else most_steps - steps
     # Our Adam starts afresh, since it would long remember the huge gradients of a poor start.
     state = State(state.position, (stepper.start if is_ours else state).optimizer, stepper.start.total)
-    state, elbos = stepper.run(state, sizes * boost, count, stepper.objective.noise(generator))
+    state, elbos = stepper.run(state, sizes * boost, count, stepper.objective.noise(generator), steps)
     if np.isnan(elbos).all():
         raise ModelError(
             f"The ELBO or its gradient is not finite at any of the steps {steps + 1} to {steps + count}. "
@@ -213,7 +237,8 @@ def _compare(
     stepper: _Stepper, old: np.ndarray, new: np.ndarray, steps: int, seed: int
 ) -> tuple[float, float]:
     """The ELBO's rise and its standard error. Both positions meet the same noise, so most of it cancels."""
-    count = _BLOCKS * max(2, steps // (12 * _BLOCKS))
+    epoch = stepper.objective.epoch if 2 * _BLOCKS * stepper.objective.epoch <= steps else 1
+    count = _BLOCKS * epoch * max(2 // epoch, 1, steps // (8 * _BLOCKS * epoch))
     rises = np.nan_to_num(stepper.measure(new, count, seed) - stepper.measure(old, count, seed))
     means = rises.reshape(_BLOCKS, -1).mean(1)
     return float(means.mean()), float(means.std(ddof=1)) / math.sqrt(_BLOCKS)

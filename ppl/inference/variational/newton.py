@@ -6,10 +6,12 @@ Gaussian target is found in one step. It stays fixed through a stage, so a line 
 """
 
 from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
+from ppl.inference.checkpoints import remember
 from ppl.inference.mcmc.metric import Metric
 from ppl.inference.runner import Runner
 from ppl.inference.variational.density import Density, Evaluate
@@ -23,7 +25,6 @@ _MOST_STEPS_IN_A_STAGE = 120
 _FEWEST_PAIRS = 16
 _MOST_PAIRS = 2**14
 _MOST_STEP_WORK = 2**31
-_ROUGH_STEPS = 40
 _MOST_MODE_STEPS = 60
 
 
@@ -66,11 +67,11 @@ class Dense(NamedTuple):
 
 
 class Diagonal(NamedTuple):
-    """The law of `mean + factor * z`. The mean's steps follow the posterior's `covariance`, if given."""
+    """The law of `mean + factor * z`. The mean's steps follow the posterior's `covariance`."""
 
     mean: np.ndarray
     factor: np.ndarray
-    covariance: Metric | None = None
+    covariance: Metric
 
     @property
     def gaussian(self) -> Gaussian:
@@ -85,11 +86,10 @@ class Diagonal(NamedTuple):
 
     def step(self, z: np.ndarray, gradients: np.ndarray) -> Step:
         trusted = np.clip(-(gradients * z).mean(0) * self.factor, *_CURVATURES)
-        metric = self.covariance or Metric.diagonal(self.factor / np.sqrt(np.maximum(trusted, 1)))
-        slope = metric.whiten_gradient(gradients.mean(0))
+        slope = self.covariance.whiten_gradient(gradients.mean(0))
 
         def taken(rate: float) -> Diagonal:
-            mean = self.mean + rate * metric.displacement(slope)
+            mean = self.mean + rate * self.covariance.displacement(slope)
             return Diagonal(mean, self.factor * trusted ** (-rate / 2), self.covariance)
 
         return Step(_promise(slope @ slope, trusted), taken)
@@ -130,21 +130,12 @@ def maximise_elbo(
         z = generator.standard_normal((pairs, size))
         z = z @ np.linalg.inv(np.linalg.cholesky(z.T @ z / pairs)).T
         budget = min(most_steps - steps, _MOST_STEPS_IN_A_STAGE)
-        fit, taken, was_settled = _climb(density.local(generator), fit, mirrored(z), budget, runner)
+        climb = partial(_climb, density.local(generator), fit, mirrored(z), budget, runner)
+        fit, taken, was_settled = remember(climb, fit, budget, generator=generator)
         if was_settled and steps:
             return Outcome(fit.gaussian, steps + taken, True)
         steps, pairs = steps + taken, 4 * pairs
     return Outcome(fit.gaussian, steps, False)
-
-
-def rough_scales(
-    density: Density, start: Gaussian, generator: np.random.Generator, runner: Runner
-) -> Gaussian:
-    """A short climb in time linear in the dimension, as a start for stochastic gradients."""
-    z = generator.standard_normal((_FEWEST_PAIRS, start.mean.size))
-    z = mirrored(z / np.sqrt(np.square(z).mean(0)))
-    fit = Diagonal(start.mean, start.conditional_sd)
-    return _climb(density.local(generator), fit, z, _ROUGH_STEPS, runner).fit.gaussian
 
 
 @np.errstate(all="ignore")
