@@ -5,6 +5,8 @@ import pytest
 from ppl.sequences import gaussian, kalman
 from ppl.sequences.kalman import STEP_NDIM, StateSpace
 
+pytestmark = pytest.mark.usefixtures("quick_compiles")
+
 STEPS, STATES, OUTPUTS = 60, 4, 2
 
 filter_, smooth = jax.jit(kalman.filter), jax.jit(kalman.smooth)

@@ -4,6 +4,8 @@ import pytest
 
 from ppl.sequences.linalg import cholesky, solve_lower
 
+pytestmark = pytest.mark.usefixtures("quick_compiles")
+
 
 @pytest.mark.parametrize("size", [1, 3, 7, 33])
 def test_factors_and_solutions_match_lapack_over_broadcast_batches(size):

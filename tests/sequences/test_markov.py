@@ -8,6 +8,8 @@ from scipy.special import logsumexp
 from ppl.sequences import markov
 from ppl.sequences.markov import Chain
 
+pytestmark = pytest.mark.usefixtures("quick_compiles")
+
 STEPS, STATES = 5, 3
 PATHS = np.array(list(itertools.product(range(STATES), repeat=STEPS)))
 

@@ -12,6 +12,8 @@ import ppl
 from ppl import dist
 from ppl.distributions.sequential import HiddenMarkov, MarkovChain
 
+pytestmark = pytest.mark.usefixtures("quick_compiles")
+
 INITIAL, TRANSITION = np.array([0.6, 0.4]), np.array([[0.7, 0.3], [0.4, 0.6]])
 SYMBOLS = np.array([[0.1, 0.4, 0.5], [0.6, 0.3, 0.1]])
 WEATHER = HiddenMarkov(INITIAL, TRANSITION, dist.Categorical(SYMBOLS))

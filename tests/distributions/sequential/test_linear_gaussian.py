@@ -9,6 +9,8 @@ from scipy import stats
 import ppl
 from ppl.distributions.sequential import LinearGaussian
 
+pytestmark = pytest.mark.usefixtures("quick_compiles")
+
 VARYING = LinearGaussian(0, 1, [2, -1], [1, 4], 1, [1, 2, 3])
 
 
