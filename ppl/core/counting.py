@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Sequence
 from functools import cached_property
 from math import prod
-from typing import NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -120,11 +120,12 @@ class Sample:
         step = max(1, _BLOCK // (cells * words)) if by_bits else keyed._batch
 
         def count_bits(part: np.ndarray) -> np.ndarray:
-            held = np.full((len(part), 1, 1), ~np.uint64(0))
+            held: Any = None
             for starts, size in zip(self.starts[part].T, shape, strict=True):
-                states = self._bits[starts[:, None] + np.arange(size)]
-                held = (held[:, :, None] & states[:, None]).reshape(len(part), -1, words)
-            return np.bitwise_count(held).sum(axis=2, dtype=np.uint32).ravel()
+                states = self._bits.take(starts + np.arange(size)[:, None], axis=0)
+                held = states if held is None else (held[:, None] & states).reshape(-1, len(part), words)
+            ones = np.bitwise_count(held).reshape(-1, words)
+            return np.einsum("ij->i", ones.astype(np.uint32)).reshape(cells, -1).T.ravel()
 
         def count_keys(part: np.ndarray) -> np.ndarray:
             keys = np.arange(len(part), dtype=np.min_scalar_type(len(part) * cells))[:, None]
