@@ -21,6 +21,8 @@ if TYPE_CHECKING:
 MOST_CACHED = 256
 BATCH_ELEMENTS = 2**22  # of all the arrays that one batch computes
 _LIGHT_WORK = 2**21  # elements below which optimising takes longer than it saves
+# XLA's library fusions race on several threads, and a large sum then loses part of its terms (jaxlib 0.12).
+_NO_FUSED_SUMS = {"xla_cpu_experimental_ynn_fusion_type": "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT"}
 
 Function = Callable[..., Any]
 Options = Mapping[str, Any]
@@ -138,7 +140,7 @@ def compile_around(
 def _supported(options: Options | None) -> dict[str, Any]:
     """The options, and where there is still a choice, the code generator that compiles sooner."""
     quicker = {"xla_cpu_use_fusion_emitters": False} if jax.__version_info__ < (0, 11) else {}
-    return {**quicker, **(options or {})}
+    return {**quicker, **_NO_FUSED_SUMS, **(options or {})}
 
 
 def work(block: Block) -> int:
