@@ -1,4 +1,4 @@
-"""Each peer's starting state, its step given a number and a rate, and its ELBO on all the data."""
+"""Each peer's starting state, its step, its ELBO on all the data, and the large arrays that those take."""
 
 import inspect
 from functools import partial
@@ -69,17 +69,17 @@ def with_numpyro(case, data):
     svi = SVI(model, guide, adam(0, 1.0), Trace_ELBO(1 if is_batched else PARTICLES))
     start = svi.init(KEY, **data)
 
-    def step(state, number, rate):
+    def step(state, number, rate, data):
         svi.optim = numpyro.optim.optax_to_numpyro(adam(number, rate))
         return svi.stable_update(state, **data)[0]
 
     @jax.jit
     def elbo(state, data):
-        loss = Trace_ELBO(16 if is_batched else 256, vectorize_particles=False)
+        loss = Trace_ELBO(8 if is_batched else 256, vectorize_particles=False)
         whole = {"batch": None} if is_batched else {}
         return -loss.loss(KEY, svi.get_params(state), model, guide, **data, **whole)
 
-    return start, step, partial(elbo, data=data)
+    return start, step, elbo, data
 
 
 def with_blackjax(case, data):
@@ -90,13 +90,13 @@ def with_blackjax(case, data):
     def log_density(position):
         return -potential(position)
 
-    def step(state, number, rate):
+    def step(state, number, rate, data):
         return fullrank_vi.step(
             jax.random.fold_in(KEY, number), state, log_density, adam(number, rate), PARTICLES
         )[0]
 
     @jax.jit
-    def elbo(state):
+    def elbo(state, data):
         return -fullrank_vi.step(KEY, state, log_density, adam(0, 0.0), 256)[1].elbo
 
-    return fullrank_vi.init(start.z, adam(0, 1.0)), step, elbo
+    return fullrank_vi.init(start.z, adam(0, 1.0)), step, elbo, {}

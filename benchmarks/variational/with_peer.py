@@ -20,21 +20,23 @@ def main(peer: str, case: str, path: str, goal: str, cap: str) -> None:
     jax.config.update("jax_enable_x64", True)
     from benchmarks.variational import peers
 
-    start, step, elbo = getattr(peers, f"with_{peer}")(case, data)
+    start, step, elbo, arrays = getattr(peers, f"with_{peer}")(case, data)
 
     @jax.jit
-    def run(state: Any, done: int, count: int, rate: float) -> Any:
-        return jax.lax.fori_loop(done, done + count, lambda number, state: step(state, number, rate), state)
+    def run(state: Any, done: int, count: int, rate: float, arrays: Any) -> Any:
+        return jax.lax.fori_loop(
+            done, done + count, lambda number, state: step(state, number, rate, arrays), state
+        )
 
-    jax.block_until_ready(run(start, 0, 1, RATES[0]))
+    jax.block_until_ready(run(start, 0, 1, RATES[0], arrays))
     preparation, best, reached = time.perf_counter() - started, float(cap), False
     for rate in RATES[::-1] if case == "digits_vae" else RATES:
         state, done, seconds = start, 0, 0.0
         while seconds < best:
             count, began = 50 + done // 4, time.perf_counter()
-            state = jax.block_until_ready(run(state, done, count, rate))
+            state = jax.block_until_ready(run(state, done, count, rate, arrays))
             done, seconds = done + count, seconds + time.perf_counter() - began
-            found = float(elbo(state))
+            found = float(elbo(state, arrays))
             if found >= float(goal) and (seconds < best or not reached):
                 best, reached = seconds, True
             if found != found:

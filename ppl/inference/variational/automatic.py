@@ -13,8 +13,8 @@ from ppl.inference.variational.density import Density
 from ppl.inference.variational.engine import SVI
 from ppl.inference.variational.gaussian import Gaussian
 from ppl.inference.variational.landscape import Draws, Landscape, approximate
-from ppl.inference.variational.newton import Dense, Diagonal, Outcome, maximise_elbo, rough_scales
-from ppl.inference.variational.paths import Candidate
+from ppl.inference.variational.newton import Dense, Diagonal, Outcome, maximise_elbo
+from ppl.inference.variational.paths import Candidate, rough_mean_field
 from ppl.inference.variational.quick import require_dense_fits, rival_modes
 from ppl.inference.variational.report import report, weighed_count
 from ppl.networks import Network
@@ -24,6 +24,7 @@ MOST_FULL_RANK = 400  # dimensions, up to which Newton's method is used too
 MOST_LOW_RANK = 20_000
 _ROWS_FOR_CURVATURE = 100  # in a minibatch, for each dimension
 _FEWEST_ROWS = 1024
+_MOST_RETRIED_WORK = 2**29
 
 
 def fit_automatic(problem: Problem, settings: SVI) -> Posterior:
@@ -38,7 +39,7 @@ def fit_automatic(problem: Problem, settings: SVI) -> Posterior:
     return approximate(problem, "SVI", partial(_fit, settings=settings))
 
 
-def _fit(land: Landscape, settings: SVI) -> Posterior:
+def _fit(land: Landscape, settings: SVI, density: Density | None = None) -> Posterior:
     size, is_small = land.size, land.size <= MOST_FULL_RANK
     family: Any = settings.guide or (
         "full_rank" if is_small else "low_rank" if size <= MOST_LOW_RANK else "mean_field"
@@ -48,7 +49,7 @@ def _fit(land: Landscape, settings: SVI) -> Posterior:
         require_dense_fits("A full-rank guide", size)
     is_natural = family in ("full_rank", "mean_field") and is_small and settings.optimizer is None
     is_natural &= not land.parameters.starts
-    density = land.density(max(_FEWEST_ROWS, _ROWS_FOR_CURVATURE * size * is_small))
+    density = density or land.density(max(_FEWEST_ROWS, _ROWS_FOR_CURVATURE * size * is_small))
     candidates = land.explore(density) if size else []
     outcome = _start(land, density, candidates, settings if is_natural else SVI())
     if is_natural:
@@ -68,6 +69,12 @@ def _fit(land: Landscape, settings: SVI) -> Posterior:
     richer = {"full_rank": '`guide="flow"` or ', "flow": ""}.get(family, '`guide="full_rank"` or ')
     run = Run(draws.steps, draws.converged, f"Use {richer}`ppl.NUTS()`.", rivals)
     diagnostics = judge(log_weights, land.columns(values), run)
+    may_retry = is_natural and density is not land.whole and land.whole.cost * size < _MOST_RETRIED_WORK
+    if may_retry and not diagnostics.ok:
+        land.notes = {
+            "Minibatches gave a poor fit, as when few rows bear on a site, so all rows were taken.": None
+        }
+        return _fit(land, settings, land.whole)
     explanation = [
         f"SVI fitted a {family.replace('_', '-')} guide to {listing(land.sites) or 'no site'} (dimension "
         f"{size}) with seed {land.problem.entropy}, in {draws.steps} steps of "
@@ -86,7 +93,8 @@ def _start(land: Landscape, density: Density, candidates: list[Candidate], setti
     start = candidates[0].gaussian
     land.runner.begin("optimising")
     if land.size > MOST_FULL_RANK:
-        return Outcome(rough_scales(density, start, land.generator, land.runner), 0, False)
+        evaluate = density.local(land.generator)
+        return Outcome(rough_mean_field(evaluate, start, land.whole.cost, land.generator), 0, False)
     fit = Dense(start.mean, start.factor)
     return maximise_elbo(density, fit, land.generator, land.runner, settings.steps, settings.particles)
 

@@ -59,6 +59,10 @@ class Plates:
             for name, (size, count) in self.sizes.items()
         ]
 
+    @property
+    def epoch(self) -> int:
+        return max((size // count for size, count in self.sizes.values()), default=1)
+
     def choose(self, generator: np.random.Generator) -> list[np.ndarray]:
         """One batch of each plate."""
         return [

@@ -6,7 +6,14 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from ppl.inference.variational.ascent import Noise, Objective, ascend, default_particles, param_step_sizes
+from ppl.inference.variational.ascent import (
+    Noise,
+    Objective,
+    ascend,
+    default_particles,
+    paired_normals,
+    param_step_sizes,
+)
 from ppl.inference.variational.engine import SVI
 from ppl.inference.variational.families import MOST_RANK, Family, Flow, FullRank, LowRank
 from ppl.inference.variational.gaussian import Gaussian
@@ -22,7 +29,9 @@ def fit_family(land: Landscape, base: Gaussian, name: str, settings: SVI) -> Dra
     family, slices = _family(name, base, land.generator), land.target.coordinates.slices
     plates, log_density = land.minibatched()
     shrinkage = np.prod([count / size for size, count in plates.sizes.values()])
-    particles = settings.particles or default_particles(int(land.whole.cost * shrinkage))
+    particles = settings.particles or default_particles(
+        int(land.whole.cost * shrinkage), 2 if land.size else 1
+    )
     ends = np.cumsum([slices[site].stop - slices[site].start for site in land.sites], dtype=int)
 
     def own(arrays: Any) -> dict[str, Any]:
@@ -39,11 +48,8 @@ def fit_family(land: Landscape, base: Gaussian, name: str, settings: SVI) -> Dra
         return jax.vmap(log_weight)(noise).mean() if particles > 1 else log_weight(noise[0])
 
     def noise(generator: np.random.Generator) -> Noise:
-        batches, dtype = plates.epochs(generator.spawn(1)[0]), land.whole.compiled.dtype
-        return lambda steps: [
-            generator.standard_normal((steps, particles, family.noise_size), dtype),
-            *batches(steps),
-        ]
+        batches = plates.epochs(generator.spawn(1)[0])
+        return lambda steps: [paired_normals(generator, steps, particles, family.noise_size), *batches(steps)]
 
     start = {_GUIDE + key: array for key, array in family.start.items()}
     start |= {param: land.parameters.free(param) for param in land.parameters.starts}
@@ -51,7 +57,10 @@ def fit_family(land: Landscape, base: Gaussian, name: str, settings: SVI) -> Dra
         land.parameters
     )
     arrays, steps, converged = ascend(
-        Objective(estimate, start, sizes, noise, land.size), settings, land.generator, land.runner
+        Objective(estimate, start, sizes, noise, plates.epoch, land.size),
+        settings,
+        land.generator,
+        land.runner,
     )
     for param in land.parameters.starts:
         land.whole.anchor[slices[param]] = arrays[param].ravel()

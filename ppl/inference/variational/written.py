@@ -14,7 +14,14 @@ from ppl.inference.forward import random_keys
 from ppl.inference.problem import Problem
 from ppl.inference.rewrites.summing import sum_out
 from ppl.inference.runner import running
-from ppl.inference.variational.ascent import Noise, Objective, ascend, default_particles, param_step_sizes
+from ppl.inference.variational.ascent import (
+    Noise,
+    Objective,
+    ascend,
+    default_particles,
+    paired_normals,
+    param_step_sizes,
+)
 from ppl.inference.variational.checks import Run, judge
 from ppl.inference.variational.credit import find_credit
 from ppl.inference.variational.engine import SVI
@@ -160,15 +167,28 @@ def fit_written(problem: Problem, guide: Callable[..., Any], settings: SVI) -> P
 
 
 def _objective(elbo: Elbo, start: Arrays, particles: int | None) -> Objective:
-    count = particles or (_USUAL_SCORED if elbo.scored else default_particles(elbo.cost))
+    has_shared = not all(elbo.guide.within.get(name) for name in elbo.drawn)  # a site that every row reads
+    count = particles or (_USUAL_SCORED if elbo.scored else default_particles(elbo.cost, 1 + has_shared))
     count = max(count, _FEWEST_SCORED) if elbo.scored else count
 
     def noise(generator: np.random.Generator) -> Noise:
         batches = elbo.plates.epochs(generator.spawn(1)[0])
-        return lambda steps: [*elbo.noise(generator, steps, count), *batches(steps)]
+
+        def draw(steps: int) -> list[np.ndarray]:
+            keys, normals = elbo.noise(generator, steps, count)
+            if count > 1 and not elbo.scored:  # a baseline must be independent of its particle
+                normals = paired_normals(generator, *normals.shape)
+            return [keys, normals, *batches(steps)]
+
+        return draw
 
     return Objective(
-        elbo.estimate, start, param_step_sizes(elbo.pairing.parameters), noise, elbo.pairing.dimension
+        elbo.estimate,
+        start,
+        param_step_sizes(elbo.pairing.parameters),
+        noise,
+        elbo.plates.epoch,
+        elbo.pairing.dimension,
     )
 
 
