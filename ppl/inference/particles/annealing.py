@@ -20,7 +20,7 @@ from ppl.results.weights import effective_size, log_mean, normalise, resample
 _MOST_STAGES = 1000
 _MOST_LEAPFROGS = 24
 _MOST_WALKS = 24  # in a round
-_FINAL_JUMPS = 12
+_FINAL_ROUNDS = 4
 _USEFUL_ACCEPTANCE = 0.1
 _FORGOTTEN = 0.25  # a correlation with the start that counts as none
 _DENSE = 1e9  # a cost of gradients at which any useful direction is worth keeping
@@ -203,12 +203,11 @@ def _correlations(one: np.ndarray, other: np.ndarray) -> np.ndarray:
     return products / np.maximum(one.std(0) * other.std(0), 1e-300)
 
 
-def even_out(space: Landscape, cloud: Cloud, mixture: Mixture, generator: Generator) -> Cloud:
-    """Posterior particles after jumps that correct the shares which modes were left with by chance."""
-    for _ in range(_FINAL_JUMPS if len(mixture.components) > 1 else 0):
-        cloud, acceptance = apply(Jump(mixture), space, cloud, 1.0, generator)
-        if acceptance < _USEFUL_ACCEPTANCE / 2:
-            break
+def even_out(space: Landscape, cloud: Cloud, mixture: Mixture, last: Stage, generator: Generator) -> Cloud:
+    """Posterior particles after moves that fill each mode, and correct the shares that chance left them."""
+    local = [move for move in last.moves if not isinstance(move, Jump)][-1:]
+    for move in [Jump(mixture), *local, Jump(mixture)] * _FINAL_ROUNDS:
+        cloud, _ = apply(move, space, cloud, 1.0, generator)
     return cloud
 
 

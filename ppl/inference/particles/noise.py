@@ -86,8 +86,12 @@ def _counters(shape: tuple[int, ...]) -> Array:
 
 
 def _bits(key: Array, width: int, shape: tuple[int, ...]) -> Array:
-    high, low = branch((key[0], key[1]), _counters(shape))
-    high += key[2] * jnp.take(_STRIDES, key[3] + _counters(shape), mode="clip")
+    if math.prod(shape) > LATTICE_DIMENSIONS:
+        high, low = branch(for_particle((key[0], key[1]), key[2]), _counters(shape))
+    else:
+        high, low = branch((key[0], key[1]), _counters(shape))
+        dimensions = (key[3] + _counters(shape)) % LATTICE_DIMENSIONS
+        high += key[2] * lax.select_n(dimensions, *(np.full(shape, stride) for stride in _STRIDES))
     high = (high << 1) ^ -(high >> 31)  # folded like a tent, so that the ends of the interval meet
     if width == 64:
         return high.astype(np.uint64) << 32 | low.astype(np.uint64)

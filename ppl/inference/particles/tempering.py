@@ -1,7 +1,6 @@
 """Adaptive tempering on a program, from its trace to its posterior."""
 
 from collections.abc import Sequence
-from functools import partial
 
 import numpy as np
 
@@ -19,10 +18,11 @@ from ppl.inference.particles.evidence import (
     report,
 )
 from ppl.inference.particles.mixture import Mixture
+from ppl.inference.particles.moves import Generator
 from ppl.inference.particles.space import Space
 from ppl.inference.problem import Problem
 from ppl.inference.rewrites.marginal import Marginal
-from ppl.inference.runner import running
+from ppl.inference.runner import Runner, running
 from ppl.inference.variables import describe_all
 from ppl.program import Node
 from ppl.results import Posterior
@@ -30,6 +30,7 @@ from ppl.results.weights import require_usable
 
 _PARTICLES = 1000
 _MOST_FITTED = 6000
+_MOST_REFITS = 6
 _REMEDY = "Use more particles, narrow the priors, or non-centre with `ppl.handlers.reparam`."
 
 
@@ -58,17 +59,7 @@ def run_tempering(
         outcomes = runner.map(replicate, range(count))
         log_evidences = np.array([outcome.log_evidence for outcome in outcomes])
         require_usable(log_evidences, " at the first step of tempering")
-        mixtures = runner.map(partial(_fitted, pilot), [outcomes[1::2], outcomes[::2]])
-
-        def finish(run: int) -> tuple[np.ndarray, tuple[float, float]]:
-            """A fit to a run's own particles would bias it, so each half of the runs serves the other."""
-            cloud, mixture = outcomes[run].cloud, mixtures[run % 2]
-            if log_evidences[run] == -np.inf:
-                return cloud.x, (-np.inf, np.inf)
-            cloud = even_out(space, cloud, mixture, generators[run])
-            return cloud.x, bridge(space, cloud, mixture, generators[run])
-
-        x, bridges = map(np.array, zip(*runner.map(finish, range(count)), strict=True))
+        x, bridges = _finished(space, pilot, outcomes, generators, runner)
     tempered = pooled(log_evidences, float(np.mean([outcome.variance for outcome in outcomes])))
     (log_evidence, error), is_bridged = _better(tempered, bridges)
     ess = _effective(x[np.isfinite(log_evidences)])
@@ -104,7 +95,7 @@ def run_tempering(
         diagnostics=ParticleDiagnostics(
             problems=tuple(
                 doubts(
-                    0 if space.improper else max(tempered[1], error),
+                    0 if space.improper else error,
                     ess,
                     FEWEST_EFFECTIVE,
                     "in the end",
@@ -119,22 +110,54 @@ def run_tempering(
     )
 
 
-def _fitted(pilot: Pilot, outcomes: Sequence[Outcome]) -> Mixture:
-    x = np.vstack([pilot.cloud.x, *(each.cloud.x for each in outcomes if each.log_evidence > -np.inf)])
-    return Mixture.fit(x[:: 1 + len(x) // _MOST_FITTED], pilot.spread)
+def _finished(
+    space: Space, pilot: Pilot, outcomes: Sequence[Outcome], generators: Sequence[Generator], runner: Runner
+) -> tuple[np.ndarray, np.ndarray]:
+    """Each run's particles, and its bridge to a fitted mixture.
+
+    A fit to a run's own particles would bias it, so each half of the runs serves the other. With several
+    modes, moves and fits alternate until the estimate settles, since each improves the other.
+    """
+    clouds = [outcome.cloud for outcome in outcomes]
+    alive = [run for run, outcome in enumerate(outcomes) if outcome.log_evidence > -np.inf]
+    bridges, estimates = np.tile([-np.inf, np.inf], (len(clouds), 1)), [np.inf]
+
+    def fit(half: int) -> Mixture:
+        x = np.vstack([clouds[run].x for run in alive if run % 2 != half] or [pilot.cloud.x])
+        return Mixture.fit(x[:: 1 + len(x) // _MOST_FITTED], pilot.spread)
+
+    def finish(run: int) -> None:
+        mixture = mixtures[run % 2]
+        if has_modes:
+            clouds[run] = even_out(space, clouds[run], mixture, pilot.stages[-1], generators[run])
+        bridges[run] = bridge(space, clouds[run], mixture, generators[run])
+        runner.advance(0)
+
+    for _ in range(_MOST_REFITS):
+        mixtures = runner.map(fit, range(2))
+        has_modes = any(len(mixture.components) > 1 for mixture in mixtures)
+        runner.map(finish, alive)
+        if not (has_modes and np.isfinite(bridges).all()):
+            break
+        estimates.append(bridges[:, 0].mean())
+        least_error = np.sqrt(bridges[:, 1].mean() / len(bridges))
+        if max(abs(estimates[-1] - estimates[-2]), bridges[:, 0].std() / 2) < 3 * least_error:
+            break
+    return np.stack([cloud.x for cloud in clouds]), bridges
 
 
 def _better(tempered: tuple[float, float], bridges: np.ndarray) -> tuple[tuple[float, float], bool]:
     """The estimate to report, and whether it is the bridge's.
 
-    A product of weights errs low, if at all, so where it is clearly the higher, the bridge has missed mass.
+    Each errs low when it misses mass, so one that is clearly higher wins, and otherwise the more precise.
     """
     if not np.isfinite(bridges).all():
         return tempered, False
     bridged = pooled(bridges[:, 0], float(bridges[:, 1].mean()))
-    if tempered[0] - bridged[0] > 5 * np.hypot(bridged[1], tempered[1]):
-        return (tempered[0], max(tempered[1], (tempered[0] - bridged[0]) / 2)), False
-    return (bridged, True) if bridged[1] < 0.7 * tempered[1] else (tempered, False)
+    excess, margin = tempered[0] - bridged[0], 5 * np.hypot(bridged[1], tempered[1])
+    if excess > margin:
+        return (tempered[0], max(tempered[1], excess / 2)), False
+    return (bridged, True) if -excess > margin or bridged[1] < 0.7 * tempered[1] else (tempered, False)
 
 
 def _effective(x: np.ndarray) -> float:

@@ -53,9 +53,11 @@ def test_a_short_run_is_reported_and_a_seed_decides_it():
     assert np.array_equal(first, again) and not np.array_equal(first, other)
 
 
-def test_do_may_leave_no_parameter():
-    posterior = ppl.infer(walk, {"y": Y[:1]}, do={"drift": 1.0}, engine=ppl.ParticleMCMC(draws=500), seed=0)
-    assert posterior.mean("x") == pytest.approx(Y[0] * 2 / 3, abs=0.09)
+def test_do_sets_the_start():
+    posterior = ppl.infer(walk, {"y": Y[:1]}, do={"start": 5.0}, engine=ppl.ParticleMCMC(draws=400), seed=0)
+    drifts = np.exp(logs := np.linspace(-3, 3, 61))
+    joint = stats.norm.pdf(logs, 0, 0.5) * stats.norm.pdf(Y[0], 5, np.hypot(drifts, 1))
+    assert posterior.mean("drift") == pytest.approx(np.average(drifts, 0, joint), abs=0.15)
 
 
 def test_a_model_without_states_is_refused():
