@@ -74,7 +74,7 @@ class Ascent(NamedTuple):
 def param_step_sizes(parameters: Parameters) -> dict[str, float]:
     """Short steps for a network's weights, which come as a pytree or a matrix, and long ones for the rest."""
     return {
-        name: 0.1 if name in parameters.sites and start.ndim < 2 else 0.1 / math.sqrt(start.size + 1)
+        name: 0.1 if name in parameters.sites and start.ndim < 2 else 0.04 / math.sqrt(max((1, *start.shape)))
         for name, start in parameters.starts.items()
     }
 
@@ -198,8 +198,8 @@ def ascend(objective: Objective, settings: SVI, generator: np.random.Generator, 
         sizes = stepper.packed(first, np)
     window = most / 8 if is_prescribed else min(_FIRST_WINDOW, most / 4)
     slot, start = Slot("windows"), stepper.start
-    leaves, *others = slot.load((jax.tree.leaves(start), start.position, sizes, ones, window))
-    progress = Progress(stepper.layout.unflatten(leaves), *others)
+    saved: Any = slot.load((jax.tree.leaves(start), start.position, sizes, ones, window))
+    progress = Progress(stepper.layout.unflatten(saved[0]), *saved[1:])
     runner.begin("optimising", settings.steps)
     while progress.steps < most and (progress.calm < _CALM_WINDOWS or is_prescribed):
         after = _window(stepper, progress, most, seed)
