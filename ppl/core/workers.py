@@ -102,13 +102,18 @@ class Workers:
 
 def _answer(digest: bytes, arguments: bytes, payload: bytes | None) -> bytes | None:
     """What a worker runs. JAX deadlocks in a forked process, so that hands its calls to a fresh one."""
-    if not (multiprocessing.parent_process() and multiprocessing.get_start_method(True) in ("fork", None)):
+    if not (multiprocessing.parent_process() and multiprocessing.get_start_method(True) == "fork"):
         return _answer_here(digest, arguments, payload)
     with _lock:
         requests, answers = _assistant()
-        pickle.dump((digest, arguments, payload), requests)
-        requests.flush()
-        return pickle.load(answers)
+        try:
+            pickle.dump((digest, arguments, payload), requests)
+            requests.flush()
+            return pickle.load(answers)
+        except BaseException:  # after Ctrl-C, say, the next call would read this one's answer
+            _assistant.cache_clear()
+            requests.close()
+            raise
 
 
 def _answer_here(digest: bytes, arguments: bytes, payload: bytes | None) -> bytes | None:
@@ -130,7 +135,7 @@ def _answer_here(digest: bytes, arguments: bytes, payload: bytes | None) -> byte
 
 @cache
 def _assistant() -> tuple[IO[bytes], IO[bytes]]:
-    """The pipes to a new interpreter, which ends when they close. Ctrl-C does not reach it mid-message."""
+    """The pipes to a new interpreter, which ends when they close. Ctrl-C does not reach it."""
     script = f"import sys; sys.path[:] = {sys.path!r}; from {__name__} import _assist; _assist()"
     pipe = subprocess.PIPE
     process = subprocess.Popen([sys.executable, "-c", script], stdin=pipe, stdout=pipe, process_group=0)

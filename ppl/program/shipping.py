@@ -31,7 +31,7 @@ def portable(
     leaves, layout = jax.tree.flatten(examples)
 
     def flat(constants: list[Any], leaves: list[Any]) -> list[Any]:
-        return jax.tree.leaves(function(constants, *layout.unflatten(leaves)))
+        return jax.tree.leaves(function(constants, *jax.tree.unflatten(layout, leaves)))
 
     try:
         code = bytes(export.export(jax.jit(flat))(list(constants), leaves).serialize())

@@ -1,8 +1,8 @@
 """Solving a problem under a checkpoint, once it is certain that the file is of this very run."""
 
-import dataclasses
 import os
 import warnings
+from collections.abc import Mapping
 from contextlib import suppress
 from importlib.metadata import version
 from pathlib import Path
@@ -72,12 +72,12 @@ def _settings(engine: Engine | None) -> Any:
     """Guides and optimizers are known only by what they compute, which the engines themselves compare."""
 
     def plain(value: Any) -> Any:
-        if isinstance(value, dict):
+        if isinstance(value, Mapping):
             return {name: np.asarray(value[name]) for name in sorted(value)}
         return "code" if callable(value) or hasattr(value, "update") else value
 
-    fields = dataclasses.fields(engine) if dataclasses.is_dataclass(engine) else ()
-    return type(engine).__name__, [(field.name, plain(getattr(engine, field.name))) for field in fields]
+    settings = vars(engine) if engine else {}
+    return type(engine).__name__, {name: plain(value) for name, value in settings.items()}
 
 
 def _description(problem: Problem) -> Any:

@@ -197,14 +197,14 @@ def ascend(objective: Objective, settings: SVI, generator: np.random.Generator, 
         }
         sizes = stepper.packed(first, np)
     window = most / 8 if is_prescribed else min(_FIRST_WINDOW, most / 4)
-    slot, start = Slot("windows"), stepper.start
-    saved: Any = slot.load((jax.tree.leaves(start), start.position, sizes, ones, window))
-    progress = Progress(stepper.layout.unflatten(saved[0]), *saved[1:])
+    slot, progress = Slot("windows"), Progress(stepper.start, stepper.start.position, sizes, ones, window)
+    if saved := slot.load(list[Any]()):
+        progress = Progress(stepper.layout.unflatten(saved[0]), *saved[1:])
     runner.begin("optimising", settings.steps)
     while progress.steps < most and (progress.calm < _CALM_WINDOWS or is_prescribed):
         after = _window(stepper, progress, most, seed)
         progress = after._replace(sizes=sizes, window=window) if is_prescribed else after
-        slot.save((jax.tree.leaves(progress.state), *progress[1:]))
+        slot.save([jax.tree.leaves(progress.state), *progress[1:]])
     converged = progress.calm >= _CALM_WINDOWS or (settings.steps is not None and not progress.is_rising)
     return Ascent(stepper.unpacked(progress.average), progress.steps, converged)
 

@@ -77,7 +77,7 @@ def unbroken():
         (location, DATA, ppl.SVI()),
         (location, DATA, ppl.SVI(guide, optax.adam(0.01), steps=6000)),
         (location, DATA, ppl.SMC(200, replicates=2)),
-        (walk, {"y": np.tile(DATA["y"], 10)}, ppl.SMC(replicates=2)),
+        (walk, {"y": np.tile(DATA["y"], 6)}, ppl.SMC(replicates=2)),
         (PAIR, None, ppl.Gibbs(blocks=False)),
     ],
     ids=["nuts", "newton", "adam", "tempering", "filter", "gibbs"],
@@ -144,6 +144,19 @@ def test_ctrl_c_waits_for_no_chunk_and_keeps_the_draws_so_far(unbroken, monkeypa
     posterior = stop.value.posterior
     assert np.array_equal(posterior.values("mu"), unbroken.values("mu")[:, :256])
     assert not posterior.diagnostics.ok and "after 256 of 600" in posterior.diagnostics.problems[0]
+
+
+def test_a_run_that_is_interrupted_while_it_lengthens_keeps_its_thinned_draws(monkeypatch):
+    monkeypatch.setattr("ppl.inference.mcmc.run.Run._lengthening", lambda run, _: 3 if run.stride == 1 else 1)
+    engine = ppl.NUTS(draws=600, repair=True)
+    with monkeypatch.context() as patch:
+        reports = stop_at(patch, None)
+        whole = ppl.infer(location, DATA, engine=engine, seed=1)
+    stop_at(monkeypatch, next(reports) - 20)
+    with pytest.raises(ppl.Interrupted) as stop:
+        ppl.infer(location, DATA, engine=engine, seed=1)
+    draws = stop.value.posterior.values("mu")
+    assert 200 <= draws.shape[1] < 600 and np.array_equal(draws, whole.values("mu")[:, : draws.shape[1]])
 
 
 def test_the_command_writes_the_draws_so_far_and_then_resumes(unbroken, tmp_path, monkeypatch):
