@@ -87,8 +87,8 @@ class _Predicted:
         self.data = None if data is None else problem.data
 
     def remarks(self) -> Iterable[str]:
-        """For `explain`. The layer above is called only now, since it has to read the model's graph."""
-        from ppl.causal.counterfactuals.effects import basis_of_effects
+        """For `explain`. The model's graph is read only now, since few predictions need it."""
+        from ppl.inference.effects import basis_of_effects
 
         return basis_of_effects(self.fitted, self.problem) if self.problem.do else ()
 

@@ -20,11 +20,11 @@ from ppl.causal.estimation.reading import observations
 from ppl.causal.estimation.regression import Estimate, Undetermined
 from ppl.causal.estimation.result import Effect, EffectDiagnostics
 from ppl.causal.estimation.study import Study, read_study
-from ppl.causal.identification.asking import estimand
-from ppl.causal.identification.questions import Question
+from ppl.causal.identification import Estimand
 from ppl.core.errors import ConvergenceWarning, DataError, Error, ModelError
 from ppl.core.names import listing, require_known
 from ppl.core.records import Bounds
+from ppl.graphs.identification.questions import Question
 
 if TYPE_CHECKING:
     from ppl.graphs.criteria import Criteria
@@ -123,7 +123,7 @@ def _plan(graph: Graph, planner: Planner, method: str | None, columns: Columns, 
     plan = planner.plan(method)
     if plan is None:
         (x,), (y,) = criteria.x, criteria.y
-        found = estimand(
+        found = Estimand.of(
             graph, [Question({y: None}, {x: None}, {})], criteria.diagram.nodes - criteria.usable
         )
         raise DataError(

@@ -5,12 +5,12 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-from ppl.causal.identification.algorithm import Hedge, derive
 from ppl.causal.identification.evaluation import variables
 from ppl.core.errors import ModelError, NotIdentifiable
 from ppl.core.names import listing, require_known
 from ppl.graphs.criteria import Criteria
 from ppl.graphs.diagram import NOBODY, Names
+from ppl.graphs.identification.algorithm import Hedge, derive
 
 BACK_DOOR = "regression", "ipw", "doubly_robust"
 NATURAL = "direct", "indirect"

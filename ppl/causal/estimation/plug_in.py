@@ -5,9 +5,9 @@ import numpy as np
 from ppl.causal.estimation.regression import Estimate
 from ppl.causal.estimation.study import Study
 from ppl.causal.identification.evaluation import Evaluator
-from ppl.causal.identification.formulas import Formula
 from ppl.causal.identification.sources import Rows
 from ppl.core.errors import DataError, TooLarge
+from ppl.graphs.identification.formulas import Formula
 
 _MOST_CELLS = 1000
 _NUDGE = 1e-6

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 from ppl.causal.columns import Columns
-from ppl.causal.identification.structure import structure
+from ppl.causal.identification.asking import structure
 from ppl.core.names import require_known
 from ppl.core.tables import read_columns
 from ppl.graphs import Graph

@@ -4,12 +4,12 @@ from ppl.causal.estimation.planning import NATURAL, Plan
 from ppl.causal.estimation.result import Equation
 from ppl.causal.estimation.study import Study
 from ppl.causal.identification import Estimand
-from ppl.causal.identification.algorithm import Derivation, back_door, derive, front_door
-from ppl.causal.identification.printing import Text
-from ppl.causal.identification.questions import Question
 from ppl.core.names import listing
 from ppl.graphs.criteria import Criteria
 from ppl.graphs.diagram import NOBODY
+from ppl.graphs.identification.algorithm import Derivation, back_door, derive, front_door
+from ppl.graphs.identification.printing import Text
+from ppl.graphs.identification.questions import Question
 
 
 def derivation(plan: Plan, criteria: Criteria) -> Derivation:

@@ -1,21 +1,38 @@
-"""`ppl.identify`: the graph behind a question, and its formula or the reason that it has none."""
+"""`ppl.identify`, and the estimand that it gives."""
 
-from __future__ import annotations
-
-from collections.abc import Iterable
+from collections.abc import Hashable, Iterable, Mapping
 from typing import Any
 
-from ppl.causal.identification.algorithm import Hedge, derive
-from ppl.causal.identification.estimand import Estimand
-from ppl.causal.identification.questions import Question, read_questions
-from ppl.causal.identification.structure import structure
-from ppl.core.errors import NotIdentifiable
-from ppl.core.names import listing
+from ppl.core.errors import ModelError
+from ppl.core.names import require_known
 from ppl.graphs import Graph
-from ppl.graphs.criteria import Criteria
-from ppl.graphs.diagram import NOBODY, Diagram, Names
+from ppl.graphs.identification.identity import Identity
+from ppl.graphs.identification.questions import read_questions
+from ppl.graphs.identification.structure import Structure
 
-_MOST_EDGES = 40  # in a message
+
+class Estimand(Identity):
+    """A causal quantity, written in the distribution of the observed variables. It prints as an equation.
+
+    `strategy` is "back_door", "front_door", "do_calculus" (the ID and IDC algorithms), "no_effect" (the
+    intervention cannot reach the outcome) or "conditioning" (there is no intervention). `through` is the
+    adjustment or front-door set.
+    """
+
+    def evaluate(
+        self, source: Any, values: Mapping[str, Hashable] | None = None, /, **named: Hashable
+    ) -> Any:
+        """The formula's value, from the observed variables of a discrete model, a posterior or a table.
+
+        Give a value for each variable that the question leaves open: `evaluate(table, y=1, x=0)`, with odd
+        names in a mapping. Leaving out an outcome's value gives `{state: probability}`.
+        """
+        from ppl.causal.identification.evaluation import evaluate
+
+        settings = {**(values or {}), **named}
+        asked = {name: None for question, _ in self._terms for name in question.values}
+        require_known(settings, asked, "variable in the question")
+        return evaluate([(question, found.formula) for question, found in self._terms], source, settings)
 
 
 def identify(source: Any, text: str, hidden: Iterable[str] = (), *, data: Any = None) -> Estimand:
@@ -33,52 +50,21 @@ def identify(source: Any, text: str, hidden: Iterable[str] = (), *, data: Any = 
     for question in questions:
         found.graph.named(question.values)
     unseen = found.latent | found.graph.named(hidden)
-    return estimand(found.hiding(unseen), questions, unseen)
+    return Estimand.of(found.hiding(unseen), questions, unseen)
 
 
-def estimand(graph: Graph, questions: list[Question], hidden: Names) -> Estimand:
-    diagram = graph.causal_diagram().projected(hidden)
-    derivations = []
-    for question in questions:
-        if unseen := sorted(hidden.intersection(question.values)):
-            raise NotIdentifiable(
-                f"The question is about {listing(unseen)}, which is hidden, so the observed variables do not "
-                "determine the answer. Observe it, or ask about other variables."
-            )
-        y, x, given = (frozenset(part) for part in (question.targets, question.do, question.given))
-        try:
-            derivations.append(derive(diagram, y, x, given))
-        except Hedge as hedge:
-            raise _refusal(graph, hidden, Criteria(diagram, x, y, diagram.nodes), hedge) from None
-    return Estimand(questions, derivations, diagram)
+def structure(source: Any, data: Any = None) -> Structure:
+    """The causal graph behind a graph, its text, a network or a program."""
+    if isinstance(source, Graph | str):
+        if data is not None:
+            raise ModelError("A graph takes no `data`. To use a table, call `ppl.effect` or `.evaluate`.")
+        return Structure(Graph(source) if isinstance(source, str) else source)
+    from ppl.inference.asking import pose
+    from ppl.networks import Network
 
+    problem = pose(source, data)
+    if isinstance(problem.model, Network):
+        return Structure(problem.model.graph)
+    from ppl.inference.effects import causal_structure
 
-def _refusal(graph: Graph, hidden: Names, criteria: Criteria, hedge: Hedge) -> NotIdentifiable:
-    diagram, order = criteria.diagram, criteria.diagram.ordered
-    witness = _subgraph(diagram, hedge.outer)
-    edges = str(witness).split("; ")
-    shown = "; ".join(edges[:_MOST_EDGES]) + ("; ..." if len(edges) > _MOST_EDGES else "")
-    above = graph.causal_diagram().ancestors
-    common = [above([a], hidden) & above([b], hidden) for a, b in witness.bidirected_edges]
-    causes = sorted(hidden & NOBODY.union(*common))
-    remedy = (
-        f"Measure {listing(causes) if causes else 'a common cause'}, or a mediator that is not confounded."
-    )
-    if len(criteria.x) == len(criteria.y) == 1 and (instruments := criteria.instruments()):
-        remedy += f" If the effect is linear, `ppl.effect` can use the instrument {listing(instruments, 3)}."
-    error = NotIdentifiable(
-        f"The effect of {listing(order(criteria.x))} on {listing(order(criteria.y))} is not identifiable. "
-        f"Hidden causes tie {listing(order(hedge.outer - hedge.inner))} to the descendants "
-        f"{listing(order(hedge.inner))}, in the hedge {shown}. {remedy}"
-    )
-    error.hedge = witness
-    return error
-
-
-def _subgraph(diagram: Diagram, nodes: Names) -> Graph:
-    order = diagram.ordered(nodes)
-    directed, bidirected = (
-        [(a, b) for a in order for b in links[a] if b in nodes]
-        for links in (diagram.children, diagram.siblings)
-    )
-    return Graph(nodes=order, directed=directed, bidirected=bidirected)
+    return causal_structure(problem)

@@ -8,8 +8,6 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ppl.causal.columns import position
-from ppl.causal.identification.formulas import Factor, Formula, Probability, Sum, free_variables
-from ppl.causal.identification.questions import Question
 from ppl.causal.identification.sources import Source, read_source
 from ppl.core import factors
 from ppl.core.contraction.buckets import Tree
@@ -19,6 +17,8 @@ from ppl.core.contraction.terms import Algebra
 from ppl.core.errors import ModelError, NotIdentifiable, TooLarge
 from ppl.core.names import listing
 from ppl.graphs.elimination import find_elimination
+from ppl.graphs.identification.formulas import Factor, Formula, Probability, Sum, free_variables
+from ppl.graphs.identification.questions import Question
 
 MOST_ENTRIES = 2**26
 

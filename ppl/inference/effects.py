@@ -1,17 +1,31 @@
-"""Whether an effect predicted from a posterior is identified by the data, or rests on the prior."""
+"""A program's causal graph, and whether a predicted effect rests on the data or on the prior."""
 
 from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
 
-from ppl.causal.identification import identify
-from ppl.causal.identification.structure import structure
 from ppl.core.errors import ModelError, NotIdentifiable
 from ppl.core.names import listing
-from ppl.core.text import quote
+from ppl.graphs.diagram import NOBODY
+from ppl.graphs.identification.identity import Identity
+from ppl.graphs.identification.questions import Question
+from ppl.graphs.identification.structure import Structure
+from ppl.inference.arguments import parameters
+from ppl.inference.graphing import program_graph
 from ppl.inference.problem import Problem
 from ppl.inference.retention import intervened
+
+
+def causal_structure(problem: Problem) -> Structure:
+    """In a program with rows, a site is seen if it is observed or if an argument of its name could be."""
+    graph, arguments = program_graph(problem, False), parameters(problem.model)
+    sites = {name: node for name, node in problem.program.nodes.items() if name in graph.nodes}
+    seen = {name for name, node in sites.items() if node.observation is not None or name in arguments}
+    latent = frozenset(sites) - seen if any(sites[name].shape for name in seen) else NOBODY
+    tied = {name for edge in graph.bidirected_edges for name in edge}
+    computed = frozenset(name for name, node in sites.items() if node.site.kind == "deterministic") - tied
+    return Structure(graph, latent, computed)
 
 
 def basis_of_effects(fitted: Problem, predicted: Problem) -> Iterator[str]:
@@ -23,7 +37,7 @@ def basis_of_effects(fitted: Problem, predicted: Problem) -> Iterator[str]:
         if reached:
             yield f"Nothing that {causes} affects was seen, so the effect rests on the model and its prior."
         return
-    found = structure(fitted.edited, fitted.data)
+    found = causal_structure(fitted)
     if outside := [name for name in (*predicted.do, *outcomes) if name not in found.graph.nodes]:
         yield (
             f"The rows of a plate do not hold {listing(outside)}, so the graph cannot show that the data "
@@ -34,9 +48,9 @@ def basis_of_effects(fitted: Problem, predicted: Problem) -> Iterator[str]:
     columns = {name: nodes[name].observation if name in nodes else fitted.data[name] for name in predicted.do}
     for outcome in outcomes:
         effect = f"The effect of {causes} on {outcome!r}"
-        text = f"P({quote(outcome)} | do({', '.join(map(quote, predicted.do))}))"
+        question = Question({outcome: None}, dict.fromkeys(predicted.do), {})
         try:
-            estimand = identify(found.hiding(hidden), text, hidden)
+            estimand = Identity.of(found.hiding(hidden), [question], hidden)
         except (NotIdentifiable, ModelError) as reason:
             yield f"{effect} is not identified by the data: it rests on the model and its prior. {reason}"
             continue

@@ -3,9 +3,9 @@
 import re
 from collections.abc import Collection, Iterable, Mapping
 
-from ppl.causal.identification.formulas import Factor, Formula, Probability, Sum
 from ppl.core.text import printable, quote
 from ppl.graphs.diagram import Names
+from ppl.graphs.identification.formulas import Factor, Formula, Probability, Sum
 
 Spelling = Mapping[str, str]  # how each variable in scope is written
 

@@ -6,9 +6,9 @@ they fail only at a hedge, which proves that two models agree on the data and di
 
 from typing import NamedTuple
 
-from ppl.causal.identification.formulas import Calculus, Formula, free_variables, probability, product
 from ppl.graphs.criteria import Criteria, rule_applies
 from ppl.graphs.diagram import NOBODY, Diagram, Names
+from ppl.graphs.identification.formulas import Calculus, Formula, free_variables, probability, product
 
 
 class Derivation(NamedTuple):

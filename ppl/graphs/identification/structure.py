@@ -1,0 +1,32 @@
+"""A graph, with what a model says about its nodes."""
+
+from typing import NamedTuple
+
+from ppl.graphs.diagram import NOBODY, Names
+from ppl.graphs.graph import Graph
+
+
+class Structure(NamedTuple):
+    """`latent` are the nodes that a model's data do not hold, and `computed` those with no noise."""
+
+    graph: Graph
+    latent: Names = NOBODY
+    computed: Names = NOBODY
+
+    def hiding(self, hidden: Names) -> Graph:
+        """A hidden function of other nodes is no common cause, so its children are joined to its parents."""
+        graph, skipped = self.graph, self.computed & hidden
+        if not skipped:
+            return graph
+        causes: dict[str, list[str]] = {}
+        for node in graph.topological_order:
+            causes[node] = [
+                cause for p in graph.parents(node) for cause in (causes[p] if p in skipped else [p])
+            ]
+            causes[node] = list(dict.fromkeys(causes[node]))
+        return Graph(
+            nodes=graph.nodes,
+            directed=[(cause, node) for node in graph.nodes for cause in causes[node]],
+            bidirected=graph.bidirected_edges,
+            undirected=graph.undirected_edges,
+        )
