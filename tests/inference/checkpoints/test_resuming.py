@@ -64,6 +64,12 @@ def same(one, other):
     return np.array_equal(one.values("mu"), other.values("mu")) and one.explanation == other.explanation
 
 
+@pytest.fixture
+def one_thread(monkeypatch):
+    """So that it is certain how far each chain has come when the run stops."""
+    monkeypatch.setattr("ppl.inference.runner.available_cores", lambda: 1)
+
+
 @pytest.fixture(scope="module")
 def unbroken():
     with warnings.catch_warnings(action="ignore"):
@@ -124,7 +130,7 @@ ppl.infer(location, data, engine=ppl.NUTS(draws=600), seed=1, checkpoint={str(pa
     assert calls and not any(calls)  # none tuned a step
 
 
-def test_ctrl_c_waits_for_no_chunk_and_keeps_the_draws_so_far(unbroken, monkeypatch):
+def test_ctrl_c_waits_for_no_chunk_and_keeps_the_draws_so_far(unbroken, one_thread, monkeypatch):
     run, full, release = Kernel.run, itertools.count(1), threading.Event()
 
     def stuck(kernel, point, metric, averaging, count, *others):
@@ -135,7 +141,6 @@ def test_ctrl_c_waits_for_no_chunk_and_keeps_the_draws_so_far(unbroken, monkeypa
         return run(kernel, point, metric, averaging, count, *others)
 
     monkeypatch.setattr(Kernel, "run", stuck)
-    monkeypatch.setattr("ppl.inference.runner.available_cores", lambda: 1)
     previous = signal.signal(signal.SIGINT, signal.default_int_handler)
     with pytest.raises(ppl.Interrupted) as stop:
         ppl.infer(location, DATA, engine=NUTS, seed=1)
@@ -146,7 +151,7 @@ def test_ctrl_c_waits_for_no_chunk_and_keeps_the_draws_so_far(unbroken, monkeypa
     assert not posterior.diagnostics.ok and "after 256 of 600" in posterior.diagnostics.problems[0]
 
 
-def test_a_run_that_is_interrupted_while_it_lengthens_keeps_its_thinned_draws(monkeypatch):
+def test_a_run_that_is_interrupted_while_it_lengthens_keeps_its_thinned_draws(one_thread, monkeypatch):
     monkeypatch.setattr("ppl.inference.mcmc.run.Run._lengthening", lambda run, _: 3 if run.stride == 1 else 1)
     engine = ppl.NUTS(draws=600, repair=True)
     with monkeypatch.context() as patch:
@@ -159,7 +164,7 @@ def test_a_run_that_is_interrupted_while_it_lengthens_keeps_its_thinned_draws(mo
     assert 200 <= draws.shape[1] < 600 and np.array_equal(draws, whole.values("mu")[:, : draws.shape[1]])
 
 
-def test_the_command_writes_the_draws_so_far_and_then_resumes(unbroken, tmp_path, monkeypatch):
+def test_the_command_writes_the_draws_so_far_and_then_resumes(one_thread, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr("ppl.cli.commands.load_model", lambda _: location)
     Path("y.json").write_text(f'{{"y": {DATA["y"].tolist()}}}')
