@@ -36,17 +36,17 @@ class Coded(NamedTuple):
     def positions(self, name: str, states: Sequence[Hashable]) -> np.ndarray:
         """Where each row's cell stands among `states`, and the number of states for an empty one."""
         known = {str(state): position for position, state in enumerate(states)}
-        places = np.full(len(self.values), len(states), np.min_scalar_type(len(states)))
+        places = []
         for code, value in enumerate(self.values.tolist()):
-            if str(value) in known and not _is_empty(value):
-                places[code] = known[str(value)]
-            elif not _is_empty(value):
+            place = len(states) if _is_empty(value) else known.get(str(value))
+            if place is None:
                 try:
-                    places[code] = state_position(name, states, _as_state(value))
+                    place = state_position(name, states, _as_state(value))
                 except DataError as error:
                     if len(rows := np.flatnonzero(self.codes == code)):
                         raise DataError(f"In row {rows[0]} of the table, counting from 0: {error}") from None
-        return places.take(self.codes)
+            places.append(place or 0)
+        return np.array(places, np.min_scalar_type(len(states))).take(self.codes)
 
 
 def numbering() -> defaultdict[Any, int]:
@@ -96,4 +96,4 @@ def _as_state(value: Any) -> Hashable:
 
 
 def _numbers_then_text(state: Hashable) -> tuple[int, Any]:
-    return (0, state) if isinstance(state, Real) else (1, str(state))
+    return (1, str(state)) if isinstance(state, str) or not isinstance(state, Real) else (0, state)

@@ -1,6 +1,6 @@
 """Contingency tables of coded columns, many to a call of `bincount` or BLAS."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cached_property
 from math import prod
 from typing import Any, NamedTuple, TypeVar
@@ -15,6 +15,7 @@ R = TypeVar("R")
 _BLOCK = 2**16  # keys counted at once: enough to hide the call, few enough to stay in the cache
 _WORTH_THREADS = 2**20
 _WORD = 64
+_COVER_BITS = 15.99  # the joint states of a cover fit in two bytes
 
 
 def spread(function: Callable[[T], R], items: Iterable[T], work: float) -> list[R]:
@@ -27,12 +28,13 @@ def spread(function: Callable[[T], R], items: Iterable[T], work: float) -> list[
         return list(pool.map(function, items))
 
 
-def joint_codes(codes: Iterable[np.ndarray], sizes: Sequence[int], rows: int) -> np.ndarray:
+def joint_codes(codes: np.ndarray | Sequence[np.ndarray], sizes: Sequence[int], rows: int) -> np.ndarray:
     """Each row's place in the flattened table of some columns, in the smallest type that holds it."""
-    keys = np.zeros(rows, np.min_scalar_type(prod(sizes)))
-    for column, size in zip(codes, sizes, strict=True):
+    kind = np.min_scalar_type(prod(sizes))
+    keys = codes[0].astype(kind) if len(sizes) else np.zeros(rows, kind)
+    for column, size in zip(codes[1:], sizes[1:], strict=True):
         keys *= size
-        np.add(keys, column, out=keys, casting="unsafe")
+        keys += column.astype(kind, copy=False)
     return keys
 
 
@@ -64,6 +66,32 @@ def _groups(sizes: Sequence[int], most: int) -> list[slice]:
     return list(map(slice, starts, [*starts[1:], len(sizes)]))
 
 
+def covers(scopes: np.ndarray, sizes: Sequence[int]) -> Iterator[tuple[np.ndarray, list[int] | None]]:
+    """Some of the scopes, by number, and a set of variables with few joint states that holds them all.
+
+    Scopes that alone have too many joint states come first, with None.
+    """
+    bits = np.log2(np.maximum(sizes, 2))
+    fits = bits[scopes].sum(axis=1) <= _COVER_BITS
+    if not fits.all():
+        yield np.flatnonzero(~fits), None
+    left = np.flatnonzero(fits)
+    while len(left):
+        members, outside = scopes[left].T.copy(), np.ones(len(sizes), bool)
+        chosen = members[:, 0].tolist()
+        while True:  # add the variable that does most to complete scopes, for its size
+            outside[chosen] = False
+            missing = outside.take(members).sum(axis=0)
+            nearness = np.tile(0.125**missing, len(members))
+            gains = np.bincount(members.ravel(), nearness, len(sizes)) / bits
+            gains *= outside & (bits <= _COVER_BITS - bits[chosen].sum())
+            if not gains.any():
+                break
+            chosen.append(int(gains.argmax()))
+        yield left[missing == 0], sorted(chosen)
+        left = left[missing > 0]
+
+
 class _Packing(NamedTuple):
     """Columns joined in groups, so that one pass over the rows counts several of them."""
 
@@ -93,6 +121,13 @@ class Sample:
         weights = np.bincount(kinds, self.weights).astype(float)
         return Sample(self.codes.take(examples, axis=1), self.sizes, weights)
 
+    def margin(self, scope: Sequence[int]) -> "Sample":
+        """The distinct rows of a few variables, weighted."""
+        counts = self.table(scope)
+        cells = np.flatnonzero(counts > 0)
+        codes = np.array(np.unravel_index(cells, counts.shape), self.codes.dtype)
+        return Sample(codes, counts.shape, counts.take(cells))
+
     def take(self, rows: np.ndarray) -> "Sample":
         """The rows that a mask picks."""
         weights = None if self.weights is None else self.weights[rows]
@@ -110,19 +145,18 @@ class Sample:
             return self.table(scope).ravel()
         return np.bincount(distinct_rows(self.codes[list(scope)], sizes)[1], self.weights)
 
-    def tables(self, scopes: np.ndarray) -> np.ndarray:
-        """The flattened counts of each row of `scopes`, end to end. They must all have one shape."""
-        shape = [self.sizes[variable] for variable in scopes[0]]
+    def tables(self, scopes: np.ndarray, shape: Sequence[int]) -> np.ndarray:
+        """The flattened counts of each row of `scopes`, end to end, padded with zeros to one `shape`."""
         cells, words = prod(shape), -(-self.rows // _WORD)
-        # A word of bits costs half as much as a key, but keys are needed only for the distinct rows.
-        keyed = self._distinct if self.rows > _BLOCK else self
-        by_bits = self.weights is None and cells * words <= 2 * max(keyed.rows, _WORD)
-        step = max(1, _BLOCK // (cells * words)) if by_bits else keyed._batch
+        by_bits = self.weights is None and cells * words <= 2 * max(self.rows, _WORD)
+        step = max(1, _BLOCK // (cells * words)) if by_bits else self._batch
+        sizes = np.array(self.sizes)
 
         def count_bits(part: np.ndarray) -> np.ndarray:
             held: Any = None
-            for starts, size in zip(self.starts[part].T, shape, strict=True):
-                states = self._bits.take(starts + np.arange(size)[:, None], axis=0)
+            for variables, size in zip(part.T, shape, strict=True):
+                codes = np.arange(size)[:, None]
+                states = self._bits[np.where(codes < sizes[variables], self.starts[variables] + codes, -1)]
                 held = states if held is None else (held[:, None] & states).reshape(-1, len(part), words)
             ones = np.bitwise_count(held).reshape(-1, words)
             return np.einsum("ij->i", ones.astype(np.uint32)).reshape(cells, -1).T.ravel()
@@ -130,8 +164,8 @@ class Sample:
         def count_keys(part: np.ndarray) -> np.ndarray:
             keys = np.arange(len(part), dtype=np.min_scalar_type(len(part) * cells))[:, None]
             for variables, size in zip(part.T, shape, strict=True):
-                keys = np.add(keys * size, keyed.codes[variables], dtype=keys.dtype, casting="unsafe")
-            return keyed._tally(keys, len(part) * cells)
+                keys = np.add(keys * size, self.codes[variables], dtype=keys.dtype, casting="unsafe")
+            return self._tally(keys, len(part) * cells)
 
         parts = [scopes[at : at + step] for at in range(0, len(scopes), step)]
         counted = spread(count_bits if by_bits else count_keys, parts, len(parts) * max(_BLOCK, self.rows))
@@ -172,28 +206,25 @@ class Sample:
         return counts
 
     @cached_property
-    def _distinct(self) -> "Sample":
-        return self.merged()
-
-    @cached_property
     def _bits(self) -> np.ndarray:
-        """For each state, a bit for each row."""
-        bits = np.zeros((sum(self.sizes), -(-self.rows // _WORD) * 8), np.uint8)
+        """For each state, and last for one that never occurs, a bit for each row."""
+        bits = np.zeros((sum(self.sizes) + 1, -(-self.rows // _WORD) * 8), np.uint8)
         for column, start, size in zip(self.codes, self.starts, self.sizes, strict=True):
             packed = np.packbits(column == np.arange(size, dtype=column.dtype)[:, None], axis=1)
             bits[start : start + size, : packed.shape[1]] = packed
         return bits.view(np.uint64)
 
     @cached_property
-    def _repeated_weights(self) -> np.ndarray | None:
-        return None if self.weights is None else np.tile(self.weights, self._batch)
+    def _repeated_weights(self) -> np.ndarray:
+        return np.tile(np.asarray(self.weights), self._batch)
 
     def _keys(self, scope: Sequence[int]) -> np.ndarray:
         return joint_codes([self.codes[v] for v in scope], [self.sizes[v] for v in scope], self.rows)
 
     def _tally(self, keys: np.ndarray, length: int) -> np.ndarray:
-        weights = self._repeated_weights
-        weights = weights if weights is None else weights[: keys.size]
+        weights = self.weights
+        if weights is not None and keys.size != self.rows:
+            weights = self._repeated_weights[: keys.size]
         return np.bincount(keys.ravel().astype(np.intp), weights, length).astype(float, copy=False)
 
     def _packing(self, room: int) -> _Packing:

@@ -15,6 +15,7 @@ NUMBER = re.compile(r"[+-]?(?:(?:[0-9]+(?:\.[0-9]*)?|\.[0-9]+)(?:e[+-]?[0-9]+)?|
 _MISSING = {"", "na", "n/a", "#n/a", "<na>", "nan", "null", "none"}  # among numbers; elsewhere they are text
 _BOOLEANS = {"true": 1, "false": 0}
 _PLAIN_FRACTIONS = re.compile(r"[-+0-9eE]*\.[-+0-9eE.]*")
+_WORD = re.compile(r"$|(?!true|false|inf|n/?a|null|none)[a-z]", re.IGNORECASE)  # surely text, or empty
 _ZERO_PADDED = re.compile(r"0[0-9]+")
 _DECIMAL_COMMA = re.compile(r"[+-]?[0-9]+(?:,[0-9]+)?(?:e[+-]?[0-9]+)?")
 _THOUSANDS = re.compile(r"[+-]?[1-9][0-9]{0,2}[.,][0-9]{3}")
@@ -28,13 +29,16 @@ class DoubtfulCell(Exception):
 
 
 def as_text(column: Coded) -> Coded:
-    return column._replace(values=np.where(column.values == "", np.array(None), column.values))
+    cells = column.values.tolist()
+    return (
+        column._replace(values=np.array([cell or None for cell in cells], object)) if "" in cells else column
+    )
 
 
 def as_states(column: Coded, delimiter: str, declared: Collection[object]) -> Coded:
     """Like `as_values`, but what may name a state stays as written: TRUE, 007, or None beside codes."""
     cells, names = column.values.tolist(), {"", *map(str, declared)}
-    if declared and names.issuperset(cells):
+    if (declared and names.issuperset(cells)) or all(map(_WORD.match, cells)):
         return as_text(column)
     typed = as_values(column, delimiter)
     if typed.values.dtype == object or (typed.values % 1 > 0).any():

@@ -5,16 +5,17 @@ import gzip
 import re
 import zlib
 from collections import Counter, deque
-from collections.abc import Callable, Collection, Iterable, Iterator
-from itertools import chain, cycle, islice
-from operator import getitem
+from collections.abc import Callable, Collection, Iterator
+from contextlib import suppress
+from itertools import islice
 from os import PathLike
 from typing import Any, Literal
 
 import numpy as np
 
-from ppl.core.coded import Coded, numbered, numbering
+from ppl.core.coded import Coded, numbered
 from ppl.core.csv_cells import INTEGER, NUMBER, DoubtfulCell
+from ppl.core.csv_records import Records, reader
 from ppl.core.errors import DataError
 from ppl.core.garbage import collector_paused
 from ppl.core.names import listing
@@ -23,7 +24,6 @@ EmptyRows = Literal["keep", "drop", "refuse"]  # those that hold only separators
 
 _DELIMITERS = ",;\t|"
 _TOTAL = re.compile(r"(?:grand |sub)?totals?:?", re.IGNORECASE)
-_CELLS_AT_ONCE = 2**13
 
 
 class _Refusal(Exception):
@@ -68,14 +68,10 @@ class _Sheet:
         if header is None:
             raise _Refusal(1, "The file is empty. It needs a line of column names, then a line for each row.")
         self.first, self.last, self.names = header[0], header[1], list(map(str.strip, header[2]))
-        body = lines[self.last :]
-        quoted = any('"' in line for line in body)  # and then a record may take several lines
-        distinct, kinds = (body, None) if quoted else numbered(body)
-        try:
-            self._parse(distinct)
-        except csv.Error:
-            deque(self._located(self.last), maxlen=0)  # meets the fault again, and knows its line
-        self.kinds = np.arange(len(self.lengths)) if kinds is None else kinds
+        records, self.kinds = self._parse(lines[self.last :])
+        self.columns, self.lengths = records.columns, records.lengths
+        self.empty = self._equal([""] * len(self.names))
+        self.empty[records.misfits] = False
 
     def read(
         self,
@@ -90,9 +86,10 @@ class _Sheet:
         columns = {}
         for name, (cells, codes, _) in zip(self.names, self.columns, strict=True):
             if name and (only is None or name in only):
-                kept = np.bincount(codes[used], minlength=len(cells)) > 0
-                renumbered = (kept.cumsum() - 1).astype(np.min_scalar_type(len(cells)))
-                column = Coded(cells[kept], renumbered.take(codes).take(kinds))
+                if len(used) < len(codes):
+                    kept = np.bincount(codes[used], minlength=len(cells)) > 0
+                    cells, codes = cells[kept], (kept.cumsum() - 1).astype(codes.dtype).take(codes)
+                column = Coded(cells, codes.take(kinds))
                 try:
                     columns[name] = interpret(name, column, self.delimiter)
                 except DoubtfulCell as doubt:
@@ -101,49 +98,35 @@ class _Sheet:
                     raise self._refusal(records[row], f"{cell!r} in the column {name!r} {fault}") from None
         return columns
 
-    def _reader(self, lines: Iterable[str]) -> Any:
-        return csv.reader(lines, delimiter=self.delimiter, skipinitialspace=True, strict=True)
-
     def _located(self, skipped: int) -> Iterator[tuple[int, int, list[str]]]:
         """The first line, the last line and the cells of each record after some lines."""
-        reader, line = self._reader(islice(self.lines, skipped, None)), skipped + 1
+        records, line = reader(islice(self.lines, skipped, None), self.delimiter), skipped + 1
         try:
-            for cells in reader:
-                yield line, skipped + reader.line_num, cells
-                line = skipped + reader.line_num + 1
+            for cells in records:
+                yield line, skipped + records.line_num, cells
+                line = skipped + records.line_num + 1
         except csv.Error as error:
             raise _Refusal(line, f"This is not valid CSV ({error}). Check its quotation marks.") from None
 
     def _refusal(self, record: Any, message: str) -> _Refusal:
         return _Refusal(next(islice(self._located(self.last), record, None))[0], message)
 
-    def _parse(self, lines: Iterable[str]) -> None:
-        """Records of another length than the header's are noted, and stand in the columns as blanks."""
-        width, reader = len(self.names), self._reader(lines)
-        numberings = [numbering() for _ in self.names]
-        blocks, lengths, misfits = [np.empty((width, 0), np.uint8)], list[int](), []
-        while records := list(islice(reader, max(64, _CELLS_AT_ONCE // width))):
-            counted = list(map(len, records))
-            if counted.count(width) < len(records):
-                for at, cells in enumerate(records):
-                    if len(cells) != width:
-                        records[at] = [""] * width
-                        misfits += [len(lengths) + at] * any(map(str.strip, cells))
-            lengths += counted
-            codes = np.fromiter(map(getitem, cycle(numberings), chain.from_iterable(records)), np.int32)
-            blocks.append(codes.reshape(-1, width).T.astype(np.min_scalar_type(codes.max()), order="C"))
-        self.columns = [
-            Coded(np.fromiter(map(str.strip, cells), object, len(cells)), codes)
-            for cells, codes in zip(numberings, np.hstack(blocks), strict=True)
-        ]
-        self.lengths, self.empty = np.array(lengths, dtype=int), self._equal([""] * width)
-        self.empty[misfits] = False
+    def _parse(self, body: list[str]) -> tuple[Records, np.ndarray]:
+        distinct, kinds = numbered(body)
+        with suppress(csv.Error):
+            if len((records := Records(distinct, self.delimiter, len(self.names))).lengths) == len(distinct):
+                return records, kinds
+        try:  # a quoted cell goes on over several lines
+            records = Records(body, self.delimiter, len(self.names))
+        except csv.Error:
+            deque(self._located(self.last), maxlen=0)  # meets the fault again, and knows its line
+        return records, np.arange(len(records.lengths))
 
     def _equal(self, record: list[str]) -> np.ndarray:
         equal = np.ones(len(self.columns[0].codes), bool)
         for cell, column in zip(record, self.columns, strict=True):
-            if equal.any():
-                equal &= (column.values == cell)[column.codes]
+            if not (equal := equal & (column.values == cell)[column.codes]).any():
+                break
         return equal
 
     def _rows(self, empty_rows: EmptyRows) -> np.ndarray:

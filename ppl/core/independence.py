@@ -4,20 +4,22 @@
 `questions` is (x, y, *given), by the numbers of the variables.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from math import prod
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from ppl.core.counting import Sample, distinct_rows
+from ppl.core.counting import Sample, covers, distinct_rows
 from ppl.core.errors import DataError
 from ppl.core.names import require_known
 
 TESTS = ("g2", "chi_square", "fisher_z")
 
-_MOST_CELLS = 2**20  # of the tables that are held at once
+_MOST_CELLS = 2**16  # of the tables that are held at once
 _MOST_PAIRED = 2**12  # states, up to which all pairs of variables are counted in one product
+MANY_ROWS = 2**16  # from which tests share their passes over the rows
+_MOST_PADDING = 2**13  # cells, which cost as much as one more batch of tests would
 _TINY = 1e-100  # which keeps empty cells from dividing by zero
 _DETERMINED = 1e-12  # a share of variance so small that it is rounding
 
@@ -67,40 +69,74 @@ def fisher_z(covariance: np.ndarray, rows: float, questions: np.ndarray) -> Outc
 
 def contingency_tests(sample: Sample, questions: np.ndarray, test: str = "g2") -> Outcome:
     """G² or chi-square tests. In each stratum, only the states that occur add degrees of freedom."""
-    from scipy.special import chdtrc
+    from scipy.special import chdtrc, erfc
 
+    if sample.rows <= MANY_ROWS or _is_paired(sample, questions):
+        statistic, dof = _in_batches(sample, questions, test)
+    else:
+        statistic, dof = results = np.empty((2, len(questions)))
+        for part, scope in covers(questions, sample.sizes):
+            if scope is None:
+                results[:, part] = _in_batches(sample, questions[part], test)
+            else:
+                narrow = np.searchsorted(scope, questions[part])
+                results[:, part] = _in_batches(sample.margin(scope), narrow, test)
+    p_values = np.where(dof > 0, erfc(np.sqrt(statistic / 2)), 1.0)  # at one degree, chdtrc is slow
+    p_values[dof > 1] = chdtrc(dof[dof > 1], statistic[dof > 1])
+    return Outcome(statistic, dof, p_values)
+
+
+def _in_batches(sample: Sample, questions: np.ndarray, test: str) -> np.ndarray:
+    """The statistics, and below them the degrees of freedom."""
     # Neither test minds the order within the pair or within the rest, so sorting leaves few shapes.
     sizes = np.array(sample.sizes)
     ranks = sizes[questions] + (np.arange(questions.shape[1]) > 1) * sizes.max()
     questions = np.take_along_axis(questions, ranks.argsort(axis=1), axis=1)
-    examples, kinds = distinct_rows(sizes[questions].T, [sizes.max() + 1] * questions.shape[1])
-    statistic, dof = np.empty((2, len(questions)))
-    for kind, example in enumerate(examples):
-        alike, cells = np.flatnonzero(kinds == kind), prod(sizes[questions[example]].tolist())
-        step = 1 if _is_sparse(sample, cells) else max(1, _MOST_CELLS // cells)
+    results = np.empty((2, len(questions)))
+    for alike, shape in _by_shape(sizes[questions]):
+        step = 1 if _is_sparse(sample, prod(shape)) else max(1, _MOST_CELLS // prod(shape))
         for at in range(0, len(alike), step):
             part = alike[at : at + step]
-            statistic[part], dof[part] = _statistics(_strata(sample, questions[part]), test)
-    return Outcome(statistic, dof, np.where(dof > 0, chdtrc(np.maximum(dof, 1), statistic), 1.0))
+            results[:, part] = _statistics(_strata(sample, questions[part], shape), test)
+    return results
+
+
+def _by_shape(shapes: np.ndarray) -> Iterator[tuple[np.ndarray, list[int]]]:
+    """Groups of tables, by number, and a shape that holds each of a group with little padding."""
+    waiting = [np.arange(len(shapes))]
+    while waiting:
+        own = shapes[group := waiting.pop()]
+        low, high = own.min(axis=0), own.max(axis=0)
+        padding = len(group) * high.prod(dtype=float) - own.prod(axis=1, dtype=float).sum()
+        if padding <= _MOST_PADDING or (low == high).all():
+            yield group, high.tolist()
+        else:
+            axis = (own.mean(axis=0) / high).argmin()
+            is_small = own[:, axis] <= own[:, axis].mean()
+            waiting += group[is_small], group[~is_small]
+
+
+def _is_paired(sample: Sample, questions: np.ndarray) -> bool:
+    return questions.shape[1] == 2 and len(sample.sizes) > 2 and sum(sample.sizes) <= _MOST_PAIRED
 
 
 def _is_sparse(sample: Sample, cells: int) -> bool:
     return cells > max(16 * sample.rows, 2**12)
 
 
-def _strata(sample: Sample, questions: np.ndarray) -> np.ndarray:
-    """The tables of questions of one shape, with axes (x, y, stratum, question)."""
-    shape = [sample.sizes[variable] for variable in questions[0]]
-    if len(shape) == 2 and len(sample.sizes) > 2 and sum(sample.sizes) <= _MOST_PAIRED:
-        x, y = sample.starts[questions].T
+def _strata(sample: Sample, questions: np.ndarray, shape: list[int]) -> np.ndarray:
+    """The tables of the questions, padded to one shape, with axes (x, y, stratum, question)."""
+    if _is_paired(sample, questions):
+        (x, y), (x_size, y_size) = sample.starts[questions].T, np.take(sample.sizes, questions).T
         across, down = np.indices((*shape, 1, 1), sparse=True)[:2]
-        return sample.pairs[x + across, y + down]
+        counts = sample.pairs[x + across % x_size, y + down % y_size]
+        return counts * ((across < x_size) & (down < y_size))
     if _is_sparse(sample, prod(shape)):  # keep only the strata that occur
         codes = sample.codes[questions[0]]
         examples, strata = distinct_rows(codes[2:], shape[2:])
         narrow = Sample(np.vstack([codes[:2], strata]), [*shape[:2], len(examples)], sample.weights)
         return narrow.table((0, 1, 2))[..., None]
-    counts = sample.tables(questions).reshape(len(questions), *shape[:2], -1)
+    counts = sample.tables(questions, shape).reshape(len(questions), *shape[:2], -1)
     return np.ascontiguousarray(counts.transpose(1, 2, 3, 0))
 
 

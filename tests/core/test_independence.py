@@ -34,7 +34,8 @@ def test_every_way_of_counting_agrees_with_brute_force(rows, weighted):
         np.testing.assert_allclose(sample.against(scope), beside)
     for scopes in [(0, 1, 3), (5, 6, 3)], [(4, 3, 1), (4, 3, 6)]:
         np.testing.assert_allclose(
-            sample.tables(np.array(scopes)), np.ravel([brute(sample, s) for s in scopes])
+            sample.tables(np.array(scopes), brute(sample, scopes[0]).shape),
+            np.ravel([brute(sample, s) for s in scopes]),
         )
 
 
@@ -60,10 +61,12 @@ def test_contingency_tests_add_up_scipys_over_the_strata(test, power, sizes):
     )
 
 
-@pytest.mark.parametrize("length", [2, 3])
-def test_tests_in_a_batch_equal_tests_made_singly(length):
-    sample = draw(100, False, [2, 3, 4, 2])
-    questions = np.array(list(permutations(range(4), length)))
+@pytest.mark.parametrize(("length", "many_rows"), [(2, 100), (3, 100), (3, 10)])
+def test_tests_in_a_batch_equal_tests_made_singly(length, many_rows, monkeypatch):
+    monkeypatch.setattr("ppl.core.independence.MANY_ROWS", many_rows)
+    monkeypatch.setattr("ppl.core.counting._COVER_BITS", 7)
+    sample = draw(100, False, [2, 3, 4, 2, 20])
+    questions = np.array(list(permutations(range(5), length)))
     singly = [independence_test(x, y, given) for x, y, *given in sample.codes[questions]]
     np.testing.assert_allclose(np.transpose(contingency_tests(sample, questions)), singly)
 

@@ -1,4 +1,6 @@
+import csv
 import gzip
+import io
 import subprocess
 import sys
 
@@ -197,3 +199,20 @@ def test_lines_are_counted_through_repeats_and_quoted_line_breaks(read):
     for repeated in "1,x\n" * 4, '1,"x\ny"\n' * 2:
         with pytest.raises(ppl.DataError, match="line 7: '5%'"):
             read(f"a,b\n{repeated}\n5%,x\n")
+
+
+@pytest.mark.parametrize("seed", range(14))
+def test_any_cells_are_split_as_the_csv_module_splits_them(read, seed, monkeypatch):
+    monkeypatch.setattr("ppl.core.csv_records._CELLS_AT_ONCE", 1)
+    rng = np.random.default_rng(seed)
+    common = ["", "a", "#b", " c ", "à…", "東京", "eight ch", "eight cha", "x" * 30, *map(str, range(90))]
+    rare = ["p,q", "two\nlines", '5" nail', '"', "y" * 70, "y" * 71]
+    rows = rng.choice(np.array(common, object), (150, 3))
+    rows[rng.integers(150, size=2), rng.integers(3)] = rare[seed % 7] if seed % 7 < 6 else "z"
+    text = io.StringIO()
+    csv.writer(text, quoting=csv.QUOTE_ALL if seed % 2 else csv.QUOTE_MINIMAL).writerows(
+        ["abc", *rows, *rows]
+    )
+    columns = read(text.getvalue(), as_text=True)
+    expected = [[cell.strip() or None for cell in column] * 2 for column in rows.T]
+    assert [column.tolist() for column in columns.values()] == expected
