@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from ppl.core.runtime import ONE_KERNEL
 from ppl.distributions import constraints, transforms
 from ppl.distributions.arrays import Numeric, namespace
 from ppl.distributions.base import Distribution
@@ -134,4 +135,4 @@ def _loss(point: Array, emission: Distribution, places: Any, y: Array, weights: 
     return -jnp.sum(weights * jnp.where(weights > 0, table, 0)) / weights.sum()
 
 
-_loss_and_slope = jax.jit(jax.value_and_grad(_loss), static_argnums=2)
+_loss_and_slope = jax.jit(jax.value_and_grad(_loss), static_argnums=2, compiler_options=dict(ONE_KERNEL))
