@@ -79,14 +79,14 @@ class Compiled:
     """A function of arrays. Called by a runner's job while there is an executor, it runs on a worker."""
 
     def __init__(self, executable: Any, whole: Function, constants: list[Any], options: Options) -> None:
-        self._executable, self._whole, self._options = executable, whole, options
+        self.executable, self._whole, self._options = executable, whole, options
         # Large constants go to the device once. Scalars are quicker to pass than to put there.
         self._constants = [jax.device_put(array) if array.size > 256 else array for array in constants]
         self._parcel: Parcel | None = None
         self._lock = threading.Lock()
 
     def here(self, *arguments: Any) -> Any:
-        return self._executable(self._constants, *arguments)
+        return self.executable(self._constants, *arguments)
 
     def __call__(self, *arguments: Any) -> Any:
         if (workers := WORKERS.get()) is None or not IS_JOB.get():
@@ -100,7 +100,7 @@ class Compiled:
             if self._parcel is None:
                 self._parcel = Parcel(portable(self._whole, self._constants, arguments, self._options))
         leaves = workers.call(self._parcel, *jax.device_get(jax.tree.leaves(arguments)))
-        return self._executable.out_tree.unflatten(leaves)
+        return self.executable.out_tree.unflatten(leaves)
 
 
 def compile_around(

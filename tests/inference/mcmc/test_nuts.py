@@ -149,7 +149,7 @@ def test_the_loop_is_one_kernel_even_with_a_small_factorisation():
             "y", dist.Normal(jax.scipy.linalg.solve_triangular(root, np.ones(4), lower=True), 1), np.ones(4)
         )
 
-    text = Kernel(Target(pose(model).program).block, 10).compiled.func.as_text()
+    text = Kernel(Target(pose(model).program).block, 10).compiled.executable.as_text()
     assert "xla_cpu_small_call" in text and " while(" not in text[text.index("\nENTRY") :]
 
 
