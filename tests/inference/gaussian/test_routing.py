@@ -34,7 +34,7 @@ def test_nuts_samples_the_scales_of_a_local_level_and_recovers_the_levels():
 
 def test_the_filter_leaves_the_samplers_loop_one_kernel():
     program = Problem(local_level.local_level, local_level.simulate(steps=40)[0], {}, {}).program
-    text = Kernel(Target(program).block, 10).compiled.func.as_text()
+    text = Kernel(Target(program).block, 10).compiled.executable.as_text()
     assert "xla_cpu_small_call" in text and " while(" not in text[text.index("\nENTRY") :]
 
 
