@@ -6,9 +6,10 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
+from functools import lru_cache
 from typing import Any, TypeVar
 
-from threadpoolctl import threadpool_limits
+from threadpoolctl import ThreadpoolController
 
 from ppl.core.context import CHECKPOINT, IS_JOB, WORKERS
 from ppl.core.runtime import available_cores
@@ -83,11 +84,17 @@ def running(progress: bool | None) -> Iterator[Runner]:
         progress = "ipykernel" in sys.modules or (sys.stderr is not None and sys.stderr.isatty())
     with ExitStack() as stack:
         # BLAS rounds differently on different numbers of threads, and its idle ones spin on the jobs' cores.
-        stack.enter_context(threadpool_limits(1, "blas"))
+        stack.enter_context(_libraries(len(sys.modules)).limit(limits=1, user_api="blas"))
         runner = Runner(stack.enter_context(_progress_bar()) if progress else None)
         stack.callback(runner.pool.shutdown, wait=False, cancel_futures=True)  # Ctrl-C waits for no chunk
         stack.callback(runner.stopping.set)
         yield runner
+
+
+@lru_cache(1)
+def _libraries(_modules: int) -> ThreadpoolController:
+    """Finding them takes a millisecond or two, and is worth doing again only after an import."""
+    return ThreadpoolController()
 
 
 def _progress_bar() -> Any:

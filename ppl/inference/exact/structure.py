@@ -18,9 +18,10 @@ _CACHE_BYTES = 2**28
 
 
 class PlanCache:
-    """Keeps what was planned most recently, up to a total of `nbytes`. It always keeps the last few."""
+    """Keeps what was planned most recently, up to a total of `nbytes`. It always keeps the last `fewest`."""
 
-    def __init__(self) -> None:
+    def __init__(self, nbytes: int | None = None, fewest: int = 4) -> None:
+        self._most_bytes, self._fewest = nbytes, fewest
         self._items: dict[Hashable, Any] = {}
         self._bytes = 0
         self._lock = Lock()
@@ -33,7 +34,7 @@ class PlanCache:
             with self._lock:
                 if self._items.setdefault(key, item) is item:
                     self._bytes += item.nbytes  # type: ignore[attr-defined]
-                while self._bytes > _CACHE_BYTES and len(self._items) > 4:
+                while self._bytes > (self._most_bytes or _CACHE_BYTES) and len(self._items) > self._fewest:
                     self._bytes -= self._items.pop(next(iter(self._items))).nbytes
         return item
 

@@ -1,9 +1,9 @@
 """The tables of a program's discrete sites: a variable for each element, and a factor for each term."""
 
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -11,8 +11,10 @@ from ppl.core.errors import ModelError, TooLarge
 from ppl.core.factors import Batch, FactorGraph
 from ppl.core.grouping import distinct_rows
 from ppl.core.names import listing
+from ppl.inference.checkpoints.fingerprints import block_description, digest
 from ppl.inference.exact.limits import in_units
 from ppl.inference.exact.posterior import DiscreteSite, exact_posterior
+from ppl.inference.exact.structure import PlanCache
 from ppl.inference.exact.summed import not_a_weight
 from ppl.inference.rewrites.summing.terms import summands
 from ppl.inference.variables import describe, fixed_range
@@ -26,6 +28,17 @@ MOST_ENTRIES = 2**27  # that tabulating one site may compute
 _MOST_OPTIONAL_ENTRIES = 2**22  # for a site that could be drawn instead
 _MOST_OPTIONAL_ELEMENTS = 2**14
 _FEW_RUNS = 64  # of a formula, which are not worth making fewer
+_WORTH_KEEPING = 256  # elements of a site that a formula reads
+
+_recent = PlanCache(2**26, fewest=0)
+
+
+class _Tables(NamedTuple):
+    batches: list[Batch]
+
+    @property
+    def nbytes(self) -> int:
+        return sum(each.tables.nbytes + each.scopes.nbytes + each.children.nbytes for each in self.batches)
 
 
 class Tabulation:
@@ -110,6 +123,27 @@ class Tabulation:
         self._add_terms(node, limit)
 
     def _add_terms(self, node: Node, limit: int) -> None:
+        """The tables of arrays are kept, so that new evidence on the same graph tabulates only itself."""
+        names = self.program.inputs_of(node, self.numbers)
+        is_ready = self.numbers.keys() >= self.unknown.intersection(names)
+        if is_ready and any(np.size(self.numbers.get(name, ())) >= _WORTH_KEEPING for name in names):
+            kept = _recent.get(self._key(node, names, limit), lambda: _Tables(list(self._terms(node, limit))))
+            self.batches += kept.batches
+        else:
+            self.batches += list(self._terms(node, limit))
+
+    def _key(self, node: Node, names: list[str], limit: int) -> Hashable:
+        """All that decides a site's terms, and whether its parameters are valid."""
+        assert node.log_prob is not None
+        formula, constants = block_description(self.program.block(names, [node.log_prob, *node.parameters]))
+        arrays: list[Any] = [node.missing, *constants]
+        for each in map(self.program.nodes.__getitem__, names):
+            arrays += [self.numbers.get(each.name), self.levels.get(each.name)]
+            arrays.append(None if each.observation is None else each.known_value)
+        law = node.support and (node.is_weighted, node.law.event_dim, node.law.is_proper, node.layout)
+        return node.name, *names, formula, law, node.site.time_shape, node.site.varying, limit, digest(arrays)
+
+    def _terms(self, node: Node, limit: int) -> Iterator[Batch]:
         assert node.log_prob is not None
         parts = summands(node, node.missing is not None) if not node.is_random or node.law.event_dim else []
         for output in [part.scaled() for part in parts if part.array is not node.log_prob] or [node.log_prob]:
@@ -124,7 +158,7 @@ class Tabulation:
             for colouring, served in whole.folded() if is_dear else [(whole, slice(None))]:
                 (terms,) = self._tabulate(node, [output], colouring, limit)
                 terms = np.where(gaps, 0.0, terms) if gaps.any() else terms
-                self.batches.append(_merged(colouring.scopes, terms[..., served], children[served]))
+                yield _merged(colouring.scopes, terms[..., served], children[served])
 
     def _add_function(self, node: Node, limit: int) -> None:
         colouring = self._colour(node, [node.value])
