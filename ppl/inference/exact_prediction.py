@@ -9,11 +9,15 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+from ppl.core.errors import TooLarge
 from ppl.core.names import listing, require_known
 from ppl.core.records import Likelihood, Mode
 from ppl.inference.ancestral import complete, is_generative, network_variables
 from ppl.inference.arguments import require_no_data
 from ppl.inference.exact.networks import infer_network
+from ppl.inference.gibbs.engine import Gibbs
+from ppl.inference.gibbs.fallback import FallbackPosterior
+from ppl.inference.messages.posterior import FieldPosterior
 from ppl.inference.problem import Problem
 from ppl.inference.router import solve
 from ppl.networks import Network, Table
@@ -159,7 +163,7 @@ def _of_prior(question: _Question) -> Posterior:
 def _of_network(question: _Question) -> Posterior | None:
     fitted, posterior, network = question.fitted, question.posterior, question.fitted.edited
     is_exact = posterior.outcomes([]).exact
-    if question.given and not is_exact:
+    if question.given and not (is_exact or isinstance(posterior, FieldPosterior)):
         return None
     require_known([*question.given, *question.do], network.variables, "variable")
     twin, fresh, earlier = _twin(network, question.do)
@@ -180,11 +184,23 @@ def _of_network(question: _Question) -> Posterior | None:
             origin=question,
         )
 
+    def approximate() -> Posterior:
+        engine = fitted.engine or Gibbs()
+        found = solve(Problem(twin, {}, question.given, {}, fitted.entropy, fitted.progress, engine))
+        found.variables = {name: found.variables[name] for name in network.variables}
+        found.origin = question
+        return found
+
     if not is_exact:
-        return drawn()
+        return approximate() if question.given else drawn()
     max_bytes = getattr(fitted.engine, "max_bytes", None)
-    exact = infer_network(twin, given=question.given, seed=fitted.entropy, max_bytes=max_bytes)
-    return ExactPrediction(
+    try:
+        exact = infer_network(twin, given=question.given, seed=fitted.entropy, max_bytes=max_bytes)
+    except TooLarge:
+        if fitted.engine:
+            raise
+        return approximate()
+    prediction = ExactPrediction(
         variables={name: exact.variables[name] for name in network.variables},
         explanation=(*lines, "Its probabilities are exact."),
         origin=question,
@@ -192,6 +208,7 @@ def _of_network(question: _Question) -> Posterior | None:
         paired=(lambda: exact) if question.given else drawn,
         log_fitted=partial(getattr, posterior, "log_evidence") if network.evidence else float,
     )
+    return prediction if fitted.engine else FallbackPosterior.around(prediction, approximate)
 
 
 def _twin(network: Network, do: Assignments) -> tuple[Network, list[str], dict[str, str]]:

@@ -116,22 +116,10 @@ def _exact_for_now(problem: Problem) -> Posterior:
     """An exact posterior plans each question when it is asked, and only then knows whether it fits."""
     exact = _EXACT.run(problem)
     exact.origin = problem
-    return FallbackPosterior(
-        variables=exact.variables,
-        explanation=exact.explanation,
-        diagnostics=exact.diagnostics,
-        params=exact.params,
-        origin=problem,
-        preferred=exact,
-        sample=partial(_announced_gibbs, problem),
-    )
+    return FallbackPosterior.around(exact, lambda: announced(Gibbs().run(problem)))
 
 
 _exact_or_gibbs = _or_sample(_exact_for_now, Gibbs())
-
-
-def _announced_gibbs(problem: Problem) -> Posterior:
-    return announced(Gibbs().run(problem))
 
 
 def _if_wide(problem: Problem) -> Run | None:

@@ -54,7 +54,7 @@ def is_narrow(field: Field, stacks: Sequence[Stack], most_entries: int) -> bool:
 
 def cover_ties(field: Field) -> list[np.ndarray]:
     """The members of a few narrow blocks, chosen so that each tight factor lies wholly in one if it can."""
-    ties = field.select(lambda stack: np.ptp(stack.flat, axis=0) > _TIGHT)
+    ties = field.select(lambda stack: stack.each(np.ptp) > _TIGHT)
     if _is_large(field, ties):
         return []
     tied = field.involved(ties)

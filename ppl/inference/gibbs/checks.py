@@ -15,6 +15,8 @@ from ppl.results import Diagnostics
 MOST_R_HAT = 1.05
 ERRORS_IN_TOLERANCE = 4.5  # standard errors, so that even thousands of marginals all lie within it
 _LEAST_VARIANCE = 1e-3  # so that one visit to a rare state is not taken for a disagreement
+# R-hat overlooks a few chains among hundreds, though theirs may be the mode that holds the mass.
+_STRAY, _LEAST_STRAY = 3.5, 0.15  # standard deviations, and a probability
 _FEWEST_STARTS = 1 / 8
 _ADVICE = "Raise `ppl.Gibbs(sweeps=)`, or compare with `ppl.Importance()` or `ppl.BeliefPropagation()`."
 
@@ -35,6 +37,7 @@ class Tally(NamedTuple):
 
     totals: np.ndarray
     squares: np.ndarray
+    peaks: np.ndarray  # for each cell, the greatest mean that some chain reached in both halves
     chains: int
     length: int  # of a half
 
@@ -68,12 +71,16 @@ def judge(
     problems = []
     if len(apart := np.flatnonzero(r_hat > MOST_R_HAT)):
         problems.append(f"The chains disagree on {model.named(apart)} (R-hat up to {r_hat.max():.3f}).")
+    elif len(strayed := holders(tally.peaks - probs > np.maximum(_STRAY * np.sqrt(between), _LEAST_STRAY))):
+        problems.append(
+            f"A few chains stayed in a mode of their own, and disagree on {model.named(strayed)}."
+        )
     elif len(drifting := holders(drift > 10 * errors + tolerance / 4)):
         problems.append(f"The marginals of {model.named(drifting)} still drift, by up to {drift.max():.3f}.")
     if len(vague := holders(ERRORS_IN_TOLERANCE * errors > tolerance)):
         problems.append(
-            f"The Monte Carlo error of {model.named(vague)} is up to {errors.max():.3f}, which is too much "
-            f"for a tolerance of {tolerance}."
+            f"The Monte Carlo error of {model.named(vague)} is up to {errors.max():.3f} ({errors.mean():.2g} "
+            f"on average), which is too much for a tolerance of {tolerance}."
         )
     if len(held := np.intersect1d(loose, holders((probs == 0) & ~is_barred(field.unary)))):
         problems.append(f"Zeros in the tables kept every chain from some states of {model.named(held)}.")

@@ -14,7 +14,7 @@ from ppl.core.records import Mode
 from ppl.results import Posterior
 from ppl.results.posterior import Assignments, Element, Marginal, Outcomes
 
-_REASON = "Some questions were too large for exact inference, so Gibbs sampling answered those."
+_REASON = "But some questions were too large for exact inference, so Gibbs sampling answered those."
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
@@ -24,6 +24,18 @@ class FallbackPosterior(Posterior):
     preferred: Posterior  # the exact one
     sample: Callable[[], Posterior]
     _too_wide: tuple[frozenset[int], ...] = ()  # the parts of the graph that questions have failed on
+
+    @classmethod
+    def around(cls, exact: Posterior, sample: Callable[[], Posterior]) -> "FallbackPosterior":
+        return cls(
+            variables=exact.variables,
+            explanation=exact.explanation,
+            diagnostics=exact.diagnostics,
+            params=exact.params,
+            origin=exact.origin,
+            preferred=exact,
+            sample=sample,
+        )
 
     @cached_property
     def sampled(self) -> Posterior:

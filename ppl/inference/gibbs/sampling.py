@@ -8,11 +8,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ppl.core.errors import ModelError
 from ppl.core.grouping import components
 from ppl.inference.checkpoints import remember, require_same
 from ppl.inference.gibbs.checks import ERRORS_IN_TOLERANCE, GibbsDiagnostics, Tally, few_starts, judge
 from ppl.inference.gibbs.engine import Gibbs
+from ppl.inference.gibbs.starts import ordered_starts, scattered_starts
 from ppl.inference.gibbs.sweeps import Sweep, draw_forward
 from ppl.inference.messages.discrete import Discrete
 from ppl.inference.messages.posterior import FieldPosterior
@@ -23,6 +23,7 @@ _SECONDS = 20.0  # of estimated work, on one core, after which a run of default 
 _FIRST_LENGTH = 16
 _MOST_GROWTH = 32  # from one stretch to the next
 _STUCK = 3.0  # an R-hat that is not worth waiting for, if a longer stretch has raised it
+_OUT_OF_REACH = 32  # times the default length: if passing would take that, a fraction of it is enough
 _MOST_KEPT = 2**26  # codes
 _MOST_DRAWS = 2**14
 _TEAMS = 4
@@ -69,26 +70,31 @@ class _Team:
 
         self.codes[:] = remember(sweep, self.codes, length, generator=self.generator)
 
-    def record(self, length: int, kept: np.ndarray) -> np.ndarray:
-        """Sweep `length` times, filling `kept` (draw, variable, chain). Gives the moments of a `Tally`."""
-        sweep = partial(self._record, length, kept)
-        moments, kept[:], self.codes[:] = remember(sweep, self.codes, length, generator=self.generator)
-        return moments
+    def log_weights(self) -> np.ndarray:
+        draw_forward(self.sweep.forward, self.codes, self.generator)  # so that no barred cell counts
+        return self.sweep.core.log_weights(self.codes)
 
-    def _record(self, length: int, kept: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        updates = self.sweep.updates + self.sweep.forward
-        moments = np.zeros((2, 2, len(self.sweep.field.unary)))
-        for half in range(2):
-            totals = [np.zeros((*update.cells.shape, self.codes.shape[1])) for update in updates]
-            for step in range(half * length // 2, (half + 1) * length // 2):
-                self.sweep.apply(self.codes, self.generator, totals)
-                if (step + 1) * len(kept) // length > (draw := step * len(kept) // length):
-                    kept[draw] = self.codes
-                self.runner.advance(1)
-            for update, means in zip(updates, totals, strict=True):
-                means /= length // 2
-                moments[:, half, update.cells] = means.sum(-1), np.vecdot(means, means)
-        return moments, kept, self.codes.copy()
+    def record(self, length: int, kept: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Sweep `length` times, filling `kept` (draw, variable, chain). Gives moments and peaks."""
+        sweep = partial(self._record, length, kept)
+        moments, peaks, kept[:], self.codes[:] = remember(sweep, self.codes, length, generator=self.generator)
+        return moments, peaks
+
+    def _record(self, length: int, kept: np.ndarray) -> tuple[np.ndarray, ...]:
+        updates, cells = self.sweep.updates + self.sweep.forward, len(self.sweep.field.unary)
+        sums = [np.zeros((2, *update.cells.shape, self.codes.shape[1])) for update in updates]
+        halves = [[own[half] for own in sums] for half in range(2)]
+        for step in range(length):
+            self.sweep.apply(self.codes, self.generator, halves[2 * step // length])
+            if (step + 1) * len(kept) // length > (draw := step * len(kept) // length):
+                kept[draw] = self.codes
+            self.runner.advance(1)
+        moments, peaks = np.zeros((2, 2, cells)), np.zeros(cells)
+        for update, means in zip(updates, sums, strict=True):
+            means /= length // 2
+            moments[..., update.cells] = means.sum(-1), np.vecdot(means, means)
+            peaks[update.cells] = means.min(0).max(-1)
+        return moments, peaks, kept, self.codes.copy()
 
 
 class _Chains:
@@ -107,7 +113,7 @@ class _Chains:
         teams = min(_TEAMS, self.count) if is_shared else 1
         sweep.prepare(self.count)
         generator = model.problem.generator("gibbs")
-        codes, found = _start(model, sweep, self.count, generator)
+        codes, found = scattered_starts(model, sweep, self.count, generator)
         self.doubts = few_starts(found, self.count)
         shares, streams = np.array_split(codes, teams, axis=1), generator.spawn(teams)
         self.teams = [
@@ -124,8 +130,7 @@ class _Chains:
         else:
             done = max(_FIRST_LENGTH, min(CHAINS * DRAWS // self.count, most // 8))
             asked, length = settings.draws or 0, max(done, settings.draws or 0)
-        self.runner.begin("warming up", done * len(self.teams))
-        self.runner.map(lambda team: team.warm(done), self.teams)
+            self._warm(done)
         r_hat = np.inf
         while True:
             length += length % 2
@@ -135,17 +140,33 @@ class _Chains:
             needed = 1.5 * (ERRORS_IN_TOLERANCE * diagnostics.mcse / settings.tolerance) ** 2
             longer = min(int(length * np.clip(needed, 2, _MOST_GROWTH)), most - done)
             is_stuck, r_hat = diagnostics.r_hat > max(r_hat, _STUCK), diagnostics.r_hat
-            if diagnostics.ok or is_stuck or longer <= length:
+            is_hopeless = not settings.sweeps and 8 * done > most and needed * length > _OUT_OF_REACH * most
+            if diagnostics.ok or is_stuck or is_hopeless or longer <= length:
                 diagnostics = replace(diagnostics, problems=self.doubts + diagnostics.problems)
                 return Run(tally.probs, self._dealt(draws), diagnostics, self._explain(length, diagnostics))
             length = most - done if 2 * longer >= most - done else longer
+
+    def _warm(self, length: int) -> None:
+        """Halfway, scouts from orderly states replace some chains, unless they have plainly done worse."""
+        generator = self.model.problem.generator("scouts")
+        self.runner.begin("warming up", length * len(self.teams) + length // 2)
+        starts = ordered_starts(self.sweep, max(3, self.count // 8), generator)
+        scouts = _Team(self.sweep, starts, generator, self.runner)
+        self.runner.map(lambda team: team.warm(length // 2), [scouts, *self.teams])
+        weights, least = scouts.log_weights(), min(team.log_weights().min() for team in self.teams)
+        best = [at for at in np.argsort(-weights)[: self.count // 2] if weights[at] >= least]
+        chains = (chain for team in self.teams for chain in team.codes.T)
+        for at, chain in zip(best, chains, strict=False):
+            chain[:] = scouts.codes[:, at]
+        self.runner.map(lambda team: team.warm(length - length // 2), self.teams)
 
     def _record(self, length: int, draws: int) -> tuple[Tally, np.ndarray]:
         kept = np.empty((draws, len(self.model.field), self.count), self.teams[0].codes.dtype)
         self.runner.begin("sampling", length * len(self.teams))
         jobs = zip(self.teams, np.array_split(kept, len(self.teams), axis=-1), strict=True)
-        totals, squares = np.sum(self.runner.map(lambda job: job[0].record(length, job[1]), jobs), axis=0)
-        return Tally(totals, squares, self.count, length // 2), np.moveaxis(kept, 0, -1)
+        moments, peaks = zip(*self.runner.map(lambda job: job[0].record(length, job[1]), jobs), strict=True)
+        totals, squares = np.sum(moments, 0)
+        return Tally(totals, squares, np.max(peaks, 0), self.count, length // 2), np.moveaxis(kept, 0, -1)
 
     def _dealt(self, draws: np.ndarray) -> np.ndarray:
         if not self.sweep.is_whole:
@@ -185,34 +206,6 @@ def sample_tables(model: Discrete, settings: Gibbs) -> GibbsPosterior:
 def run_chains(model: Discrete, settings: Gibbs) -> Run:
     with running(model.problem.progress) as runner:
         return _Chains(model, settings, runner).run()
-
-
-def possible_state(model: Discrete, near: np.ndarray | None = None) -> np.ndarray:
-    """Codes that have a positive probability: the likeliest of a few, found by repairing `near` if given."""
-    sweep, generator = Sweep(model.field), model.problem.generator("start")
-    sweep.prepare(CHAINS)
-    codes, _ = _start(model, sweep, CHAINS, generator, near)
-    draw_forward(sweep.forward, codes, generator)
-    return max(codes.T, key=model.field.log_weight)
-
-
-def _start(
-    model: Discrete, sweep: Sweep, count: int, generator: np.random.Generator, near: np.ndarray | None = None
-) -> tuple[np.ndarray, int]:
-    """Possible states, far apart, and how many chains found their own. The others copy one of those."""
-    codes = sweep.scattered(count, generator)
-    if near is not None:
-        codes[:] = near[:, None]
-    is_sound = sweep.repair(codes, generator)
-    if not is_sound.any():
-        model.refuse_if_impossible()
-        tied = model.named(sweep.field.involved(sweep.core.zeros))
-        raise ModelError(
-            f"No state was found that the zeros in the tables of {tied} allow. Check that the evidence is "
-            "possible, or replace those zeros by small weights."
-        )
-    codes[:, ~is_sound] = codes[:, generator.choice(np.flatnonzero(is_sound), (~is_sound).sum())]
-    return codes, int(is_sound.sum())
 
 
 def _power_of_two(about: float, least: int, most: int) -> int:

@@ -30,17 +30,23 @@ class Update(NamedTuple):
 
     def apply(self, codes: np.ndarray, generator: np.random.Generator, totals: np.ndarray | None) -> None:
         """Redraw the variables, and add the probabilities with which they were drawn to `totals`."""
-        index = self.offsets
-        for neighbours, strides in zip(self.neighbours, self.strides, strict=True):
-            index = index + codes.take(neighbours, 0, mode="clip") * strides
-        logs = self.columns.take(index, 1, mode="clip").sum(1)
-        logs += self.unary
+        logs = self._logs(codes)
         logs -= logs.max(0)
         weights = np.exp(logs, out=logs)
         codes[self.variables] = choose(weights, generator.random((len(self.variables), codes.shape[1])))
         if totals is not None:
             weights /= weights.sum(0)
             totals += weights
+
+    def climb(self, codes: np.ndarray) -> None:
+        """Give each variable its likeliest state."""
+        codes[self.variables] = self._logs(codes).argmax(0)
+
+    def _logs(self, codes: np.ndarray) -> np.ndarray:
+        index = self.offsets
+        for neighbours, strides in zip(self.neighbours, self.strides, strict=True):
+            index = index + codes.take(neighbours, 0, mode="clip") * strides
+        return self.columns.take(index, 1, mode="clip").sum(1) + self.unary
 
 
 class _Links(NamedTuple):
@@ -98,8 +104,7 @@ def _links(size: int, reads: list[tuple[Stack, int]]) -> tuple[_Links, np.ndarra
     for stack, axis in reads:
         rest, own = others(axis, len(stack.shape)), slice(link, link + stack.length)
         *strides, entries = np.cumprod([1, *(stack.shape[other] for other in rest)])
-        is_shared = (stack.logs == stack.logs[..., :1]).all()  # as in most grids, and then it stays in cache
-        tables = stack.logs[..., :1] if is_shared else stack.logs
+        tables = stack.tables
         links.variables[own] = stack.scopes[axis]
         links.neighbours[: len(rest), own] = stack.scopes[list(rest)]
         links.strides[: len(rest), own] = np.array(strides)[:, None]

@@ -93,7 +93,7 @@ class Ascent:
         owners = np.r_[blocks, [blocks[scope[0]] for scope in sets.values()]].astype(int)
         turns = colour_graph(len(field), [owners[scopes] for scopes in self.field.scopes])[owners]
         self.colours = [self._colour(turns, turn, parts) for turn in np.unique(turns).tolist()]
-        self.whole = [_Pull(stack.logs, self.field.cells_of(stack), 0) for stack in self.field.stacks]
+        self.whole = [_Pull(stack.tables, self.field.cells_of(stack), 0) for stack in self.field.stacks]
         self.logs = self.field.unary.copy()
         self.probs = 1 / self.field.sizes.repeat(self.field.sizes)
         if start is not None:
@@ -142,7 +142,7 @@ class Ascent:
             for axis, variables in enumerate(stack.scopes):
                 if len(which := np.flatnonzero(turns[variables] == turn)):
                     part = stack.part(which)
-                    pulls.append(_Pull(part.logs, field.cells_of(part), axis))
+                    pulls.append(_Pull(part.tables, field.cells_of(part), axis))
         lone = np.flatnonzero((turns == turn) & self.is_lone)
         cells = [field.cells(lone[own], field.sizes[lone[own[0]]]) for own in grouped(field.sizes[lone])]
         own = {part: scope for part, scope in parts.items() if turns[part] == turn}

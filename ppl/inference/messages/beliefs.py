@@ -10,12 +10,13 @@ from ppl.core.errors import ModelError
 from ppl.core.names import listing
 from ppl.core.records import Mode
 from ppl.inference.gibbs.engine import Gibbs
-from ppl.inference.gibbs.sampling import possible_state, run_chains
+from ppl.inference.gibbs.sampling import run_chains
+from ppl.inference.gibbs.starts import possible_state
 from ppl.inference.messages.discrete import discrete
 from ppl.inference.messages.engine import BeliefPropagation
 from ppl.inference.messages.field import Field
 from ppl.inference.messages.posterior import FieldPosterior
-from ppl.inference.messages.propagation import Beliefs, propagate
+from ppl.inference.messages.propagation import TIE_BREAK, Beliefs, propagate
 from ppl.inference.problem import Problem
 from ppl.inference.router import announced
 from ppl.inference.runner import running
@@ -23,7 +24,6 @@ from ppl.results import Diagnostics
 from ppl.results.posterior import Element, Marginal, Outcomes
 
 _MOST_CLAMPED = 256  # joint states that are worth a run each
-_TIE_BREAK = 1e-9
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -71,7 +71,7 @@ class BeliefPosterior(FieldPosterior):
                 f"Max-product cannot sum sites out, so it gives the mode of {listing(tabulated)} together. "
                 "Call `mode()`, or use `ppl.Exact()`."
             )
-        noise = _TIE_BREAK * np.random.default_rng(0).random(len(field.unary))
+        noise = TIE_BREAK * np.random.default_rng(0).random(len(field.unary))
         beliefs = self._propagate(replace(field, unary=field.unary + noise), maximise=True)
         codes = field.best(beliefs.logs)
         if (log_prob := field.log_weight(codes)) == -np.inf:
@@ -101,9 +101,7 @@ class BeliefPosterior(FieldPosterior):
         joint = np.zeros(field.sizes[variables])
         for code in np.flatnonzero(own).tolist():
             if (clamped := field.clamped(first, code).consistent()) is not None:
-                joint[code] = own[code] * self._chain_rule(
-                    clamped, np.exp(self._propagate(clamped).logs), rest
-                )
+                joint[code] = own[code] * self._chain_rule(clamped, self._propagate(clamped).probs, rest)
         return joint / (joint.sum() or 1)
 
     def _propagate(self, field: Field, maximise: bool = False) -> Beliefs:
@@ -155,7 +153,7 @@ def propagate_beliefs(problem: Problem, settings: BeliefPropagation) -> BeliefPo
             bethe_free_energy=-beliefs.log_total,
         ),
         model=model,
-        probs=np.exp(beliefs.logs),
+        probs=beliefs.probs,
         draw=draw,
         evidence=beliefs.log_total,
         settings=settings,

@@ -39,13 +39,18 @@ class Stack(NamedTuple):
         return self.logs.shape[:-1]
 
     @property
-    def flat(self) -> np.ndarray:
-        """A column for each factor."""
-        return self.logs.reshape(-1, self.length)
+    def tables(self) -> np.ndarray:
+        """The logs, but only one table if all the factors share it, as in most grids."""
+        return self.logs if self.logs.strides[-1] else self.logs[..., :1]
+
+    def each(self, reduce: Callable[..., np.ndarray]) -> np.ndarray:
+        """A reduction such as `np.min` of each factor's table."""
+        return np.broadcast_to(reduce(self.tables, tuple(range(len(self.shape)))), self.length)
 
     def part(self, which: np.ndarray) -> "Stack":
         """The factors at some positions."""
-        return Stack(*(array.take(which, -1) for array in self))
+        logs = self.logs.take(which, -1) if self.logs.strides[-1] else _repeated(self.tables, len(which))
+        return Stack(self.scopes.take(which, -1), logs, self.children[which])
 
     def factors(self) -> Iterator[Factor]:
         return Batch(self.scopes.T, self.logs, np.full(self.length, NONE), log=True).factors()
@@ -73,9 +78,15 @@ class Field:
         return self.sizes.cumsum() - self.sizes
 
     @cached_property
+    def degrees(self) -> np.ndarray:
+        """The number of factors of each variable."""
+        counts = (np.bincount(stack.scopes.ravel(), minlength=len(self)) for stack in self.stacks)
+        return sum(counts, np.zeros(len(self), int))
+
+    @cached_property
     def zeros(self) -> list[Stack]:
         """The factors that rule something out."""
-        return self.select(lambda stack: is_barred(stack.flat.min(0)))
+        return self.select(lambda stack: is_barred(stack.each(np.min)))
 
     @property
     def scopes(self) -> list[np.ndarray]:
@@ -109,10 +120,14 @@ class Field:
         is_peak = logs == np.maximum.reduceat(logs, self.starts).repeat(self.sizes)
         return np.maximum.reduceat(is_peak * np.arange(len(logs)), self.starts) - self.starts
 
+    def log_weights(self, codes: np.ndarray) -> np.ndarray:
+        """Of each column of the codes."""
+        terms = [self.unary[self.starts[:, None] + codes], *(at(stack, codes) for stack in self.stacks)]
+        totals = self.constant + sum(each.sum(0) for each in terms)
+        return np.where(is_barred(totals), -np.inf, totals)
+
     def log_weight(self, codes: np.ndarray) -> float:
-        terms = [self.unary[self.starts + codes], *(at(stack, codes[:, None]) for stack in self.stacks)]
-        total = self.constant + sum(float(each.sum()) for each in terms)
-        return -np.inf if is_barred(total) else total
+        return float(self.log_weights(codes[:, None])[0])
 
     def involved(self, stacks: Iterable[Stack]) -> np.ndarray:
         """The variables of some factors."""
@@ -148,6 +163,8 @@ class Field:
 
     def without_leaves(self) -> tuple["Field", list[list[Stack]]]:
         """The loops, and the factors of the trees that hang from them, in rounds from the leaves inwards."""
+        if all((self.degrees[stack.scopes] > 1).all() for stack in self.stacks):
+            return self, []
         return self._peeled(lambda scopes, _, degrees: (degrees[scopes] > 1).sum(1) <= 1)
 
     def without_barren(self, kept: Iterable[int] = ()) -> tuple["Field", list[list[Stack]]]:
@@ -165,8 +182,7 @@ class Field:
         for stack, start in zip(self.stacks, ends, strict=False):
             scopes[start : start + stack.length, : len(stack.shape)] = stack.scopes.T
         children = np.concatenate([stack.children for stack in self.stacks])
-        numbers, slots = np.nonzero(scopes != NONE)
-        degrees = np.bincount(scopes[numbers, slots], minlength=len(self) + 1)
+        (numbers, slots), degrees = np.nonzero(scopes != NONE), np.append(self.degrees, 0)
         # The total of the numbers of a variable's factors names the last one that is left.
         holders = np.bincount(scopes[numbers, slots], numbers, len(self) + 1).astype(int)
 
@@ -203,8 +219,12 @@ def others(axis: int, rank: int) -> tuple[int, ...]:
 
 def averaged(tables: np.ndarray, weights: Sequence[np.ndarray], axis: int) -> np.ndarray:
     """The tables summed against the weights (state, factor) of every axis but one, whose own are not read."""
-    labels = list(range(tables.ndim))
-    for other in reversed(others(axis, len(weights))):
+    labels, rest = list(range(tables.ndim)), list(others(axis, len(weights)))
+    if tables.shape[-1] == 1 and rest:  # one table for all, which makes the first sum a matrix product
+        last = rest.pop()
+        tables = tables.transpose(*others(last, len(weights)), last, -1)[..., 0] @ weights[last]
+        del labels[last]
+    for other in reversed(rest):
         left = [label for label in labels if label != other]
         tables, labels = np.einsum(tables, labels, weights[other], [other, labels[-1]], left), left
     return tables
@@ -251,7 +271,19 @@ def make_field(
 
 
 def joined(stacks: Sequence[Stack]) -> Stack:
-    return Stack(*(np.ascontiguousarray(np.concatenate(arrays, -1)) for arrays in zip(*stacks, strict=True)))
+    def end_to_end(arrays: Sequence[np.ndarray]) -> np.ndarray:
+        return np.ascontiguousarray(np.concatenate(arrays, -1))
+
+    scopes, logs, children = zip(*stacks, strict=True)
+    first, count = logs[0][..., :1], sum(map(len, children))
+    is_shared = all((each == first).all() for each in logs)
+    return Stack(
+        end_to_end(scopes), _repeated(first, count) if is_shared else end_to_end(logs), end_to_end(children)
+    )
+
+
+def _repeated(table: np.ndarray, count: int) -> np.ndarray:
+    return np.broadcast_to(table.copy(), (*table.shape[:-1], count))
 
 
 def _sliced(batch: Batch, codes: np.ndarray) -> Iterator[Stack]:
@@ -259,9 +291,12 @@ def _sliced(batch: Batch, codes: np.ndarray) -> Iterator[Stack]:
     is_free = codes[batch.scopes] == NONE
     logs = np.maximum(batch.tables, BARRED) if batch.log else _logs(batch.tables)
     children = np.where(codes[batch.children] == NONE, batch.children, NONE)
-    for rows in grouped(np.zeros(len(is_free), int) if is_free.all() else distinct_rows(is_free)[1]):
-        free = sorted(np.flatnonzero(is_free[rows[0]]), key=logs.shape.__getitem__)
-        fixed, scopes = np.flatnonzero(~is_free[rows[0]]), batch.scopes[rows].T
+    groups: list[Any] = (
+        [slice(None)] if len(is_free) and is_free.all() else grouped(distinct_rows(is_free)[1])
+    )
+    for rows in groups:
+        free = sorted(np.flatnonzero(is_free[rows][0]), key=logs.shape.__getitem__)
+        fixed, scopes = np.flatnonzero(~is_free[rows][0]), batch.scopes[rows].T
         tables = logs.transpose(*free, *fixed, -1)[..., *codes[scopes[fixed]], rows]
         yield Stack(scopes[free], tables, children[rows])
 

@@ -10,7 +10,7 @@ from ppl.core.errors import ModelError
 from ppl.core.grouping import components
 from ppl.core.names import require_known
 from ppl.inference.gibbs.blocks import is_narrow
-from ppl.inference.gibbs.sampling import possible_state
+from ppl.inference.gibbs.starts import possible_state
 from ppl.inference.gibbs.sweeps import draw_forward, forward_reads
 from ppl.inference.gibbs.updates import plan_updates
 from ppl.inference.messages.ascent import Ascent

@@ -1,5 +1,6 @@
 """Passing messages on a field: once in and out along its trees, and round its loops until they settle."""
 
+import math
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
@@ -12,10 +13,12 @@ _WIDEST_RANGE = 600.0  # of logarithms, within which plain numbers neither overf
 _LOUDEST = 1e6  # a cap on log messages round loops, where zeros can make them grow without end
 _PATIENCE = 12  # iterations in which the residual must fall, or damping is raised
 _DAMPINGS = (0.0, 0.5, 0.75, 0.9)
+TIE_BREAK = 1e-9  # noise in the log weights, so that max-product does not mix equal modes
 
 
 class Beliefs(NamedTuple):
     logs: np.ndarray  # a normalised log belief for each cell
+    probs: np.ndarray
     log_total: float  # minus the Bethe free energy
     iterations: int
     residual: float
@@ -26,10 +29,10 @@ class _Sender:
     """Some factors and the log messages that they last sent, (state, factor) for each of their axes."""
 
     def __init__(self, field: Field, stack: Stack, maximise: bool, floor: float = BARRED) -> None:
-        self.cells, self.logs, self.floor = field.cells_of(stack), stack.logs, floor
+        self.cells, self.logs, self.floor = field.cells_of(stack), stack.tables, floor
         self.total: Callable[..., np.ndarray] = np.max if maximise else _log_sum
         self.messages = [np.zeros(cells.shape) for cells in self.cells]
-        self.is_bounded = bool(np.ptp(stack.flat, axis=0).max() < _WIDEST_RANGE)
+        self.is_bounded = bool(stack.each(np.ptp).max() < _WIDEST_RANGE)
 
     def send(self, beliefs: np.ndarray, damping: float = 0.0) -> float:
         """Renew the messages and the beliefs that hold them. Gives the largest change before damping."""
@@ -50,8 +53,9 @@ class _Sender:
             np.add.at(beliefs, cells.ravel(), change.ravel())
         return largest
 
-    def log_totals(self, beliefs: np.ndarray) -> np.ndarray:
-        return _log_sum(self._joint(self._incoming(beliefs)), tuple(range(len(self.cells))))
+    def log_total(self, logs: np.ndarray) -> float:
+        """The factors' share of the Bethe estimate, given normalised beliefs."""
+        return _log_sum(self._joint(self._incoming(logs)), tuple(range(len(self.cells)))).sum()
 
     def _incoming(self, beliefs: np.ndarray) -> list[np.ndarray]:
         return [beliefs.take(cells) - own for cells, own in zip(self.cells, self.messages, strict=True)]
@@ -61,41 +65,46 @@ class _Sender:
 
 
 class _PlainSender:
-    """A sender's sums along one axis in plain numbers, which is several times as quick where they fit.
+    """Sum-product in plain numbers, which is several times as quick where they fit.
 
     Messages are odds against the first state, and are kept for the other states alone. Sending along one axis
     at a time costs a pair no more, and the next axis hears the news in the same iteration.
     """
 
-    def __init__(self, sender: _Sender, weights: np.ndarray, messages: list[np.ndarray], axis: int) -> None:
-        self.sender, self.weights, self.messages, self.axis = sender, weights, messages, axis
-        self.targets = sender.cells[axis][1:].ravel()
-
-    @classmethod
-    def of(cls, sender: _Sender) -> list["_PlainSender"]:
-        axes = tuple(range(len(sender.cells)))
-        weights = np.exp(sender.logs - sender.logs.max(axes))
-        messages = [np.ones(cells[1:].shape) for cells in sender.cells]
-        return [cls(sender, weights, messages, axis) for axis in axes]
+    def __init__(self, field: Field, stack: Stack) -> None:
+        self.cells, peaks = field.cells_of(stack), stack.tables.max(tuple(range(len(stack.shape))))
+        self.weights, self.shift = np.exp(stack.tables - peaks), peaks.mean() * stack.length
+        self.messages = [np.ones(cells[1:].shape) for cells in self.cells]
+        self.targets = [cells[1:].ravel() for cells in self.cells]
 
     def send(self, beliefs: np.ndarray, damping: float) -> float:
-        incoming, old = list(self.sender.cells), self.messages[self.axis]
-        for other in others(self.axis, len(incoming)):
-            incoming[other] = odds = beliefs.take(incoming[other], mode="clip")
-            odds[1:] /= self.messages[other]
-        total = averaged(self.weights, incoming, self.axis)
-        change = total[1:] / (total[0] * old)
-        largest = max(change.max() - 1, 1 - change.min())
-        if damping:
-            change **= 1 - damping
-        old *= change
-        np.multiply.at(beliefs, self.targets, change.ravel())
+        largest = 0.0
+        for axis, (old, targets) in enumerate(zip(self.messages, self.targets, strict=True)):
+            total = self._total(beliefs, axis)
+            change = total[1:]
+            change /= total[0] * old
+            largest = max(largest, change.max() - 1, 1 - change.min())
+            if damping:
+                change **= 1 - damping
+            old *= change
+            np.multiply.at(beliefs, targets, change.ravel())
         return largest
 
-    def hand_back(self, beliefs: np.ndarray) -> None:
-        """Give the sender its messages, and add them to log beliefs."""
-        logs = np.log(self.messages[self.axis], out=self.sender.messages[self.axis][1:])
-        np.add.at(beliefs, self.targets, logs.ravel())
+    def add_messages(self, logs: np.ndarray) -> None:
+        for own, targets in zip(self.messages, self.targets, strict=True):
+            np.add.at(logs, targets, np.log(own).ravel())
+
+    def log_total(self, probs: np.ndarray) -> float:
+        return self.shift + np.log((self._total(probs, 0) * self._incoming(probs, 0)).sum(0)).sum()
+
+    def _total(self, beliefs: np.ndarray, axis: int) -> np.ndarray:
+        incoming = [own if at == axis else self._incoming(beliefs, at) for at, own in enumerate(self.cells)]
+        return averaged(self.weights, incoming, axis)
+
+    def _incoming(self, beliefs: np.ndarray, axis: int) -> np.ndarray:
+        odds = beliefs.take(self.cells[axis], mode="clip")
+        odds[1:] /= self.messages[axis]
+        return odds
 
 
 def propagate(
@@ -109,35 +118,45 @@ def propagate(
     """Sum-product or max-product on a consistent field."""
     loops, rounds = field.without_leaves()
     hanging = [_Sender(field, stack, maximise) for stacks in rounds for stack in stacks]
-    looping = [
-        _Sender(field, chunk, maximise, -_LOUDEST) for stack in loops.stacks for chunk in _chunks(stack)
-    ]
+    chunks = [chunk for stack in loops.stacks for chunk in _chunks(stack)]
+    is_plain = not maximise and _fits_plain_numbers(loops)
+    plain = [_PlainSender(field, chunk) for chunk in chunks if is_plain]
+    looping = [_Sender(field, chunk, maximise, -_LOUDEST) for chunk in chunks if not is_plain]
     beliefs = field.unary.copy()
     for sender in hanging:
         sender.send(beliefs)
-    is_plain = not maximise and _fits_plain_numbers(loops)
-    plain = [each for sender in looping if is_plain for each in _PlainSender.of(sender)]
     held = np.exp(field.normalised(beliefs)[0]) if plain else beliefs
-    dampings, residuals = list(_DAMPINGS if damping is None else [damping]), [np.inf if looping else 0.0]
+    dampings, residuals = list(_DAMPINGS if damping is None else [damping]), [np.inf if chunks else 0.0]
     while residuals[-1] > tolerance and len(residuals) <= iterations:
         residuals.append(max(each.send(held, dampings[0]) for each in plain or looping))
         advance(1)
         if len(dampings) > 1 and len(residuals) % _PATIENCE == 0 and _has_stalled(residuals):
             dampings.pop(0)
     for each in plain:
-        each.hand_back(beliefs)
+        each.add_messages(beliefs)
     for sender in reversed(hanging):
         sender.send(beliefs)
     logs, totals = field.normalised(beliefs)
-    log_total = field.constant + totals.sum() + sum(each.log_totals(logs).sum() for each in hanging + looping)
-    return Beliefs(logs, float(log_total), len(residuals) - 1, float(residuals[-1]), dampings[0])
+    probs = np.exp(logs)
+    shares = [each.log_total(logs) for each in hanging + looping] + [each.log_total(probs) for each in plain]
+    log_total = float(field.constant + totals.sum() + sum(shares))
+    return Beliefs(logs, probs, log_total, len(residuals) - 1, float(residuals[-1]), dampings[0])
+
+
+def guess_mode(field: Field, iterations: int, generator: np.random.Generator) -> np.ndarray:
+    """The best codes after a few iterations of max-product, which are not run to any fixed point."""
+    beliefs = field.unary + TIE_BREAK * generator.random(len(field.unary))
+    senders = [_Sender(field, chunk, True, -_LOUDEST) for stack in field.stacks for chunk in _chunks(stack)]
+    for sender in senders * iterations:
+        sender.send(beliefs)
+    return field.best(beliefs)
 
 
 def _fits_plain_numbers(field: Field) -> bool:
     """A message's range is at most its table's, which bounds the beliefs and every product of them."""
     ranges = np.zeros(len(field))
     for stack in field.stacks:
-        np.add.at(ranges, stack.scopes.ravel(), np.tile(np.ptp(stack.flat, axis=0), len(stack.shape)))
+        np.add.at(ranges, stack.scopes.ravel(), np.tile(stack.each(np.ptp), len(stack.shape)))
     return all(ranges[stack.scopes].sum(0).max() < _WIDEST_RANGE for stack in field.stacks)
 
 
@@ -146,7 +165,7 @@ def _has_stalled(residuals: Sequence[float]) -> bool:
 
 
 def _chunks(stack: Stack) -> Iterator[Stack]:
-    step = max(1, _CHUNK // len(stack.flat))
+    step = max(1, _CHUNK // (sum(stack.shape) if stack.tables.shape[-1] == 1 else math.prod(stack.shape)))
     for start in range(0, stack.length, step):
         yield stack.part(np.arange(start, min(start + step, stack.length)))
 

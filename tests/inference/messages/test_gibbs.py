@@ -5,7 +5,8 @@ import pytest
 
 import ppl
 from ppl import Network
-from ppl.inference import runner
+from ppl.inference import router, runner
+from ppl.inference.exact import limits
 from ppl.inference.gibbs import blocks, sweeps
 
 SINGLY = ppl.Gibbs(blocks=False)
@@ -69,6 +70,21 @@ def test_modes_that_no_sweep_crosses_are_reported():
         ppl.infer(grid(6, [[20, 1], [1, 20]], lean=5), engine=ppl.Gibbs(sweeps=500, blocks=False), seed=0)
 
 
+def test_a_narrow_mode_that_holds_the_mass_is_not_overlooked():
+    names, table = [f"x{at}" for at in range(19)], np.ones((2,) * 19)
+    table[(1, 0) * 9 + (1,)] = 2.0**24  # 97% of the mass, where no random start leads
+    needle = Network.from_factors(dict.fromkeys(names, (0, 1)), [(names, table)])
+    with pytest.warns(ppl.ConvergenceWarning, match="mode of their own"):
+        ppl.infer(needle, engine=ppl.Gibbs(sweeps=40, blocks=False), seed=0)
+
+
+def test_an_orderly_state_of_no_mass_raises_no_alarm():
+    names = [f"x{at}" for at in range(40)]
+    pairs = [([a, b], np.exp(0.17 * np.eye(2))) for a in names for b in names if a < b]
+    leaning = Network.from_factors(dict.fromkeys(names, (0, 1)), pairs + [([a], [1, 20]) for a in names])
+    assert ppl.infer(leaning, engine=SINGLY, seed=0).mean("x0") > 0.99  # though all zeros is a trap
+
+
 def test_every_draw_obeys_hard_constraints():
     posterior = ppl.infer(grid(5, [[1, 1], [1, 0]]), engine=SINGLY, seed=0)
     assert (posterior.draws("x2_2") + posterior.draws("x2_3")).max() == 1
@@ -102,18 +118,50 @@ def test_published_networks(name, shared_data):
         assert posterior.marginal(variable) == pytest.approx(marginal, abs=0.02)
 
 
-def test_only_the_questions_that_do_not_fit_are_sampled():
-    roots = [f"x{at}" for at in range(45)]
+@pytest.fixture
+def wide(monkeypatch, no_whole_block):
+    """Sixteen roots with a seen child for each pair, on a machine that is too small for their joint."""
+    monkeypatch.setattr(limits, "physical_memory", lambda: 2**18)
+    roots = "abcdefghijklmnop"
     nodes = {name: ppl.Table([0, 1], [], [0.5, 0.5]) for name in [*roots, "apart"]}
-    agreement = [[[0.49, 0.51], [0.5, 0.5]], [[0.5, 0.5], [0.49, 0.51]]]
-    pairs = {a + b: ppl.Table([0, 1], [a, b], agreement) for a in roots for b in roots if a < b}
-    network, given = Network(nodes | pairs), dict.fromkeys(pairs, 1)
-    posterior = ppl.infer(network, given=given, seed=0)
+    agreement = [[[0.4, 0.6], [0.5, 0.5]], [[0.5, 0.5], [0.4, 0.6]]]
+    weak = np.array(agreement) / 4 + 0.375
+    pairs = {a + b: ppl.Table([0, 1], [a, b], weak) for a in roots for b in roots if a < b}
+    pairs["ab"] = ppl.Table([0, 1], ["a", "b"], agreement)
+    return Network(nodes | pairs).condition(dict.fromkeys(pairs, 1))
+
+
+def test_only_the_questions_that_do_not_fit_are_sampled(wide):
+    posterior = ppl.infer(wide, seed=0)
     assert posterior.marginal("apart") == {0: 0.5, 1: 0.5} and "Gibbs" not in posterior.explain()
-    assert posterior.marginal("x0")[1] == pytest.approx(0.5, abs=0.02)
+    assert posterior.marginal("a")[1] == pytest.approx(0.5, abs=0.02)
     assert "too large for exact inference" in posterior.explain() and posterior.diagnostics.r_hat < 1.05
-    assert all(posterior.mean(name) == pytest.approx(0.5, abs=0.02) for name in roots)
-    assert posterior.marginal("apart") == {0: 0.5, 1: 0.5} and posterior.draws("x0").ndim == 2
-    for ask in (posterior.mode, ppl.infer(network, given=given, engine=ppl.Exact()).marginals):
+    assert posterior.mean("b") == pytest.approx(0.5, abs=0.02)
+    assert posterior.marginal("apart") == {0: 0.5, 1: 0.5} and posterior.draws("a").ndim == 2
+    for ask in (posterior.mode, ppl.infer(wide, engine=ppl.Exact()).marginals):
         with pytest.raises(ppl.TooLarge):
             ask()
+
+
+@pytest.mark.parametrize("engine", [None, ppl.Gibbs()])
+def test_a_wide_network_predicts(engine, wide, monkeypatch):
+    if engine:
+        monkeypatch.undo()  # its draws need the memory
+    posterior = ppl.infer(wide, engine=engine, seed=0)
+    assert ppl.query(posterior, "P(ab=1 | do(a=1))") == pytest.approx(0.55, abs=0.015)
+    informed = posterior.predict(do={"a": 1}, given={"ab": 1})
+    assert informed.mean("b") == pytest.approx(6 / 11, abs=0.015) and "Gibbs" in informed.explain()
+    assert informed.marginals().keys() <= set(wide.variables)
+
+
+def test_too_many_runs_to_enumerate_are_weighed(monkeypatch):
+    def flips():
+        count = 0
+        while ppl.sample(f"tails {count}", ppl.dist.Bernoulli(0.3)):
+            count += 1
+        ppl.observe("seen", ppl.dist.Bernoulli(0.9 if count else 0.3), 1)
+
+    monkeypatch.setattr(router, "Enumerate", lambda: ppl.Enumerate(budget=5))
+    posterior = ppl.infer(flips, seed=0)
+    assert "Importance sampling was used instead" in posterior.explain()
+    assert posterior.mean("tails 0") == pytest.approx(0.27 / 0.48, abs=0.03)

@@ -81,6 +81,22 @@ def test_a_potts_torus_of_odd_side_arrives_as_pairs():
     assert field.log_weight(labels.ravel()) == pytest.approx(0.3 * agreeing)
 
 
+def test_kept_tables_never_serve_other_numbers():
+    def chain(seen, coupling, flip):
+        with ppl.plate("step", 256):
+            z = ppl.sample("z", dist.Bernoulli(0.5))
+            ppl.observe("seen", dist.Bernoulli(jnp.where(z, 1 - flip, flip)), seen)
+        ppl.factor("links", coupling * (z[1:] == z[:-1]))
+
+    codes, seen = np.random.default_rng(0).integers(2, size=(2, 256))
+    for data in (seen, 0.5, 0.1), (1 - seen, 0.5, 0.1), (seen, 0.7, 0.1), (seen, 0.5, 0.2), (seen, 0.5, 0.1):
+        field = discrete(
+            pose(chain, dict(zip(["seen", "coupling", "flip"], data, strict=True))), "a test"
+        ).field
+        terms = np.log(np.where(codes == data[0], 1 - data[2], data[2]) / 2).sum()
+        assert field.log_weight(codes) == pytest.approx(terms + data[1] * (np.diff(codes) == 0).sum())
+
+
 def test_an_image_is_cleaned_and_a_wide_one_goes_to_gibbs():
     image, noisy = rings(66)
     beliefs = ppl.infer(denoise, {"noisy": noisy}, engine=ppl.BeliefPropagation())
