@@ -23,23 +23,22 @@ def grid_row(name: str) -> list[Any]:
     with tempfile.TemporaryDirectory() as folder:
         beliefs = Path(folder, "beliefs.npy")
         ours = run("ppl", sys.executable, "grid", name, beliefs)
-        peer = run("pgmax", environment("pgmax", ["pgmax"]), name, beliefs)
-    agrees = peer["error"] <= BELIEF_ERROR
+        peer = run(
+            "pgmax", environment("pgmax", ["pgmax"]), name, beliefs, max(ours["error"], BELIEF_ERROR / 10)
+        )
+    agrees = max(ours["error"], peer["error"]) <= BELIEF_ERROR
     cells = [(ours[kind], peer[kind], agrees * peer[kind] / ours[kind]) for kind in ("cold", "warm")]
     return [name, *cells[0], *cells[1]]
 
 
 def network_row(name: str) -> list[Any]:
-    path, python = (
-        shared_data() / "networks" / f"{name}.bif.gz",
-        environment("pyagrum", ["pyagrum", "pandas"]),
-    )
+    path = shared_data() / "networks" / f"{name}.bif.gz"
+    python = environment("pyagrum", ["pyagrum", "pandas"])
     reached = {}
     for sampler in PEER_SAMPLERS:
         with suppress(RunFailed):  # some never find a start
-            if (peer := run("pyagrum", python, path, sampler, timeout=3 * MOST_SECONDS))[
-                "error"
-            ] <= SAMPLING_ERROR:
+            peer = run("pyagrum", python, path, sampler, timeout=3 * MOST_SECONDS)
+            if peer["error"] <= SAMPLING_ERROR:
                 reached[sampler] = peer["warm"]
     best = min(reached, key=reached.__getitem__, default=None)
     row: list[Any] = [name, f"{reached[best]:.3g} ({best})" if best else f"over {MOST_SECONDS:g}"]
@@ -74,8 +73,8 @@ def main() -> None:
         cold, warm = (geometric_mean(row[column] for row in rows) for column in (3, 6))
         print(markdown_table(["belief propagation", *header], rows))
         print(
-            f"\nSeconds. PGMax stops within {BELIEF_ERROR:g} of ppl's beliefs, and keeps its graph when "
-            "warm; ppl reads its program again.\n"
+            f"\nSeconds. PGMax stops once it is as near the fixed point as ppl is, or within "
+            f"{BELIEF_ERROR / 10:g}. A warm run has new evidence on the same graph.\n"
             f"Speed-up: geometric mean {cold:.2f} cold and {warm:.2f} warm.\n"
         )
     if rows := [shown(network_row(name)) for name in NETWORKS if re.search(options.pattern, name)]:

@@ -1,15 +1,14 @@
-"""Time PGMax on the grid NAME, for as few iterations as bring it to the beliefs saved in FILE."""
+"""Time PGMax on the grid NAME, for as few iterations as bring it within ERROR of the beliefs in FILE."""
 
 import json
 import sys
 import time
 from typing import Any
 
-_STEP = 5
 _MOST_ITERATIONS = 300
 
 
-def main(name: str, file: str) -> dict[str, Any]:
+def main(name: str, file: str, allowed: str) -> dict[str, Any]:
     started = time.perf_counter()
     import jax
     import jax.extend
@@ -20,7 +19,7 @@ def main(name: str, file: str) -> dict[str, Any]:
     jax.lib.xla_bridge = jax.extend.backend  # where PGMax 0.6 looks for `get_backend`
     from pgmax import fgraph, fgroup, infer, vgroup
 
-    from benchmarks.messages.problems import BELIEF_ERROR, COUPLING, grid_evidence
+    from benchmarks.messages.problems import COUPLING, grid_evidence
 
     evidence = grid_evidence(name)
     side, _, states = evidence.shape
@@ -33,16 +32,15 @@ def main(name: str, file: str) -> dict[str, Any]:
     building = time.perf_counter() - started
 
     def run(arrays: Any, iterations: int) -> tuple[Any, Any]:
-        arrays = bp.run(
-            arrays, num_iters=iterations, damping=0.0, temperature=1.0
-        )  # damping only slows these
+        # Damping would only slow it on these grids.
+        arrays = bp.run(arrays, num_iters=iterations, damping=0.0, temperature=1.0)
         return arrays, infer.get_marginals(bp.get_beliefs(arrays))[labels]
 
     wanted, arrays = np.load(file), bp.init(evidence_updates={labels: evidence})
-    step, iterations, error = jax.jit(lambda arrays: run(arrays, _STEP)), 0, np.inf
-    while error > BELIEF_ERROR and iterations < _MOST_ITERATIONS:
+    step, iterations, error = jax.jit(lambda arrays: run(arrays, 1)), 0, np.inf
+    while error > float(allowed) and iterations < _MOST_ITERATIONS:
         arrays, beliefs = step(arrays)
-        iterations, error = iterations + _STEP, float(np.abs(beliefs - wanted).max())
+        iterations, error = iterations + 1, float(np.abs(beliefs - wanted).max())
 
     solve = jax.jit(lambda evidence: run(bp.init(evidence_updates={labels: evidence}), iterations)[1])
     times: list[float] = []

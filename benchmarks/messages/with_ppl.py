@@ -1,10 +1,11 @@
-"""Time ppl with default settings: `grid NAME FILE` saves the beliefs there, and `network PATH ENGINE`."""
+"""Time ppl with default settings: `grid NAME FILE` saves the fixed point there, and `network PATH ENGINE`."""
 
 import json
 import sys
 import time
 import warnings
 from collections.abc import Callable
+from itertools import count
 from pathlib import Path
 from typing import Any
 
@@ -34,10 +35,16 @@ def grid(name: str, file: str) -> dict[str, Any]:
         ppl.factor("down", COUPLING * (label[1:] == label[:-1]))
         ppl.factor("across", COUPLING * (label[:, 1:] == label[:, :-1]))
 
-    data = {"evidence": grid_evidence(name)}
-    beliefs, times = timed(lambda: ppl.infer(potts, data, engine=ppl.BeliefPropagation()).marginal("label"))
-    np.save(file, np.stack(list(beliefs.values()), -1))
-    return times
+    evidence, shifts = grid_evidence(name), count()
+
+    def solve(**settings: Any) -> np.ndarray:
+        data = {"evidence": evidence + next(shifts)}  # new numbers each time, with the same answer
+        posterior = ppl.infer(potts, data, engine=ppl.BeliefPropagation(**settings))
+        return np.stack(list(posterior.marginal("label").values()), -1)
+
+    beliefs, times = timed(solve)
+    np.save(file, settled := solve(tolerance=1e-10))
+    return {"error": float(np.abs(beliefs - settled).max()), **times}
 
 
 def network(path: str, engine: str) -> dict[str, Any]:
