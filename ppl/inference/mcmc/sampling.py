@@ -68,6 +68,7 @@ def _posterior(
         f"{target.coordinates.dimension}) with seed {problem.entropy}: {layout[0]} chains of {layout[1]} "
         f"draws, under a {run.chains[0].metric.kind} metric.",
         *(removal.explanation for removal in target.marginal.removals),
+        *(total.explanation for total in target.marginal.totals.values() if total.explanation),
         *run.driver.centring.explanation(),
         *run.repairs(),
         f"R-hat is at most {diagnostics.r_hat:.3f}, bulk ESS at least {diagnostics.ess_bulk:.0f} and tail "

@@ -1,3 +1,5 @@
+from functools import reduce
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -30,27 +32,42 @@ CASES = {
         REAL,
         "folded",
     ),
-    "gaps and known errors": (lambda s, b, **_: dist.Normal(b @ X.T / 2, s * (1 + H)), REAL * GAPS, "folded"),
-    "no predictor": (lambda a, **_: dist.Normal(a, 2), REAL, "folded into 2"),
-    "slopes by group": (lambda s, u, m, **_: dist.Normal(s * u[G] + (m[G] * X).sum(-1), s), REAL, "folded"),
+    "gaps and known errors": (
+        lambda s, b, **_: dist.Normal(b @ (X > 0).T / 2, s * (1 + H)),
+        REAL * GAPS,
+        "folded",
+    ),
+    "chosen by an observed site": (
+        lambda a, s, **_: dist.LogNormal(jnp.where(ppl.observe("t", dist.Poisson(s), BITS), a, 1), 2),
+        np.exp(REAL),
+        "folded into 2",
+    ),
+    "slopes by group": (
+        lambda s, u, m, **_: dist.Normal(jnp.append(s * u, np.nan)[G] + (m[G] * X).sum(-1), s),
+        REAL,
+        "folded",
+    ),
     "crossed": (lambda a, s, b, u, **_: dist.Normal(u[G] - b[H] * u[4 - G] + a * X[:, 0], s), REAL, "folded"),
     "a matrix": (
         lambda s, m, **_: dist.Normal(X @ m.T, s).to_event(1),
         np.outer(REAL, np.arange(6)),
         "folded",
     ),
-    "scale by group": (lambda b, u, **_: dist.Normal(u[G], jnp.exp(b[H])), 1.0 * BITS, "30 distinct"),
+    "scale by group": (lambda a, b, u, **_: dist.Normal(u[G] + a * X[:, 0], b[H]), REAL, "folded"),
     "repeated counts": (
         lambda s, b, **_: dist.NegativeBinomial2(jnp.exp(b[H]), s),
         COUNTS * GAPS,
         "distinct",
     ),
     "logistic": (lambda a, b, **_: dist.Bernoulli(logits=a + 30 * X @ b), BITS * GAPS, ""),
-    "logistic by group": (lambda a, u, **_: dist.Bernoulli(logits=u[G] + a * X[:, 0]), BITS, ""),
-    "poisson": (lambda a, b, **_: dist.Poisson(jnp.exp(a + X @ b)), COUNTS, ""),
+    "logistic by group": (lambda a, u, **_: dist.Bernoulli(jax.nn.sigmoid(u[G] + a * X[:, 0])), BITS, ""),
+    "poisson": (lambda a, b, **_: dist.Poisson(ppl.deterministic("rate", jnp.exp(a + X @ b))), COUNTS, ""),
     "a curved mean": (lambda a, s, b, **_: dist.Normal(a + jnp.tanh(X @ b), s), REAL, None),
     "a square": (lambda a, s, **_: dist.Normal((a - X[:, 0]) * (a - X[:, 0]), s), REAL, None),
     "a running total": (lambda a, s, **_: dist.Normal(jnp.cumsum(a * X[:, 0]), s), REAL, None),
+    "a long recurrence": (lambda a, **_: dist.Normal(reduce(jnp.add, [a] * 600, a * X[:, 0]), 1), REAL, None),
+    "no columns": (lambda b, **_: dist.Normal(X[:, :0] @ b[:0], 1), REAL, None),
+    "NaN beside gaps": (lambda a, **_: dist.Normal(a * GAPS, 1), REAL * GAPS, None),
     "categories": (lambda m, **_: dist.Categorical(logits=m[G]), H, None),
 }
 

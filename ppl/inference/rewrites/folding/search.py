@@ -8,15 +8,14 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from ppl.distributions import Bernoulli, Distribution, Expanded, Independent, Normal, Poisson
+from ppl.distributions import Bernoulli, Distribution, Expanded, Independent, LogNormal, Normal, Poisson
 from ppl.distributions.special import log_factorial
 from ppl.inference.rewrites.folding.cells import find_cells
 from ppl.inference.rewrites.folding.logistic import log_sigmoid_total
+from ppl.inference.rewrites.folding.reading import Opaque, Reader
 from ppl.inference.rewrites.folding.rows import (
     Applied,
     Form,
-    Opaque,
-    Reader,
     evaluated,
     mapped,
     sources_of,
@@ -52,31 +51,45 @@ def _is_elementwise(family: Distribution) -> bool:
     return is_scalar and not any(each.event_dim for each in family.arg_constraints.values())
 
 
+def _before(value: Value, link: str) -> Value | None:
+    """What `value` is the function `link` of, even if it was then named with `deterministic`."""
+    while value.op is not None and value.op.name == "name":
+        value = value.op.inputs[0]
+    return value.op.inputs[0] if value.op is not None and value.op.name == link else None
+
+
 class _Site:
     def __init__(self, program: Program, node: Node) -> None:
         self.node = node
         self.kept = slice(None) if node.missing is None else np.flatnonzero(~node.missing)
         self.seen = self._rows(node.known_value)
         random = [name for name in program.inputs_of(node) if name != node.name]
-        self.reader = Reader(program.block(random, node.parameters), node.value.size)
+        covariates = (each for each in map(program.nodes.__getitem__, random) if not each.is_latent)
+        seen = {each.value: each.known_value for each in covariates}
+        self.reader = Reader(program.block(random, node.parameters), seen, node.value.size)
 
     def _rows(self, array: Any, xp: Any = np) -> Any:
         return xp.broadcast_to(array, self.node.shape).reshape(-1)[self.kept]
 
     def form(self, value: Value) -> Form:
-        """Data that is not finite is left to the plain terms, which report it."""
-        form = mapped(self.reader.form(value), self._rows)
+        """Data that is not finite is left to the plain terms, which report it, even beside a gap."""
+        form = self.reader.form(value)
         if not all(np.isfinite(term.column).all() for term in terms_of(form)):
             raise Opaque
-        return form
+        return mapped(form, self._rows)
 
     def folded(self, family: Distribution) -> Total | None:
-        if type(family) is not Normal or not np.isfinite(self.seen).all():
+        if type(family) is LogNormal and (self.seen > 0).all():
+            seen = np.log(self.seen, dtype=float)
+            log_jacobian = -seen.sum()
+        elif type(family) is Normal:
+            seen, log_jacobian = self.seen.astype(float), 0.0
+        else:
             return None
         mean, scale = self.form(family.loc), self.form(family.scale)
-        if isinstance(mean, Applied) or isinstance(scale, Applied):
+        if isinstance(mean, Applied) or isinstance(scale, Applied) or not np.isfinite(seen).all():
             return None
-        return gaussian_total(self.node.name, self.seen, mean, scale)
+        return gaussian_total(self.node.name, seen, mean, scale, log_jacobian)
 
     def weighted(self, forms: Sequence[Form], layout: Any) -> Total | None:
         """Each distinct row once, times how often it occurs."""
@@ -103,13 +116,14 @@ class _Site:
     def fused(self, family: Distribution) -> Total | None:
         """The two commonest links, where the data are in the support."""
         seen = self.seen.astype(float)
-        if type(family) is Bernoulli and "logits" in vars(family) and np.isin(seen, (0, 1)).all():
+        if type(family) is Bernoulli and np.isin(seen, (0, 1)).all():
+            logits = family.logits if "logits" in vars(family) else _before(family.probs, "logistic")
             signs = 2 * seen - 1
-            return self._of_predictor(family.logits, lambda eta: log_sigmoid_total(signs * eta))
-        op = family.rate.op if type(family) is Poisson else None
-        if op is not None and op.name == "exp" and (seen == np.abs(np.round(seen))).all():
-            return self._of_predictor(
-                op.inputs[0],
+            return logits and self._of_predictor(logits, lambda eta: log_sigmoid_total(signs * eta))
+        if type(family) is Poisson and (seen == np.abs(np.round(seen))).all():
+            log_rate = _before(family.rate, "exp")
+            return log_rate and self._of_predictor(
+                log_rate,
                 lambda eta: (
                     (jnp.where(seen > 0, seen * eta, 0) - jnp.exp(eta)).sum() - log_factorial(seen).sum()
                 ),

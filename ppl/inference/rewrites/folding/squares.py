@@ -11,54 +11,66 @@ import jax.numpy as jnp
 import numpy as np
 
 from ppl.inference.rewrites.folding.cells import Cells, find_cells
-from ppl.inference.rewrites.folding.rows import Pick, Sum, Term, coefficients, sources_of
+from ppl.inference.rewrites.folding.rows import Sum, coefficients, is_uniform, sources_of
 from ppl.inference.rewrites.folding.total import Known, Total
 from ppl.program.evaluation import lifted
 
+_MOST_GROUPED = 32  # terms, since the operations to compile grow as their square
 
-def gaussian_total(name: str, seen: np.ndarray, mean: Sum, scale: Sum) -> Total | None:
-    """It takes a scale that is a column times one shared unknown, and columns that are all finite."""
+
+def gaussian_total(name: str, seen: np.ndarray, mean: Sum, scale: Sum, constant: float) -> Total | None:
+    """The total plus `constant`, if the scale is a single term. The columns must be finite.
+
+    A scale that differs by group lets nothing be pooled, so then each cell has the whole regression.
+    """
     (spread, *others), rows = scale, len(seen)
-    if others or not (spread.is_shared and (spread.column > 0).all()):
+    pools, unknown = spread.is_shared, [term for term in mean if term.picks]
+    grouped = [term for term in unknown if not (pools and term.is_shared)]
+    shared = [term for term in unknown if pools and term.is_shared]
+    turns, by_cell = len(grouped) + (not pools), grouped if pools else [*grouped, spread]
+    if others or not (spread.column > 0).all() or turns > _MOST_GROUPED or 2 * len(shared) > rows:
         return None
-    grouped = [term for term in mean if not term.is_shared]
-    shared = [term for term in mean if term.picks and term.is_shared]
-    indices = [pick.index for term in grouped for pick in term.picks]
-    cells = find_cells(indices, rows, (rows / 2 - len(shared)) / max(len(grouped), 1))
-    if cells is None or 2 * len(shared) > rows:
+    if (found := _cells_of(by_cell, rows, (rows / 2 - len(shared)) / max(turns, 1))) is None:
         return None
-    if indices and all(np.array_equal(each, indices[0]) for each in indices):
-        size = min(pick.source.size for term in grouped for pick in term.picks)
-        cells = Cells(indices[0], np.arange(size))  # the groups themselves, which need no gather
-        grouped_at = [[Pick(source, cells.examples) for source, _ in term.picks] for term in grouped]
-    else:
-        grouped_at = [
-            [Pick(source, index[cells.examples]) for source, index in term.picks] for term in grouped
-        ]
-    response = seen.astype(float) - sum(term.column.astype(float) for term in mean if not term.picks)
+    cells, by_cell = found
+    counts = cells.total().astype(float)
+    response = seen - sum(term.column.astype(float) for term in mean if not term.picks)
     columns = np.stack([*(term.column for term in (*grouped, *shared)), -response]) / spread.column
-    within = [_rotate_out(columns[first:], cells) for first in range(len(grouped))]
+    within = [_rotate_out(columns[first:], cells) for first in range(turns)]
     pooled = np.linalg.qr(columns[len(grouped) :].T, "r")
-    constant = -np.log(spread.column, dtype=float).sum() - 0.5 * rows * math.log(2 * math.pi)
+    constant -= np.log(spread.column, dtype=float).sum() + 0.5 * rows * math.log(2 * math.pi)
 
     def compute(known: Known) -> Any:
         beta = jnp.append(coefficients(shared, known), 1.0) if shared else jnp.ones(1)
-        effects = [Term(np.ones(()), tuple(picks)).factor(known) for picks in grouped_at]
-        squares = jnp.square(pooled @ beta).sum()
+        # A group that has no rows may have any effect, even NaN.
+        factors = [jnp.where(counts > 0, term.factor(known), 1.0) for term in by_cell]
+        squares = jnp.zeros(len(counts))
         for first, block in enumerate(within):
-            own = zip(block, effects[first:], strict=False)
-            squares += jnp.square(
-                sum((row * effect for row, effect in own), beta @ block[-len(beta) :])
-            ).sum()
-        sigma = jnp.asarray(spread.shared_factor(known), float)
-        return (
-            lifted(np.asarray(constant))
-            - lifted(np.asarray(1.0 * rows)) * jnp.log(sigma)
-            - 0.5 * squares / sigma**2
-        )
+            own = zip(block, factors[first : len(grouped)], strict=False)
+            squares += jnp.square(sum((row * effect for row, effect in own), beta @ block[-len(beta) :]))
+        if pools:
+            sigma, count = jnp.asarray(spread.shared_factor(known), float), lifted(np.asarray(1.0 * rows))
+            squares = squares.sum() + jnp.square(pooled @ beta).sum()
+        else:
+            sigma, count = factors[-1], counts
+        return lifted(np.asarray(constant)) - (count * jnp.log(sigma) + 0.5 * squares / sigma**2).sum()
 
-    kept = len(pooled) + len(within) * len(cells.examples)
+    kept = pools * len(pooled) + turns * len(counts)
     return Total(sources_of(mean, scale), compute, f"The {rows} rows of {name!r} were folded into {kept}.")
+
+
+def _cells_of(terms: Sum, rows: int, most: float) -> tuple[Cells, Sum] | None:
+    """The cells within which each term has one factor, and terms that give those factors."""
+    picks = [pick for term in terms for pick in term.picks]
+    if (cells := find_cells((pick.index for pick in picks), rows, most)) is None:
+        return None
+    varying = [pick for pick in picks if not is_uniform(pick.index)]
+    if not (varying and all(np.array_equal(pick.index, varying[0].index) for pick in varying)):
+        return cells, [term.mapped(lambda array: array[cells.examples]) for term in terms]
+    groups = np.arange(min(pick.source.size for pick in varying))  # as cells, they need no gather
+    return Cells(varying[0].index, groups), [
+        term.mapped(lambda array: array[:1] if is_uniform(array) else groups) for term in terms
+    ]
 
 
 def _rotate_out(columns: np.ndarray, cells: Cells) -> np.ndarray:
