@@ -7,9 +7,9 @@ import jax
 import numpy as np
 from jax import Array
 
-from ppl.core.errors import ModelError
 from ppl.core.names import listing
 from ppl.handlers.site import map_steps
+from ppl.inference.rewrites import Unsummable
 from ppl.inference.rewrites.removal import Removal
 from ppl.inference.rewrites.summing.sums import AUDITED_ROWS, Sum
 from ppl.inference.rewrites.summing.variables import sites_read
@@ -26,9 +26,10 @@ def sum_out(program: Program, names: Collection[str]) -> list[Removal]:
     finite = {node.name for node in unknowns if node.is_finite}
     if not finite:
         return []
-    others = [node for node in unknowns if not node.is_finite]
-    for node in others:
-        require_support_apart(program, node, finite)
+    for node in unknowns:
+        if not node.is_finite:
+            require_support_apart(program, node, finite, counts=True)
+    others = [node for node in program.unknowns(program.ancestors(names)) if not node.is_finite]
     total = Sum(program, names, unknowns)
     removal = SummedOut(total)
     if all(node.law.has_density and not node.is_discrete for node in others):
@@ -68,10 +69,10 @@ def describe_steps(total: Sum) -> str:
     return "; ".join(f"{listing(names)} {manner}" for manner, names in manners.items())
 
 
-def require_support_apart(program: Program, node: Node, finite: set[str]) -> None:
-    """A sampler's coordinates cannot follow a support that differs from case to case."""
+def require_support_apart(program: Program, node: Node, finite: set[str], counts: bool = False) -> None:
+    """Coordinates, which `counts` may have too, cannot follow a support that differs from case to case."""
     inputs = program.inputs_of(node)
-    if node.law.fixed is not None or node.is_discrete or finite.isdisjoint(inputs):
+    if node.law.fixed is not None or (node.is_discrete and not counts) or finite.isdisjoint(inputs):
         return
 
     def ends(*parameters: Any) -> Any:
@@ -82,9 +83,9 @@ def require_support_apart(program: Program, node: Node, finite: set[str]) -> Non
     used = {*block.outputs, *(value for op in block.ops for value in reads(op))}
     bounding = [value for value, own in zip(node.parameters, block.inputs, strict=True) if own in used]
     if culprits := [name for name in sites_read(program, inputs, bounding) if name in finite]:
-        raise ModelError(
+        raise Unsummable(
             f"The support of {node.site.place} depends on {listing(culprits)}, which is discrete. "
-            "Sample it on a fixed range, such as Uniform(0, 1), then shift and scale that."
+            "Use `ppl.SMC()`, or sample it on a fixed range, such as Uniform(0, 1), and shift and scale that."
         )
 
 

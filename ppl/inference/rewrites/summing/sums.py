@@ -59,7 +59,8 @@ class Sum:
             points = {name: _repeated(rows, count) for name, rows in both.items()}
             require_sound(self.program, nodes, points, count, tolerant=bool(values))
 
-        random = [node.name for node in self.nodes if node.is_random]
+        read = {name for node in self.nodes for name in self.program.inputs_of(node)}
+        random = [name for name in self.program.nodes if name in read]
         for cases in (*(terms.cases for terms in self.terms), *formulas):
             if values and cases.count <= AUDITED_ROWS and len(self.terms) <= _MOST_POOLED:
                 check(self.nodes, cases.points(random), AUDITED_ROWS)  # compiled once, for the sampler too

@@ -9,8 +9,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from ppl.core.errors import ModelError, TooLarge
+from ppl.core.errors import TooLarge
 from ppl.core.names import listing
+from ppl.inference.rewrites import Unsummable
 from ppl.inference.rewrites.summing.compact import evaluate_compactly
 from ppl.program import Node, Program
 from ppl.program.colouring import colour
@@ -67,10 +68,12 @@ class Variables:
         if node.law.fixed is not None and node.law.fixed.bounds is not None:
             return node.law.fixed.bounds
         cases = Cases(self, node, node.bounds)
-        if others := [name for name in cases.inputs if name in self.unknown and name not in self.numbers]:
-            raise ModelError(
+        latent = (name for name in cases.inputs if self.program.nodes[name].is_latent)
+        if others := [name for name in latent if name not in self.numbers]:
+            raise Unsummable(
                 f"The range of {node.site.place} depends on {listing(others)}, and has no bound that is "
-                "known beforehand, so it cannot be summed out. Use a Categorical over a fixed range."
+                "known beforehand, so it cannot be summed out. Use `ppl.SMC()`, or a Categorical over a "
+                "fixed range."
             )
         low, high = run_batched(cases.block, list(cases.points(cases.inputs).values()), cases.count)
         return low.min(0), high.max(0)

@@ -107,6 +107,11 @@ def moving_support(w):
     ppl.observe("y", dist.Normal(x + w, 1), 0.0)
 
 
+def moving_least_count(w):
+    n = ppl.sample("n", dist.Truncated(dist.Poisson(2.0), low=3 - 3 * ppl.sample("z", dist.Bernoulli(0.5))))
+    ppl.observe("y", dist.Normal(n + w, 1), 0.0)
+
+
 def range_set_by_a_continuous_site(w):
     z = ppl.sample("z", dist.DiscreteUniform(0, 1 + (w > 0)))
     ppl.observe("y", dist.Normal(z, 1), 0.0)
@@ -127,7 +132,8 @@ def invalid_in_one_case(w):
     [
         (too_many_together, ppl.TooLarge, r"'y'.*40 of 'z'.*1\.1e\+12 cases"),
         (all_pairs, ppl.TooLarge, "30 of 'z'"),
-        (moving_support, ppl.ModelError, "support of 'x'.*depends on 'z'"),
+        (moving_support, ppl.ModelError, "support of 'x'.*depends on 'z'.*SMC"),
+        (moving_least_count, ppl.ModelError, "support of 'n'.*depends on 'z'"),
         (range_set_by_a_continuous_site, ppl.ModelError, "range of 'z'.*depends on 'w'"),
         (index_past_the_end, ppl.Error, "'y'.*index"),
         (invalid_in_one_case, ppl.Error, "scale"),
@@ -137,6 +143,17 @@ def test_what_cannot_be_summed_is_named(body, error, message):
     program = read_program(lambda: body(ppl.sample("w", dist.Normal(0, 1))), {})
     with pytest.raises(error, match=message):
         sum_out(program, program.relevant)
+
+
+def test_a_range_is_not_fixed_by_a_site_whose_own_term_is_left_out():
+    program = read_program(lambda: range_set_by_a_continuous_site(ppl.sample("w", dist.Normal(0, 1))), {})
+    with pytest.raises(ppl.ModelError, match="range of 'z'"):
+        sum_out(program, {"z", "y"})
+
+
+def test_a_likelihood_is_summed_without_its_priors():
+    program = Problem(mixture.mixture, mixture.simulated(), {}, {}).program
+    assert sum_out(program, program.relevant - {"weights", "means", "spread"})
 
 
 def test_a_location_may_depend_on_a_summed_site_when_the_support_does_not():
