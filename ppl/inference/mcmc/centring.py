@@ -6,6 +6,7 @@ funnel (Gorinova, Moore and Hoffman 2020). The weights are arguments of the samp
 """
 
 from collections.abc import Sequence
+from itertools import groupby
 from typing import Any, NamedTuple
 
 import jax
@@ -25,12 +26,14 @@ _WEIGHTS = np.array([0.0, 0.25, 0.5, 0.75, 1.0])
 _LEAST_SPREAD = 0.15  # of the log scale, below which there is no funnel to remove
 _FEWEST_DRAWS = 16
 _MOST_ROWS = 256
+_MOST_LEVELS = 8
 
 
 class _Element(NamedTuple):
     """A site, where its coordinates lie, and where it lies among all the elements that have a weight."""
 
     node: Node
+    level: int  # how many such sites lie above it
     loc: Value
     scale: Value
     coordinates: slice
@@ -67,18 +70,21 @@ class Centring:
         return (self.settings,) if self.elements else ()
 
     def _centred(self, x: Any, settings: Any) -> Frame:
-        """Site by site, since a location or scale may read a site that has moved."""
+        """Level by level, since a location or scale may read a site that has moved."""
         locs, log_scales = [], []
-        for node, loc, scale, coordinates, own in self.elements:
-            values, _ = self.target.coordinates.constrain(x)
-            loc, scale = (
-                jnp.asarray(each, float) for each in self.target.program.evaluate(values, [loc, scale])
-            )
-            locs.append(jnp.broadcast_to(loc, node.shape).ravel())
-            log_scales.append(jnp.broadcast_to(jnp.log(scale), node.shape).ravel())
-            weight, offset = settings[:, own]
-            moved = offset + weight * locs[-1] + jnp.exp(weight * log_scales[-1]) * x[coordinates]
-            x = jnp.concatenate([x[: coordinates.start], moved, x[coordinates.stop :]])
+        for _, group in groupby(self.elements, lambda each: each.level):
+            level, (values, _) = list(group), self.target.coordinates.constrain(x)
+            wanted = [value for each in level for value in (each.loc, each.scale)]
+            arrays = [jnp.asarray(each, float) for each in self.target.program.evaluate(values, wanted)]
+            parts, done = [], 0
+            for each, loc, scale in zip(level, arrays[::2], arrays[1::2], strict=True):
+                locs.append(jnp.broadcast_to(loc, each.node.shape).ravel())
+                log_scales.append(jnp.broadcast_to(jnp.log(scale), each.node.shape).ravel())
+                weight, offset = settings[:, each.own]
+                moved = offset + weight * locs[-1] + jnp.exp(weight * log_scales[-1]) * x[each.coordinates]
+                parts += [x[done : each.coordinates.start], moved]
+                done = each.coordinates.stop
+            x = jnp.concatenate([*parts, x[done:]])
         return Frame(x, jnp.concatenate(locs), jnp.concatenate(log_scales))
 
     def _log_density(self, x: Any, settings: Any) -> Any:
@@ -135,11 +141,16 @@ def _best_weights(z: np.ndarray, slope: np.ndarray, frame: Frame) -> np.ndarray:
 
 
 def _candidates(target: Target) -> list[_Element]:
-    """The location-scale sites outside scans whose scale is unknown, and that read no removed site."""
-    program, elements, count = target.program, list[_Element](), 0
-    moving = {node.name for node in target.unknowns}
-    for node in target.unknowns:
-        if node.site.time_shape or node.observation is not None or not node.value.size:
+    """The location-scale sites outside scans whose scale is unknown, and that read no removed site.
+
+    Each level costs a pass over all the sites, so the far end of a long chain of them stays centred.
+    """
+    program, moving = target.program, {node.name for node in target.unknowns}
+    found, levels = [], dict[str, int]()
+    for name, node in program.nodes.items():
+        levels[name] = level = max((levels.get(parent, 0) for parent in node.parents), default=0)
+        is_plain = name in moving and not node.site.time_shape and node.observation is None
+        if not (is_plain and node.value.size and level < _MOST_LEVELS):
             continue
         law = node.layout.unflatten(node.parameters)
         family = next(part for part in law.nested() if not isinstance(part, Expanded | Independent))
@@ -147,8 +158,12 @@ def _candidates(target: Target) -> list[_Element]:
             continue
         loc, scale = family.loc, family.scale
         if _latent_read(program, node, [scale]) and _latent_read(program, node, [loc, scale]) <= moving:
-            own = slice(count, count := count + node.value.size)
-            elements.append(_Element(node, loc, scale, target.coordinates.slices[node.name], own))
+            found.append((level, node, loc, scale))
+            levels[name] += 1
+    elements, count = [], 0
+    for level, node, loc, scale in sorted(found, key=lambda each: each[0]):
+        own = slice(count, count := count + node.value.size)
+        elements.append(_Element(node, level, loc, scale, target.coordinates.slices[node.name], own))
     return elements
 
 
