@@ -28,6 +28,7 @@ from ppl.results import Variable
 from ppl.results.weights import require_usable
 
 _AFFORDABLE_WORK = 2**32
+_WORK_OF_A_DRAW = 100  # for its key, and for pooling it
 _AUDITED_NUMBERS = 2**18
 _LARGEST_BATCH = 2**15
 
@@ -54,7 +55,7 @@ class ProgramSource:
         self.description = "from the proposal" if self.proposed else "from the prior"
         self.size = 1 + sum(node.value.size for node in program.nodes.values() if node.is_latent)
         self.staged = stage(self._weighed, np.zeros(2, np.uint32), lift=True)
-        cost = work(self.staged.block) + 3
+        cost = work(self.staged.block) + _WORK_OF_A_DRAW
         self.batch = min(1 << max(BATCH_ELEMENTS // cost, 1).bit_length() - 1, _LARGEST_BATCH)
         self.affordable = max(_AFFORDABLE_WORK // cost, 1000)
 
