@@ -16,7 +16,7 @@ MOST_R_HAT = 1.05
 ERRORS_IN_TOLERANCE = 4.5  # standard errors, so that even thousands of marginals all lie within it
 _LEAST_VARIANCE = 1e-3  # so that one visit to a rare state is not taken for a disagreement
 # R-hat overlooks a few chains among hundreds, though theirs may be the mode that holds the mass.
-_STRAY, _LEAST_STRAY = 3.5, 0.15  # standard deviations, and a probability
+_STRAY, _LEAST_STRAY = 3.5, 0.25  # standard deviations, and a probability
 _FEWEST_STARTS = 1 / 8
 _ADVICE = "Raise `ppl.Gibbs(sweeps=)`, or compare with `ppl.Importance()` or `ppl.BeliefPropagation()`."
 

@@ -77,6 +77,10 @@ class BeliefPosterior(FieldPosterior):
         if (log_prob := field.log_weight(codes)) == -np.inf:
             codes = possible_state(self.model, near=codes)
             log_prob = field.log_weight(codes)
+        if any(site.variable.is_helper for site in self.model.sites.values()):  # they are summed out
+            shown = np.concatenate([np.empty(0, int), *(self._site(name).ids.ravel() for name in tabulated)])
+            if (rest := field.clamped(shown, codes[shown]).consistent()) is not None:
+                log_prob = self._propagate(rest).log_total
         values = {}
         for name in tabulated:
             site = self._site(name)
@@ -99,8 +103,8 @@ class BeliefPosterior(FieldPosterior):
         if not rest:
             return own
         joint = np.zeros(field.sizes[variables])
-        for code in np.flatnonzero(own).tolist():
-            if (clamped := field.clamped(first, code).consistent()) is not None:
+        for code in np.flatnonzero(own):
+            if (clamped := field.clamped(np.array(first), code).consistent()) is not None:
                 joint[code] = own[code] * self._chain_rule(clamped, self._propagate(clamped).probs, rest)
         return joint / (joint.sum() or 1)
 

@@ -136,11 +136,10 @@ class Field:
             is_read[stack.scopes] = True
         return np.flatnonzero(is_read)
 
-    def clamped(self, variable: int, code: int) -> "Field":
-        unary = self.unary.copy()
-        own = unary[self.starts[variable] :][: self.sizes[variable]]
-        own[np.arange(len(own)) != code] = BARRED
-        return replace(self, unary=unary)
+    def clamped(self, variables: np.ndarray, codes: np.ndarray) -> "Field":
+        is_out = np.isin(np.arange(len(self)), variables).repeat(self.sizes)
+        is_out[self.starts[variables] + codes] = False
+        return replace(self, unary=np.where(is_out, BARRED, self.unary))
 
     def consistent(self) -> "Field | None":
         """With every cell barred that some factor gives no support to. None if a variable has none left."""

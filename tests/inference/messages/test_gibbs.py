@@ -46,6 +46,13 @@ def test_overlapping_blocks_cross_zeros(seed, random_field, worst_error, no_whol
     assert worst_error(posterior, ppl.infer(network)) < 0.02
 
 
+def test_independent_draws_of_rare_states_need_one_stretch():
+    names = [f"x{at}" for at in range(20)]
+    links = [(names[at : at + 2], [[1, 1e-3], [1e-3, 0.9]]) for at in range(19)]
+    chain = Network.from_factors(dict.fromkeys(names, (0, 1)), [*links, (["x0"], [1, 0.1])])
+    assert ppl.infer(chain, engine=ppl.Gibbs(), seed=0).diagnostics.sweeps <= 8
+
+
 def test_averaged_conditionals_beat_the_draws():
     posterior = ppl.infer(grid(3, [[1.1, 1], [1, 1.1]]), engine=SINGLY, seed=0)
     assert abs(posterior.mean("x1_1") - 0.5) < 0.002 < 0.5 / np.sqrt(posterior.draws("x1_1").size)

@@ -72,6 +72,15 @@ def test_damping_settles_an_oscillation():
     assert ppl.infer(network, engine=BP).diagnostics.damping > 0
 
 
+def test_the_value_that_an_intervention_replaces_costs_the_mode_nothing():
+    def model():
+        with ppl.plate("row", 2):
+            ppl.sample("z", ppl.dist.Bernoulli(0.7))
+
+    values, log_prob = ppl.infer(model, do={"z": ppl.at(1, 0)}, engine=BP).mode()
+    assert values["z"].tolist() == [1, 0] and log_prob == pytest.approx(np.log(0.7))
+
+
 def test_max_product_sums_nothing_out(random_field):
     with pytest.raises(ppl.ModelError, match="cannot sum sites out"):
         ppl.infer(random_field(0), engine=BP).mode(["x0"])
