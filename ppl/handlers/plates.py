@@ -132,13 +132,16 @@ def _size(name: str, size: Any) -> int:
 def _minibatch(frame: Frame, subsample: Any) -> Any:
     if np.ndim(subsample):
         indices = as_array(subsample)
-    elif np.asarray(subsample).dtype.kind in "iu" and 0 < subsample <= frame.size:
+    elif np.asarray(subsample).dtype.kind not in "iu" or subsample < 1:
+        raise ModelError(
+            f"The subsample of the plate {frame.name!r} is {listing([subsample])}. Give a positive whole "
+            "number, or the indices."
+        )
+    elif subsample > frame.size:  # as in a prediction for a few new rows
+        return None
+    else:
         request = replace(new_site(frame.name, "subsample"), frames=(), init=(frame.size, subsample))
         indices = send(request).value
-    else:
-        raise ModelError(
-            f"The plate {frame.name!r} can subsample 1 to {frame.size} elements, not {subsample}."
-        )
     if indices is None or is_traced(indices):
         return indices
     indices = np.asarray(indices)

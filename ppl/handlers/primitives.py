@@ -65,6 +65,11 @@ def deterministic(name: str, value: Any) -> Any:
 def param(name: str, init: Any, constraint: constraints.Constraint = constraints.real) -> Any:
     """A quantity to optimise, which may be a pytree. Sampling and exact engines hold it at `init`."""
     init = jax.tree.map(as_array, init, is_leaf=is_plain_list)
+    if any(leaf.dtype == np.dtype(object) for leaf in jax.tree.leaves(init)):
+        raise ModelError(
+            f"The `init` of the param {name!r} ({_callers_line()}) must be numbers, arrays or a pytree of "
+            "them. Call any initialiser first, and keep functions and text out of the tree."
+        )
     site = replace(new_site(name, "param"), frames=(), steps=(), init=init, constraint=constraint)
     return jax.tree.map(jnp.asarray, send(site).value)
 

@@ -11,7 +11,7 @@ import numpy as np
 from jax.extend.core import ClosedJaxpr, Jaxpr
 
 from ppl.core.context import IS_JOB, WORKERS
-from ppl.program.evaluation import with_invariants
+from ppl.program.evaluation import split_invariants, with_invariants
 from ppl.program.folding import fold
 from ppl.program.ir import CUSTOM_DERIVATIVES, Block, Op, Value, convert_baked
 
@@ -175,7 +175,7 @@ def run_batched(
     static: tuple[Hashable, ...] = (),
 ) -> Any:
     """Run the block on each of `count` rows of its inputs, in bounded memory, and return NumPy arrays."""
-    row_work = work(block) + sum(value.size for value in block.inputs) + 1
+    row_work = work(split_invariants(block)[1]) + sum(value.size for value in block.inputs) + 1
     batches = -(-count * row_work // BATCH_ELEMENTS)
     size = -(-count // batches)
     if size > 64:  # so that similar counts share their code
@@ -187,7 +187,8 @@ def run_batched(
             np.asarray(array[rows], value.dtype) for array, value in zip(inputs, block.inputs, strict=True)
         ]
 
-    options = {"xla_backend_optimization_level": 0} if count * row_work < _LIGHT_WORK else {}
+    is_light = count * row_work + work(block) < _LIGHT_WORK
+    options = {"xla_backend_optimization_level": 0} if is_light else {}
     run = compile_around(block, _mapped, *batch(0), static=(build, static, size), options=options)
     results: list[np.ndarray] = []
     for start in range(0, count, size):

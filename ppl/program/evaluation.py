@@ -27,6 +27,13 @@ def evaluate(block: Block, inputs: Sequence[Any], known: Environment | None = No
 
 def with_invariants(block: Block, constants: Environment) -> Callable[..., list[Any]]:
     """The block as a function. What depends on constants alone is computed now, outside any later loop."""
+    once, rest = split_invariants(block)
+    _run(once, constants)
+    return lambda *inputs: evaluate(rest, inputs, dict(constants))
+
+
+def split_invariants(block: Block) -> tuple[list[Op], Block]:
+    """The operations that depend on constants alone, and what is left to do for each input."""
     varying = set(block.inputs)
     once, each_time = [], []
     for op in block.ops:
@@ -37,8 +44,7 @@ def with_invariants(block: Block, constants: Environment) -> Callable[..., list[
             once.append(op)
             if op.name in _CHEAPER_TO_REPEAT:
                 each_time.append(op)
-    _run(once, constants)
-    return lambda *inputs: evaluate(Block(block.inputs, each_time, block.outputs), inputs, dict(constants))
+    return once, Block(block.inputs, each_time, block.outputs)
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,9 @@ than the library's speed.
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import Any
 
 import jax.numpy as jnp
@@ -14,11 +16,22 @@ from ppl.distributions import linalg
 from ppl.program.ir import Op
 
 _MOST_PRODUCT_TERMS = 2**15
+_IS_WANTED = ContextVar("ppl plain forms", default=True)
+
+
+@contextmanager
+def plain_forms(wanted: bool) -> Iterator[None]:
+    """They are not `wanted` in code so heavy that it will call libraries anyway."""
+    token = _IS_WANTED.set(wanted)
+    try:
+        yield
+    finally:
+        _IS_WANTED.reset(token)
 
 
 def plain_form(op: Op, inputs: Sequence[Any]) -> Any | None:
     """The operation's result by plain operations, if it is one that had better be done so."""
-    if op.name not in ("cholesky", "triangular_solve", "dot_general"):
+    if op.name not in ("cholesky", "triangular_solve", "dot_general") or not _IS_WANTED.get():
         return None
     if any(value.dtype != jnp.result_type(float) for value in (*op.inputs, *op.outputs)):
         return None

@@ -19,6 +19,7 @@ from ppl.inference.runner import Runner
 from ppl.inference.variational.engine import SVI
 from ppl.program.compilation import compile_around, work
 from ppl.program.evaluation import stage
+from ppl.program.plain import plain_forms
 
 Arrays = Mapping[str, Any]
 Noise = Callable[[int], Sequence[np.ndarray]]  # the random inputs of that many steps
@@ -27,6 +28,7 @@ _MOST_ROWS = 256
 _MOST_CHUNK_ELEMENTS = 2**20
 _MOST_CHUNK_WORK = 2**28
 _SMALL_WORK = 2**17  # of a step, below which calling libraries costs more than it saves
+_WORTH_A_THREAD = 2**22
 _STEP_RANGE = 3000, 300_000
 _MOST_WORK = 2**35
 _PARTICLE_WORK = 2**13
@@ -44,6 +46,7 @@ class Objective(NamedTuple):
     noise: Callable[[np.random.Generator], Noise]
     epoch: int  # steps in which the minibatches cover the data
     dimension: int  # of the latent sites, which says what rise is negligible
+    cost: int  # roughly, of one estimate
 
 
 class State(NamedTuple):
@@ -63,12 +66,14 @@ class Progress(NamedTuple):
     steps: int = 0
     calm: int = 0  # windows in a row that changed the ELBO negligibly
     is_rising: bool = True
+    history: tuple[float, ...] = ()  # each window's mean estimate of the ELBO
 
 
 class Ascent(NamedTuple):
     arrays: Arrays
     steps: int
     converged: bool
+    history: tuple[float, ...]
 
 
 def param_step_sizes(parameters: Parameters) -> dict[str, float]:
@@ -105,16 +110,18 @@ class _Stepper:
         leaves = jax.tree.leaves(self.start)
         self.layout: Any = jax.tree.structure(self.start)
         example = [rows[0] for rows in objective.noise(np.random.default_rng(0))(1)]
-        block = stage(self._step, *leaves, position, *example).block
+        with plain_forms(is_plain := objective.cost < _SMALL_WORK):
+            block = stage(self._step, *leaves, position, *example).block
         require_same("guide or optimizer", lambda: (block_description(block), position))
         self.cost, self.slot = work(block), Slot("steps")
         most = _MOST_CHUNK_ELEMENTS // (1 + sum(row.size for row in example))
         self.rows = max(1, min(_MOST_ROWS, most, _MOST_CHUNK_WORK // self.cost))
         self.padding = [np.zeros((self.rows, *row.shape), row.dtype) for row in example]
-        options = ONE_KERNEL if self.cost < _SMALL_WORK else None
-        self.compiled = compile_around(
-            block, _chunk, leaves, position, np.uint32(0), self.padding, options=options
-        )
+        options = ONE_KERNEL if is_plain and self.cost < _SMALL_WORK else None
+        with plain_forms(is_plain):
+            self.compiled = compile_around(
+                block, _chunk, leaves, position, np.uint32(0), self.padding, options=options
+            )
 
     def packed(self, arrays: Arrays, xp: Any = jnp) -> Any:
         return xp.concatenate([xp.ravel(arrays[name]) for name in self.objective.start])
@@ -159,9 +166,8 @@ class _Stepper:
     def _step(self, *inputs: Array) -> list[Array]:
         count = self.layout.num_leaves
         (position, before, total), (sizes, *noise) = self.layout.unflatten(inputs[:count]), inputs[count:]
-        elbo, slope = jax.value_and_grad(lambda x: self.objective.estimate(self.unpacked(x), *noise))(
-            position
-        )
+        elbo, slopes = jax.value_and_grad(self.objective.estimate)(self.unpacked(position), *noise)
+        slope = self.packed(slopes)
         is_finite = jnp.isfinite(elbo + slope @ slope)
         slope = jnp.where(is_finite, slope, 0)
         if self.optimizer is None:
@@ -202,15 +208,15 @@ def ascend(objective: Objective, settings: SVI, generator: np.random.Generator, 
         progress = Progress(stepper.layout.unflatten(saved[0]), *saved[1:])
     runner.begin("optimising", settings.steps)
     while progress.steps < most and (progress.calm < _CALM_WINDOWS or is_prescribed):
-        after = _window(stepper, progress, most, seed)
+        after = _window(stepper, progress, most, seed, is_prescribed)
         progress = after._replace(sizes=sizes, window=window) if is_prescribed else after
         slot.save([jax.tree.leaves(progress.state), *progress[1:]])
     converged = progress.calm >= _CALM_WINDOWS or (settings.steps is not None and not progress.is_rising)
-    return Ascent(stepper.unpacked(progress.average), progress.steps, converged)
+    return Ascent(stepper.unpacked(progress.average), progress.steps, converged, progress.history)
 
 
-def _window(stepper: _Stepper, before: Progress, most_steps: int, seed: int) -> Progress:
-    state, _, sizes, boost, window, steps, calm, _ = before
+def _window(stepper: _Stepper, before: Progress, most_steps: int, seed: int, is_prescribed: bool) -> Progress:
+    state, _, sizes, boost, window, steps, calm, was_rising, history = before
     generator, is_ours = np.random.default_rng([seed, steps]), stepper.optimizer is None
     count = math.ceil(window) if most_steps - steps > 1.5 * window + 1 else most_steps - steps
     # Our Adam starts afresh, since it would long remember the huge gradients of a poor start.
@@ -223,14 +229,27 @@ def _window(stepper: _Stepper, before: Progress, most_steps: int, seed: int) -> 
             "constraint it needs, or take shorter steps."
         )
     average, tolerance = state.total / count, 0.002 + 0.0005 * stepper.objective.dimension
-    rise, error = _compare(stepper, before.average, average, count, int(generator.integers(2**63)))
+    # The steps' own estimates cost nothing, and are precise enough while there is much to gain.
+    rise, error = _trend(elbos)
+    is_evident = was_rising and rise > tolerance + 4 * error
+    if steps + count == most_steps or not (is_evident or is_prescribed):
+        rise, error = _compare(stepper, before.average, average, count, int(generator.integers(2**63)))
     if not (is_rising := rise > tolerance + 2 * error):
         sizes, window = 0.45 * sizes, 1.5 * window
     elif is_ours:  # what moved one way throughout has far to go
         is_far = np.abs(state.position - before.state.position) > 0.5 * count * sizes * boost
         boost, window = np.where(is_far, 3 * boost, np.maximum(boost / 2, 1)), 1.1 * window
     calm = calm + 1 if abs(rise) + error < tolerance else 0
-    return Progress(state, average, sizes, boost, window, steps + count, calm, is_rising)
+    history = (*history, float(np.nanmean(elbos)))
+    return Progress(state, average, sizes, boost, window, steps + count, calm, is_rising, history)
+
+
+def _trend(elbos: np.ndarray) -> tuple[float, float]:
+    """The rise from the first half of some estimates to the second, and its standard error."""
+    if len(elbos) < _BLOCKS:
+        return 0.0, np.inf
+    halves = np.array([block.mean() for block in np.array_split(elbos, _BLOCKS)]).reshape(2, -1)
+    return float(np.diff(halves.mean(1))[0]), math.sqrt(halves.var(1, ddof=1).sum() / halves.shape[1])
 
 
 def _compare(
@@ -239,6 +258,7 @@ def _compare(
     """The ELBO's rise and its standard error. Both positions meet the same noise, so most of it cancels."""
     epoch = stepper.objective.epoch if 2 * _BLOCKS * stepper.objective.epoch <= steps else 1
     count = _BLOCKS * epoch * max(2 // epoch, 1, steps // (8 * _BLOCKS * epoch))
-    rises = np.nan_to_num(stepper.measure(new, count, seed) - stepper.measure(old, count, seed))
-    means = rises.reshape(_BLOCKS, -1).mean(1)
+    each: Any = stepper.runner.map if count * stepper.cost > _WORTH_A_THREAD else map
+    after, before = each(lambda position: stepper.measure(position, count, seed), (new, old))
+    means = np.nan_to_num(after - before).reshape(_BLOCKS, -1).mean(1)
     return float(means.mean()), float(means.std(ddof=1)) / math.sqrt(_BLOCKS)

@@ -67,7 +67,7 @@ def _fit(land: Landscape, settings: SVI, density: Density | None = None) -> Post
     is_comparable = is_small and density is land.whole and not learned
     rivals = rival_modes(land, outcome.gaussian, log_weights.mean(), candidates) if is_comparable else ()
     richer = {"full_rank": '`guide="flow"` or ', "flow": ""}.get(family, '`guide="full_rank"` or ')
-    run = Run(draws.steps, draws.converged, f"Use {richer}`ppl.NUTS()`.", rivals)
+    run = Run(draws.steps, draws.converged, f"Use {richer}`ppl.NUTS()`.", rivals, history=draws.history)
     diagnostics = judge(log_weights, land.columns(values), run)
     may_retry = is_natural and density is not land.whole and land.whole.cost * size < _MOST_RETRIED_WORK
     if may_retry and not diagnostics.ok:
@@ -100,14 +100,14 @@ def _start(land: Landscape, density: Density, candidates: list[Candidate], setti
 
 
 def _polished(land: Landscape, density: Density, outcome: Outcome, family: str, settings: SVI) -> Draws:
-    gaussian, steps, converged = outcome
+    gaussian, steps, converged, history = outcome
     if family == "mean_field":
         fit = Diagonal(gaussian.mean, gaussian.conditional_sd, gaussian.metric)
-        gaussian, converged = fit.gaussian, False
+        gaussian, converged, history = fit.gaussian, False, ()
         if (left := settings.steps and settings.steps - steps) != 0:
-            gaussian, more, converged = maximise_elbo(
+            gaussian, more, converged, history = maximise_elbo(
                 density, fit, land.generator, land.runner, left, settings.particles
             )
             steps += more
     points, log_probs = gaussian.draw(land.generator.standard_normal((land.count, land.size)))
-    return Draws(points, log_probs, steps, converged)
+    return Draws(points, log_probs, steps, converged, history)

@@ -1,9 +1,10 @@
 """Which terms of the ELBO each element of a guide's site can move.
 
 A score-function gradient needs only those. The others have no effect on its mean, and add to its noise.
+And if no term joins two rows of a plate, each row can be weighed apart.
 """
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
@@ -47,13 +48,9 @@ def find_credit(site: Node, guide: Program, marginal: Marginal, guided: Collecti
 
     def reach(program: Program, node: Node, known: Collection[str]) -> np.ndarray | None:
         inputs = program.inputs_of(node)
-        if node.log_prob is None or not mixed.intersection(known).isdisjoint(inputs):
+        if not mixed.intersection(known).isdisjoint(inputs):
             return None
-        own = {name: numbers[name] for name in inputs if name in numbers and name in known}
-        ((whole, slots),) = element_reads(program.block(inputs, [node.log_prob]), inputs, own)
-        if whole or slots is None:
-            return None
-        return np.broadcast_to(slots, (*node.log_prob.shape, slots.shape[-1]))
+        return _slots(program, node, {name: own for name, own in numbers.items() if name in known})
 
     in_guide: dict[str, np.ndarray | None] = {}
     below = guide.descendants([site.name])
@@ -80,3 +77,44 @@ def find_credit(site: Node, guide: Program, marginal: Marginal, guided: Collecti
     in_model = {name: reach(model, model.nodes[name], moved) for name in marginal.terms if is_reached(name)}
     in_model |= {each.removed[0]: None for each in marginal.removals if any(map(is_reached, each.absorbed))}
     return Credit(shape, in_guide, in_model)
+
+
+class Independence(NamedTuple):
+    """A plate that holds all the guide's draws, each on one of its `axes`, and whose rows no term joins."""
+
+    plate: str
+    axes: Mapping[str, int]
+    credit: Credit
+
+
+def find_independence(guide: Program, marginal: Marginal, drawn: Sequence[str]) -> Independence | None:
+    model = marginal.program
+    if not drawn or marginal.removals:
+        return None
+    places = [{frame.name: axis for axis, frame in model.nodes[name].axes.items()} for name in drawn]
+    for plate in (plate for plate in places[0] if all(plate in own for own in places)):
+        axes = {name: own[plate] for name, own in zip(drawn, places, strict=True)}
+        numbers = {name: np.indices(model.nodes[name].shape)[axis] for name, axis in axes.items()}
+        in_guide, in_model = (
+            {
+                name: _slots(program, program.nodes[name], numbers)
+                for name in names
+                if not numbers.keys().isdisjoint(program.inputs_of(program.nodes[name]))
+                if program.nodes[name].log_prob is not None
+            }
+            for program, names in ((guide, drawn), (model, marginal.terms))
+        )
+        if all(each is not None and each.shape[-1] == 1 for each in (*in_guide.values(), *in_model.values())):
+            size = model.nodes[drawn[0]].shape[axes[drawn[0]]]
+            return Independence(plate, axes, Credit((size,), in_guide, in_model))
+    return None
+
+
+def _slots(program: Program, node: Node, numbers: Mapping[str, np.ndarray]) -> np.ndarray | None:
+    """The `numbers` that each of the node's terms reads, unless it reads some site as a whole."""
+    if node.log_prob is None:
+        return None
+    inputs = program.inputs_of(node)
+    own = {name: numbers[name] for name in inputs if name in numbers}
+    ((whole, slots),) = element_reads(program.block(inputs, [node.log_prob]), inputs, own)
+    return None if whole or slots is None else np.broadcast_to(slots, (*node.log_prob.shape, slots.shape[-1]))

@@ -41,6 +41,7 @@ class Draws(NamedTuple):
     log_probs: np.ndarray
     steps: int
     converged: bool
+    history: tuple[float, ...]
 
 
 class Landscape:
@@ -64,7 +65,7 @@ class Landscape:
         self.sites = [name for name in target.coordinates.slices if name not in parameters.starts]
 
     def explore(
-        self, density: Density, paths: int = 12, steps: int = 48, negligible: float = 1e-5
+        self, density: Density, paths: int = 12, steps: int = 48, negligible: float = 1e-2
     ) -> list[Candidate]:
         """Pathfinder's Gaussians, from up to so many random starts. The defaults suit Newton's start."""
         self.runner.begin("searching")

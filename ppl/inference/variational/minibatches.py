@@ -100,6 +100,10 @@ class Rows(NamedTuple):
             array = xp.take(array, indices[plate], axis, mode="clip")
         return array
 
+    def equals(self, other: "Rows") -> bool:
+        is_alike = self.axes == other.axes and self.whole.dtype == other.whole.dtype
+        return is_alike and np.array_equal(self.whole, other.whole)
+
 
 def row_constants(batch: Block, whole: Block, plates: Plates, place: str) -> dict[Value, Rows]:
     """The constants of a trace on `plates.example` that change with the batch."""
@@ -120,7 +124,7 @@ def _rows(part: np.ndarray, whole: np.ndarray, plates: Plates, place: str) -> Ro
         if pair[0] != pair[1]
     }
     for chosen in itertools.product(*options.values()):
-        rows = Rows(whole, dict(zip(options, chosen, strict=True)))
+        rows = Rows(whole.astype(part.dtype, copy=False), dict(zip(options, chosen, strict=True)))
         if np.array_equal(rows.take(plates.example, np), part, equal_nan=True):
             return rows
     raise Unsplittable(f"{place} reads a value that depends on the batch as a whole")

@@ -102,12 +102,14 @@ class Outcome(NamedTuple):
     gaussian: Gaussian
     steps: int
     converged: bool
+    history: tuple[float, ...] = ()  # of the ELBO
 
 
 class _Stage(NamedTuple):
     fit: Fit
     steps: int
     was_settled: bool  # from its very start
+    history: list[float]
 
 
 def _promise(decrement: float, curvatures: np.ndarray) -> float:
@@ -125,37 +127,40 @@ def maximise_elbo(
     """Climb in stages of ever more draws, until fresh ones leave nothing to gain."""
     size, steps, most_steps = fit.mean.size, 0, most_steps or _MOST_STEPS
     pairs = max(size + size // 2, _FEWEST_PAIRS, (particles or 0) // 2)
+    history: list[float] = []
     most_pairs = max(4 * pairs, min(_MOST_PAIRS, _MOST_STEP_WORK // (2 * density.cost + size**2)))
     while steps < most_steps and pairs <= most_pairs and np.abs(fit.factor).max() < _WIDEST:
         z = generator.standard_normal((pairs, size))
         z = z @ np.linalg.inv(np.linalg.cholesky(z.T @ z / pairs)).T
         budget = min(most_steps - steps, _MOST_STEPS_IN_A_STAGE)
         climb = partial(_climb, density.local(generator), fit, mirrored(z), budget, runner)
-        fit, taken, was_settled = remember(climb, fit, budget, generator=generator)
+        fit, taken, was_settled, elbos = remember(climb, fit, budget, generator=generator)
+        history += elbos
         if was_settled and steps:
-            return Outcome(fit.gaussian, steps + taken, True)
+            return Outcome(fit.gaussian, steps + taken, True, tuple(history))
         steps, pairs = steps + taken, 4 * pairs
-    return Outcome(fit.gaussian, steps, False)
+    return Outcome(fit.gaussian, steps, False, tuple(history))
 
 
 @np.errstate(all="ignore")
 def _climb(evaluate: Evaluate, fit: Fit, z: np.ndarray, most_steps: int, runner: Runner) -> _Stage:
-    size, rate, steps = fit.mean.size, 1.0, 1
+    size, rate, steps, history = fit.mean.size, 1.0, 1, list[float]()
     heights, gradients = evaluate(fit.points(z))
     while heights.min() == -np.inf and steps < most_steps:
         fit, steps = fit._replace(factor=fit.factor / 2), steps + 1
         heights, gradients = evaluate(fit.points(z))
     while heights.min() > -np.inf:
+        history.append(float((heights - standard_log_prob(z)).mean() + fit.log_volume))
         # Far less than the Gaussian's own distance from the posterior is not worth gaining.
         misfit = min(float(np.var(heights - standard_log_prob(z))) / 2, size / 4)
         tolerance = 0.002 + 0.0002 * size + 0.08 * misfit
         step = fit.step(z, gradients)
         if step.promise < tolerance + (steps > 1) * 0.2 * misfit * size / len(z):
-            return _Stage(step.taken(rate), steps, steps == 1)
+            return _Stage(step.taken(rate), steps, steps == 1, history)
         elbo = heights.mean() + fit.log_volume
         while True:
             if steps >= most_steps or rate < _SMALLEST_RATE:
-                return _Stage(fit, steps, False)
+                return _Stage(fit, steps, False, history)
             trial, steps = step.taken(rate), steps + 1
             heights, gradients = evaluate(trial.points(z))
             runner.advance(1)
@@ -163,9 +168,9 @@ def _climb(evaluate: Evaluate, fit: Fit, z: np.ndarray, most_steps: int, runner:
                 break
             rate /= 3
         if steps == 2 and rate == 1 and step.promise < 4 * tolerance and rise < tolerance:
-            return _Stage(trial, steps, True)
+            return _Stage(trial, steps, True, history)
         fit, rate = trial, min(2 * rate, 1) if rise > rate * step.promise / 2 else rate
-    return _Stage(fit, steps, False)
+    return _Stage(fit, steps, False, history)
 
 
 @np.errstate(all="ignore")

@@ -1,6 +1,6 @@
 """A model and a guide that the user wrote, matched site by site."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -14,6 +14,7 @@ from ppl.core.names import listing, require_known
 from ppl.distributions import Mixture, VonMises
 from ppl.handlers import Handler, Site, seed, trace
 from ppl.handlers.stack import Forward, isolated
+from ppl.handlers.values import local_part, observed
 from ppl.inference.arguments import parameters as arguments_of
 from ppl.inference.arguments import require_complete, takes_any
 from ppl.inference.mcmc.target import Target
@@ -36,13 +37,24 @@ class Pairing(Target):
         model = problem.program
         if model.params:
             model = read_program(self.parameters.as_latent(problem.bound), problem.data)
-        self.guide = read_program(self.parameters.as_latent(_bound(guide, problem)), problem.data)
+        self.learned = [*self.parameters.starts]  # the model's own arrays
+        unknowns = model.unknowns(model.relevant)
+        gapped = {node.name: node.observation for node in unknowns if node.missing is not None}
+        self.guide = read_program(
+            self.parameters.as_latent(_SeeingGaps(gapped).wrap(_bound(guide, problem))), problem.data
+        )
+        if clashes := (self.parameters.starts.keys() - self.learned) & model.nodes.keys():
+            raise ModelError(
+                f"The guide's param {listing(sorted(clashes))} has the name of a site of the model. Rename "
+                "it. For a point estimate, hand the param to `ppl.deterministic` under the site's name."
+            )
         own = {name: node for name, node in self.guide.nodes.items() if name not in self.parameters.starts}
-        _require_only_draws(own, model)
+        _require_only_draws(own, model, gapped)
         self.guided = [
             name
             for name in own
-            if name in model.nodes and model.nodes[name].is_latent and model.nodes[name].observation is None
+            if name in model.nodes and model.nodes[name].is_latent
+            if name in gapped or model.nodes[name].observation is None
         ]
         for name in self.guided:
             _require_alike(own[name], model.nodes[name])
@@ -54,11 +66,12 @@ class Pairing(Target):
         self.marginal = Marginal(self.program, self.names, [sum_out])
         self.unknowns = self.marginal.unknowns
         self.nodes = [node for name, node in self.program.nodes.items() if name in self.names]
-        given = {*self.guided, *self.parameters.starts}
+        given = {*self.guided, *self.learned}
         if left := [node.name for node in self.unknowns if node.name not in given]:
             raise ModelError(
-                f"The guide has no site for {listing(left)}, or cannot fill their gaps. Only finite sites "
-                "may be left out, since they are summed over. Add the others, or use an automatic guide."
+                f"The guide has no site for {listing(left)}. Only finite sites may be left out, since they "
+                "are summed over. Add the others, or use an automatic guide. To fill an observation's gaps, "
+                "sample the whole site: what was seen is kept."
             )
 
     def sampler(self, guide: Program) -> tuple[Staged, set[str]]:
@@ -85,6 +98,18 @@ class Pairing(Target):
         return stage(draw, np.zeros(2, np.uint32), np.zeros(ends[-1]), *starts, lift=True), scored
 
 
+class _SeeingGaps(Handler):
+    """Gives a guide's sites the model's `observations`, so that only their gaps are drawn."""
+
+    def __init__(self, observations: Mapping[str, Any]) -> None:
+        self.observations = observations
+
+    def process(self, site: Site, forward: Forward) -> Site:
+        if site.kind == "sample" and site.name in self.observations:
+            return forward(observed(site, local_part(site, self.observations[site.name])))
+        return forward(site)
+
+
 class _Drawing(Handler):
     def __init__(self, params: Mapping[str, Any], noise: Mapping[str, Any], scored: set[str]) -> None:
         self.params, self.noise, self.scored = params, noise, scored
@@ -97,7 +122,7 @@ class _Drawing(Handler):
         if site.name in self.noise:
             family: Any = site.family
             normal = family.loc + family.scale * site.this_step(self.noise[site.name])
-            return forward(replace(site, value=_FROM_NORMALS[type(family).__name__](normal)))
+            return forward(site.filled(_FROM_NORMALS[type(family).__name__](normal)))
         site = forward(site)
         if site.kind != "sample" or all(map(_is_reparameterised, site.law.nested())):
             return site
@@ -126,9 +151,15 @@ def _bound(guide: Callable[..., Any], problem: Problem) -> Callable[[], Any]:
     return lambda: edited(**data)
 
 
-def _require_only_draws(sites: Mapping[str, Node], model: Program) -> None:
+def _require_only_draws(sites: Mapping[str, Node], model: Program, gapped: Collection[str]) -> None:
     for name, node in sites.items():
-        if node.is_evidence:
+        if name in gapped:
+            if node.missing is None or not node.missing[node.gaps].all():
+                raise ModelError(
+                    f"The guide's site {node.site.place} fills gaps, so it must sample each entry apart. Use "
+                    "a distribution of single numbers, with no `to_event`."
+                )
+        elif node.is_evidence:
             raise ModelError(
                 f"The guide's site {node.site.place} is observed, weighted, improper or a factor. A guide "
                 "must be a plain distribution: use `ppl.sample`, and leave the evidence to the model."

@@ -15,7 +15,7 @@ from ppl.inference.variational.newton import find_mode
 from ppl.inference.variational.paths import Candidate
 from ppl.inference.variational.report import report, weighed_count
 from ppl.results import Posterior
-from ppl.results.weights import log_mean, pareto_smooth
+from ppl.results.weights import log_mean, pareto_smooth, resample
 
 MOST_DENSE = 4000
 _RIVAL_GAP = 4.0  # in log mass, within which another mode matters
@@ -57,7 +57,7 @@ def _laplace(land: Landscape) -> Posterior:
     require_dense_fits("Laplace", land.size)
     candidates = land.explore(land.whole, steps=200)
     precision = float(np.finfo(land.whole.compiled.dtype).eps)
-    gaussian, steps, converged = find_mode(land.whole, candidates[0].gaussian, precision)
+    gaussian, steps, converged, _ = find_mode(land.whole, candidates[0].gaussian, precision)
     if not converged:
         raise ModelError(
             f"Laplace found no smooth peak in the density of {listing(land.sites)}. It has none if a "
@@ -90,8 +90,7 @@ def _pathfinder(land: Landscape, settings: Pathfinder) -> Posterior:
     # Weighing against the mixture gives each mode its mass, however many paths reached it.
     log_weights = land.whole(points)[0] - log_mean(np.array([one.log_prob(points) for one in gaussians]))
     diagnostics = judge(log_weights, None, Run(settings.steps, True, _REMEDY, log_evidence_is="an estimate"))
-    cumulative = np.exp(pareto_smooth(log_weights)[0]).cumsum()[:-1]
-    chosen = np.searchsorted(cumulative, (land.generator.random() + np.arange(land.count)) / land.count)
+    chosen = resample(np.exp(pareto_smooth(log_weights)[0]), land.count, land.generator)
     values = land.target.sites(points[land.generator.permutation(chosen)])
     explanation = (
         f"Pathfinder fitted {listing(land.sites)} (dimension {land.size}) with seed {land.problem.entropy}: "

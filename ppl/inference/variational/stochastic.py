@@ -29,9 +29,8 @@ def fit_family(land: Landscape, base: Gaussian, name: str, settings: SVI) -> Dra
     family, slices = _family(name, base, land.generator), land.target.coordinates.slices
     plates, log_density = land.minibatched()
     shrinkage = np.prod([count / size for size, count in plates.sizes.values()])
-    particles = settings.particles or default_particles(
-        int(land.whole.cost * shrinkage), 2 if land.size else 1
-    )
+    cost = int(land.whole.cost * shrinkage)
+    particles = settings.particles or default_particles(cost, 2 if land.size else 1)
     ends = np.cumsum([slices[site].stop - slices[site].start for site in land.sites], dtype=int)
 
     def own(arrays: Any) -> dict[str, Any]:
@@ -53,21 +52,16 @@ def fit_family(land: Landscape, base: Gaussian, name: str, settings: SVI) -> Dra
 
     start = {_GUIDE + key: array for key, array in family.start.items()}
     start |= {param: land.parameters.free(param) for param in land.parameters.starts}
-    sizes = {_GUIDE + key: size for key, size in family.step_sizes.items()} | param_step_sizes(
-        land.parameters
-    )
-    arrays, steps, converged = ascend(
-        Objective(estimate, start, sizes, noise, plates.epoch, land.size),
-        settings,
-        land.generator,
-        land.runner,
-    )
+    sizes = {_GUIDE + key: size for key, size in family.step_sizes.items()}
+    sizes |= param_step_sizes(land.parameters)
+    objective = Objective(estimate, start, sizes, noise, plates.epoch, land.size, particles * cost)
+    arrays, steps, converged, history = ascend(objective, settings, land.generator, land.runner)
     for param in land.parameters.starts:
         land.whole.anchor[slices[param]] = arrays[param].ravel()
     z = land.generator.standard_normal((land.count, family.noise_size))
     block = stage(lambda row: family.draw(jax.tree.map(jnp.asarray, own(arrays)), row), z[0]).block
     points, log_probs = run_batched(block, [z], len(z))
-    return Draws(points, log_probs, steps, converged)
+    return Draws(points, log_probs, steps, converged, history)
 
 
 def _family(name: str, base: Gaussian, generator: np.random.Generator) -> Family:

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import jax
@@ -13,7 +14,7 @@ from ppl.core.names import listing
 from ppl.inference.forward import random_keys
 from ppl.inference.problem import Problem
 from ppl.inference.rewrites.summing import sum_out
-from ppl.inference.runner import running
+from ppl.inference.runner import Runner, running
 from ppl.inference.variational.ascent import (
     Noise,
     Objective,
@@ -22,20 +23,22 @@ from ppl.inference.variational.ascent import (
     paired_normals,
     param_step_sizes,
 )
-from ppl.inference.variational.checks import Run, judge
-from ppl.inference.variational.credit import find_credit
+from ppl.inference.variational.checks import Rows, Run, judge
+from ppl.inference.variational.credit import find_credit, find_independence
 from ppl.inference.variational.engine import SVI
 from ppl.inference.variational.minibatches import Batched, Plates, Unsplittable, row_constants, split
 from ppl.inference.variational.pairing import Pairing
 from ppl.inference.variational.report import draw_count, report, weighed_count
 from ppl.program.compilation import run_batched, work
 from ppl.program.evaluation import evaluate, lifted, stage
+from ppl.program.ir import Value
 from ppl.program.slicing import slice_between
 from ppl.results import Posterior
 
 Arrays = Mapping[str, Any]
 _FEWEST_SCORED = 2  # particles, since each one's baseline comes from the others
 _USUAL_SCORED = 8
+_ROW_THRIFT = 4  # a row has few dimensions, so fewer draws serve to weigh it
 
 
 class Elbo:
@@ -46,7 +49,7 @@ class Elbo:
         self.model, self.guide = Batched(pairing.program), Batched(pairing.guide)
         self.marginal = pairing.marginal
         self.sampler, self.scored = pairing.sampler(pairing.guide)
-        self.rows = {}
+        self.labels: dict[Value, str] = {}  # of the sampler's constants among the guide's data
         if plates.sizes:
             self.model = split(pairing.program, pairing.names, plates)
             self.guide = split(pairing.guide, pairing.guide.nodes, plates)
@@ -54,7 +57,12 @@ class Elbo:
                 raise Unsplittable(f"the model and the guide subsample {listing(odd)} differently")
             self.marginal = self.model.marginal(pairing.names, [sum_out])
             whole, self.sampler = self.sampler, pairing.sampler(self.guide.program)[0]
-            self.rows = row_constants(self.sampler.block, whole.block, plates, "the guide")
+            # Data that both read is gathered once, so the compiler sees that an encoder runs twice alike.
+            data = dict(self.guide.rows)
+            for value, rows in row_constants(self.sampler.block, whole.block, plates, "the guide").items():
+                label = next((name for name in data if data[name].equals(rows)), f"(drawn {len(data)})")
+                self.labels[value], data[label] = label, rows
+            self.guide = replace(self.guide, rows=data)
         nodes = self.guide.program.nodes
         self.drawn = [name for name in pairing.guided if nodes[name].is_random]
         # Where a guide's support moves with its params, the term that sticking the landing drops is not zero.
@@ -82,7 +90,8 @@ class Elbo:
     ) -> tuple[Arrays, Arrays, Arrays]:
         """The guide's values, and the terms that the model and the guide add to the log weight."""
         own = {name: array for name, array in params.items() if name in self.guide.program.nodes}
-        constants = {value: rows.take(indices) for value, rows in self.rows.items()}
+        data = self.guide.data(indices)
+        constants = {value: data[label] for value, label in self.labels.items()}
         values = self.sampler.layout.unflatten(
             evaluate(self.sampler.block, [*noise, *own.values()], constants)
         )
@@ -90,8 +99,8 @@ class Elbo:
         given = {name: jnp.asarray(values[name], nodes[name].value.dtype) for name in self.pairing.guided}
         given |= {name: array for name, array in params.items() if name in nodes}
         stuck = [name for name in self.drawn if name not in self.moving]
-        log_probs = self._log_probs(values, lax.stop_gradient(own), indices, stuck)
-        log_probs |= self._log_probs(values, own, indices, self.moving)
+        log_probs = self._log_probs(values, lax.stop_gradient(own), data, stuck)
+        log_probs |= self._log_probs(values, own, data, self.moving)
         guide_terms = {name: -self.guide.scaled(name, term) for name, term in log_probs.items()}
         return values, self.model.terms(self.marginal, {**given, **self.model.data(indices)}), guide_terms
 
@@ -102,11 +111,8 @@ class Elbo:
         def particle(*noise: Array) -> tuple[Array, Arrays, Arrays]:
             values, model_terms, guide_terms = self.draw(params, noise, indices)
             totals = {name: credit.totals(guide_terms, model_terms) for name, credit in self.credits.items()}
-            return (
-                _total(model_terms, guide_terms),
-                totals,
-                self._log_probs(values, params, indices, [*totals]),
-            )
+            log_probs = self._log_probs(values, params, self.guide.data(indices), [*totals]) if totals else {}
+            return _total(model_terms, guide_terms), totals, log_probs
 
         if len(keys) == 1:
             return particle(keys[0], normals[0])[0]
@@ -118,16 +124,19 @@ class Elbo:
             elbo += (advantage * (log_probs[name] - lax.stop_gradient(log_probs[name]))).sum()
         return elbo
 
-    def _log_probs(
-        self, values: Arrays, params: Arrays, indices: Sequence[Any], names: list[str]
-    ) -> dict[str, Any]:
+    def _log_probs(self, values: Arrays, params: Arrays, data: Arrays, names: list[str]) -> dict[str, Any]:
+        """Of what the guide drew, which at an observation is only the gaps."""
         nodes = self.guide.program.nodes
         known = {
             name: array
-            for name, array in {**values, **params}.items()
+            for name, array in {**values, **params, **data}.items()
             if name in nodes and nodes[name].is_random
         }
-        return self.guide.program.log_terms({**known, **self.guide.data(indices)}, names) if names else {}
+        terms = self.guide.program.log_terms(known, names) if names else {}
+        return {
+            name: term if nodes[name].missing is None else jnp.where(nodes[name].gaps, term, 0)
+            for name, term in terms.items()
+        }
 
 
 def _total(*terms: Arrays) -> Any:
@@ -144,23 +153,26 @@ def fit_written(problem: Problem, guide: Callable[..., Any], settings: SVI) -> P
     except Unsplittable as reason:
         notes = [reason.explanation]
 
-    free, steps, converged = {name: parameters.free(name) for name in parameters.starts}, 0, True
-    if free:
-        with running(problem.progress) as runner:
+    free: Arrays = {name: parameters.free(name) for name in parameters.starts}
+    steps, converged, history = 0, True, tuple[float, ...]()
+    with running(problem.progress) as runner:
+        if free:
             runner.begin("compiling")
-            objective = _objective(elbo, dict(free), settings.particles)
-            arrays, steps, converged = ascend(objective, settings, generator, runner)
-        free = dict(arrays)
-    params = {name: np.asarray(parameters.supports[name].bijection().forward(free[name])) for name in free}
-    values, log_weights = _weighed_draws(whole, params, generator)
+            objective = _objective(elbo, free, settings.particles)
+            free, steps, converged, history = ascend(objective, settings, generator, runner)
+        params = {
+            name: np.asarray(parameters.supports[name].bijection().forward(free[name])) for name in free
+        }
+        values, log_weights, rows = _weighed_draws(whole, params, generator, runner)
     columns = {name: values[name].reshape(len(values[name]), -1) for name in whole.drawn}
     remedy = "Write a guide with more freedom, or let `ppl.infer` choose the engine."
-    diagnostics = judge(log_weights, columns, Run(steps, converged, remedy))
+    diagnostics = judge(log_weights, rows or columns, Run(steps, converged, remedy, history=history))
     explanation = [
         f"SVI fitted the guide of {listing(pairing.guided) or 'no site'} with seed {problem.entropy}, in "
         f"{steps} steps on {listing(parameters.sites) or 'no param'}.",
         *([f"Score-function gradients served for {listing(elbo.credits)}."] if elbo.scored else []),
         *notes,
+        *([f"The rows of {rows.plate!r} are independent, so each was weighed apart."] if rows else []),
     ]
     evidence = diagnostics.elbo if whole.drawn == pairing.guided else None  # a point mass bounds nothing
     return report(problem, pairing, values, diagnostics, explanation, evidence, parameters.trees(params))
@@ -182,32 +194,40 @@ def _objective(elbo: Elbo, start: Arrays, particles: int | None) -> Objective:
 
         return draw
 
-    return Objective(
-        elbo.estimate,
-        start,
-        param_step_sizes(elbo.pairing.parameters),
-        noise,
-        elbo.plates.epoch,
-        elbo.pairing.dimension,
-    )
+    sizes = param_step_sizes(elbo.pairing.parameters)
+    epoch, dimension = elbo.plates.epoch, elbo.pairing.dimension
+    return Objective(elbo.estimate, start, sizes, noise, epoch, dimension, count * elbo.cost)
 
 
-def _weighed_draws(elbo: Elbo, params: Arrays, generator: np.random.Generator) -> tuple[Arrays, np.ndarray]:
-    """Rows of the model's unknowns, and the log weights of as many of the first as there is time for."""
+def _weighed_draws(
+    elbo: Elbo, params: Arrays, generator: np.random.Generator, runner: Runner
+) -> tuple[Arrays, np.ndarray, Rows | None]:
+    """Draws of the model's unknowns, and the log weights of as many of the first as there is time for."""
     guided, nodes = elbo.pairing.guided, elbo.pairing.program.nodes
+    apart = find_independence(elbo.guide.program, elbo.marginal, guided) if elbo.drawn == guided else None
 
     def draw(*noise: Array) -> list[Array]:
-        values, *terms = elbo.draw({name: lifted(array) for name, array in params.items()}, noise)
-        return [_total(*terms), *(jnp.asarray(values[name], nodes[name].value.dtype) for name in guided)]
+        values, in_model, in_guide = elbo.draw({name: lifted(each) for name, each in params.items()}, noise)
+        by_row = apart.credit.totals(in_guide, in_model) if apart else jnp.zeros(0)
+        drawn = (jnp.asarray(values[name], nodes[name].value.dtype) for name in guided)
+        return [_total(in_model, in_guide), by_row, *drawn]
 
     count = draw_count(elbo.pairing.dimension)
-    noise = elbo.noise(generator, count)
-    block = stage(draw, *(rows[0] for rows in noise)).block
-    weighed = weighed_count(count, work(block))
-    log_weights, *rows = run_batched(block, noise, weighed)
-    if weighed < count and guided:
-        rows = run_batched(slice_between(block.inputs, block.outputs[1:]), noise, count)
-    held = {
-        name: np.broadcast_to(array, (count, *array.shape)) for name, array in params.items() if name in nodes
-    }
-    return dict(zip(guided, rows, strict=True)) | held, log_weights
+    block = stage(draw, *(rows[0] for rows in elbo.noise(generator, 1))).block
+    weighed = weighed_count(count, work(block) * (_ROW_THRIFT if apart else 1))
+    jobs = [(block, weighed)]
+    if guided and weighed < count:
+        jobs.append((slice_between(block.inputs, block.outputs[2:]), count - weighed))
+
+    def run(job: Any) -> list[np.ndarray]:
+        (part, size), stream = job
+        return run_batched(part, elbo.noise(stream, size), size)
+
+    (log_weights, by_row, *first), *rest = runner.map(run, zip(jobs, generator.spawn(2), strict=False))
+    values = dict(zip(guided, map(np.concatenate, zip(first, *rest, strict=True)), strict=True))
+    rows = apart and Rows(
+        apart.plate, by_row, {name: np.moveaxis(values[name], 1 + apart.axes[name], 1) for name in guided}
+    )
+    for name in elbo.pairing.learned:
+        values[name] = np.broadcast_to(params[name], (count, *params[name].shape))
+    return values, log_weights, rows
