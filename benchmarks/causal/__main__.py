@@ -13,6 +13,7 @@ from pathlib import Path
 import pandas as pd
 
 import ppl
+from benchmarks.causal.checks import holds, is_hedge
 from benchmarks.causal.problems import CAP, FAMILIES, RESAMPLES, TRUTH, edges, table
 from benchmarks.causal.worker import DOWHY_METHODS
 from benchmarks.harness import environment, geometric_mean, markdown_table, run_json
@@ -28,12 +29,14 @@ def identification(name: str) -> list[object]:
         directed, bidirected, question = FAMILIES[name].draw(seed)
         started = time.perf_counter()
         try:
-            estimand = ppl.identify(ppl.Graph(directed=directed, bidirected=bidirected), question)
-            str(estimand)
-            outcomes[estimand.strategy] += 1
-        except ppl.NotIdentifiable:
-            outcomes["hedge"] += 1
+            answer = ppl.identify(ppl.Graph(directed=directed, bidirected=bidirected), str(question))
+            str(answer)
+        except ppl.NotIdentifiable as error:
+            answer = error.hedge
         times.append(1e3 * (time.perf_counter() - started))
+        kind, check = (answer.strategy, holds) if isinstance(answer, ppl.Estimand) else ("hedge", is_hedge)
+        is_checked = check(answer, ppl.Graph(directed=directed, bidirected=bidirected), question)
+        outcomes[kind if is_checked else "WRONG"] += 1
     return [
         name,
         statistics.median(times),
@@ -86,7 +89,7 @@ def main() -> None:
     pattern = parser.parse_args().pattern
     if families := [name for name in FAMILIES if re.search(pattern, f"identify {name}")]:
         ppl.identify("x -> y", "P(y | do(x))")  # loads the library
-        header = (f"{GRAPHS} graphs of 200 nodes", "median ms", "worst ms", "answers")
+        header = (f"{GRAPHS} graphs of 200 nodes", "median ms", "worst ms", "answers, checked")
         print(markdown_table(header, map(identification, families)), end="\n\n", flush=True)
     rows = []
     for row in estimation(pattern):

@@ -15,6 +15,16 @@ COVARIATES = [f"w{number}" for number in range(8)]
 Edges = list[tuple[str, str]]
 
 
+class Question(NamedTuple):
+    outcome: str
+    treatments: list[str]
+    conditions: list[str]
+
+    def __str__(self) -> str:
+        clauses = [f"do({', '.join(self.treatments)})", *self.conditions]
+        return f"P({self.outcome} | {', '.join(clauses)})"
+
+
 class Family(NamedTuple):
     """Random graphs with so many -> and <-> edges, none longer than `span` in the order of the nodes."""
 
@@ -24,14 +34,14 @@ class Family(NamedTuple):
     treatments: int = 1
     conditions: int = 0
 
-    def draw(self, seed: int) -> tuple[Edges, Edges, str]:
+    def draw(self, seed: int) -> tuple[Edges, Edges, Question]:
         """The two kinds of edge, and a question. A path through all nodes makes each of them matter."""
         generator, names = random.Random(seed), [f"v{number}" for number in range(NODES)]
         pairs = [(names[a], names[b]) for a, b in combinations(range(NODES), 2) if 1 < b - a <= self.span]
         directed = [*pairwise(names), *generator.sample(pairs, self.directed - NODES + 1)]
         chosen = generator.sample(names[20:-20], self.treatments + self.conditions)
-        clauses = [f"do({', '.join(chosen[: self.treatments])})", *chosen[self.treatments :]]
-        return directed, generator.sample(pairs, self.bidirected), f"P({names[-1]} | {', '.join(clauses)})"
+        question = Question(names[-1], chosen[: self.treatments], chosen[self.treatments :])
+        return directed, generator.sample(pairs, self.bidirected), question
 
 
 FAMILIES = {

@@ -40,7 +40,7 @@ class Policy(Mapping[tuple[Hashable, ...], Hashable]):
     """The best option for each possible tuple of states of `knows`.
 
     Index it by a tuple, a lone state or `{name: state}`, or call it with keywords. A policy that always
-    takes one option equals that option.
+    takes one option equals that option, and has its truth value.
     """
 
     def __init__(
@@ -83,6 +83,15 @@ class Policy(Mapping[tuple[Hashable, ...], Hashable]):
             keys = [key if isinstance(key, tuple) else (key,) for key in other]
             return dict(self) == dict(zip(keys, other.values(), strict=True))
         return len(self._taken) == 1 and self.options[self._taken[0]] == other
+
+    def __hash__(self) -> int:
+        return hash(self.options[self._taken[0]] if len(self._taken) == 1 else self.options)
+
+    def __bool__(self) -> bool:
+        return len(self._taken) != 1 or bool(self.options[self._taken[0]])
+
+    def get(self, key: Any, default: Any = None) -> Any:
+        return self[key] if key in self else default  # noqa: SIM401
 
     def __str__(self) -> str:
         if len(self._taken) == 1:

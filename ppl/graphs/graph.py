@@ -32,7 +32,8 @@ class Graph:
     """An immutable graph over named nodes, with no directed cycle.
 
     `a -> b` is a direct cause and `a <-> b` a hidden common cause. `a -- b` is a symmetric tie, as in a
-    Markov network, or an edge whose direction is unknown, as in a CPDAG.
+    Markov network, or an edge whose direction is unknown, as in a CPDAG. Causal questions never
+    use the `hidden` nodes, such as the latent sites of a program's rows.
 
     >>> Graph("x -> m -> y; x <-> y").d_separated("x", "y", given="m")
     False
@@ -43,6 +44,7 @@ class Graph:
     bidirected_edges: SymmetricEdges
     undirected_edges: SymmetricEdges
     topological_order: tuple[str, ...]
+    hidden: Names
 
     def __init__(
         self,
@@ -52,6 +54,7 @@ class Graph:
         directed: Iterable[Edge] = (),
         bidirected: Iterable[Edge] = (),
         undirected: Iterable[Edge] = (),
+        hidden: Nodes = (),
     ) -> None:
         if not isinstance(text, str):
             raise ModelError(
@@ -73,7 +76,7 @@ class Graph:
             undirected_edges=SymmetricEdges(pairs("--")),
         )
         self._check_edges(links)
-        vars(self).update(topological_order=self._sort())
+        vars(self).update(topological_order=self._sort(), hidden=self.named(hidden))
 
     def parents(self, node: str) -> OrderedSet[str]:
         """In the order in which their edges were given."""
@@ -106,7 +109,7 @@ class Graph:
             from ppl.graphs.equivalence import extension
 
             dag = extension(self)
-        return list(independences(dag.causal_diagram().projected(self.named(hidden))))
+        return list(independences(dag.causal_diagram().projected(self.hidden | self.named(hidden))))
 
     def adjustment_sets(
         self, x: Nodes, y: Nodes, hidden: Nodes = (), *, kind: str = "all"
@@ -151,7 +154,9 @@ class Graph:
         from ppl.graphs.criteria import Criteria
 
         diagram = self.causal_diagram()
-        return Criteria(diagram, self.named(x), self.named(y), diagram.nodes - self.named(hidden))
+        return Criteria(
+            diagram, self.named(x), self.named(y), diagram.nodes - self.hidden - self.named(hidden)
+        )
 
     def causal_diagram(self) -> Diagram:
         """The graph as causal algorithms take it, which is with every edge's direction known."""

@@ -7,25 +7,19 @@ import numpy as np
 
 from ppl.core.errors import ModelError, NotIdentifiable
 from ppl.core.names import listing
-from ppl.graphs.diagram import NOBODY
 from ppl.graphs.identification.identity import Identity
 from ppl.graphs.identification.questions import Question
 from ppl.graphs.identification.structure import Structure
-from ppl.inference.arguments import parameters
 from ppl.inference.graphing import program_graph
 from ppl.inference.problem import Problem
 from ppl.inference.retention import intervened
 
 
 def causal_structure(problem: Problem) -> Structure:
-    """In a program with rows, a site is seen if it is observed or if an argument of its name could be."""
-    graph, arguments = program_graph(problem, False), parameters(problem.model)
-    sites = {name: node for name, node in problem.program.nodes.items() if name in graph.nodes}
-    seen = {name for name, node in sites.items() if node.observation is not None or name in arguments}
-    latent = frozenset(sites) - seen if any(sites[name].shape for name in seen) else NOBODY
+    graph, nodes = program_graph(problem, False), problem.program.nodes
     tied = {name for edge in graph.bidirected_edges for name in edge}
-    computed = frozenset(name for name, node in sites.items() if node.site.kind == "deterministic") - tied
-    return Structure(graph, latent, computed)
+    computed = {name for name in graph.nodes if name in nodes and nodes[name].site.kind == "deterministic"}
+    return Structure(graph, frozenset(computed - tied))
 
 
 def basis_of_effects(fitted: Problem, predicted: Problem) -> Iterator[str]:

@@ -50,7 +50,15 @@ def program_graph(problem: Problem, with_parameters: bool) -> Graph:
         directed=[(name, child) for name, children in covariates.items() for child in children] + directed,
         bidirected=[*combinations(covariates, 2), *((b, a) for a, b in edges if positions[a] > positions[b])],
         undirected=ties,
+        hidden=_unseen(problem, shown),
     )
+
+
+def _unseen(problem: Problem, shown: list[Node]) -> list[str]:
+    """In a program with rows, a site is seen if it is observed or if an argument of its name could be."""
+    arguments = parameters(problem.model)
+    seen = {node.name: node.shape for node in shown if node.observation is not None or node.name in arguments}
+    return [node.name for node in shown if node.name not in seen] if any(seen.values()) else []
 
 
 def _parents(program: Program, node: Node) -> list[str]:

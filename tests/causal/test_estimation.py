@@ -223,8 +223,18 @@ def test_three_treatments_and_a_covariate_of_text(method):
         ppl.effect(table, graph, "x", "y", method=method)
 
 
-def test_words_say_which_state_is_the_treatment():
-    table = {"x": ["drug", "drug", "placebo", "placebo"], "y": [5, 7, 1, 3]}
+@pytest.mark.parametrize(
+    "column",
+    [
+        *(
+            np.repeat(pair, 2)
+            for pair in [("drug", "placebo"), ("exposed", "unexposed"), ("drug", "no drug")]
+        ),
+        pd.Categorical(list("aabb"), ["b", "a"]),
+    ],
+)
+def test_words_or_their_declared_order_say_which_state_is_the_treatment(column):
+    table = {"x": column, "y": [5, 7, 1, 3]}
     assert ppl.effect(table, "x -> y", "x", "y").value == approx(4)
 
 
@@ -236,6 +246,33 @@ def test_curvature_that_the_data_show_is_modelled(method):
     effect = ppl.effect({"z": z, "x": x, "y": x + 2 * z**2 + b}, BACK_DOOR, "x", "y", method=method)
     assert near(effect, 1)
     assert "z^2" in effect.explain()
+
+
+@pytest.mark.parametrize("method", ADJUSTING)
+def test_confounding_that_no_polynomial_fits_is_removed(method):
+    z, a, b, *_ = noise(0, 4000)
+    for seen, cause in (z, np.sign(z)), (np.exp(z), z), (np.floor(30 * ndtr(z)), np.floor(30 * ndtr(z)) % 2):
+        x = coin(cause, a)
+        effect = ppl.effect({"z": seen, "x": x, "y": x + 2 * cause + b}, BACK_DOOR, "x", "y", method=method)
+        assert near(effect, 1) and effect.stderr < 0.15
+
+
+def test_curvature_too_faint_for_a_test_is_modelled_if_it_moves_the_answer():
+    z, a, b, *_ = noise(0, 1000)
+    z = z.clip(-2, 2)
+    x = coin(z**2 - 1, a)
+    columns = np.column_stack([x, z**0, z, z**2])
+    b -= columns @ np.linalg.lstsq(columns, b)[0]
+    effect = ppl.effect({"z": z, "x": x, "y": x + 0.1 * z**2 + b}, BACK_DOOR, "x", "y", method="regression")
+    assert effect.value == approx(1, abs=0.25 * effect.stderr)
+
+
+def test_a_linear_world_gives_least_squares():
+    for world in dosed(*noise(0, 2000)), mediated(*noise(0, 2000)):
+        table = {"z": world["z"], "x": world["x"], "y": world.get("m", world["y"])}
+        columns = np.column_stack([table["x"], table["z"], np.ones(2000)])
+        effect = ppl.effect(table, BACK_DOOR, "x", "y", method="regression")
+        assert effect.value == approx(np.linalg.lstsq(columns, table["y"])[0][0])
 
 
 def test_a_continuous_treatment_has_an_average_slope_and_contrasts():
@@ -378,9 +415,8 @@ def test_the_smoking_study_gives_its_published_estimates(shared_data):
         options = {"method": method, "categorical": ["education", "exercise", "active"]}
         effect = ppl.effect(path, graph, "qsmk", "wt82_71", terms=terms, **options)
         assert effect.value == approx(reference[name]["estimate"])
-        assert ppl.effect(path, graph, "qsmk", "wt82_71", method=method).value == approx(
-            effect.value, abs=0.25
-        )
+        default = ppl.effect(path, graph, "qsmk", "wt82_71", method=method)
+        assert default.value == approx(effect.value, abs=1e-6 if method == "ipw" else 2e-3)
     assert ppl.effect(path, "qsmk -> wt82_71", "qsmk", "wt82_71").value == approx(2.5405814549558885)
 
 

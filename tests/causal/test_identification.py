@@ -190,6 +190,10 @@ def test_a_programs_latent_row_sites_are_hidden_but_functions_of_seen_ones_confo
     for known in data, {"w": data["w"]}:
         with pytest.raises(ppl.NotIdentifiable, match=r"Measure 'u'.*instrument 'w'"):
             ppl.identify(model, "E[y | do(x)]", data=known)
+    graph = ppl.graph(model, data)
+    assert (graph.hidden, graph.adjustment_sets("x", "y")) == ({"u"}, [])
+    with pytest.raises(ppl.NotIdentifiable):
+        ppl.identify(graph, "E[y | do(x)]")
     assert ppl.identify(scored, "E[y | do(x)]", data=data).through == ("w",)
     assert ppl.effect(data, scored, "x", "y").adjust == ("w",)
 

@@ -87,7 +87,7 @@ def test_formulas_equal_the_truncated_factorisation_and_refusals_have_a_hedge(st
         truth /= truth.sum(axis=tuple(range(-len(y), 0)), keepdims=True)
         codes = dict(zip(names, np.indices([2] * len(names)).reshape(len(names), -1), strict=True))
         rows = Rows(dict.fromkeys(names, (0, 1)), codes, truncated(graph, tables, [], names).ravel())
-        ((_, derivation),) = estimand._terms
+        ((_, derivation),) = estimand.terms
         found = Evaluator(rows).table(derivation.formula, {}, x + given + y)
         assert np.allclose(found, truth, atol=1e-10), (graph, str(estimand))
         if seed % 25 == 0:

@@ -42,6 +42,13 @@ def test_impossible_states_of_knowledge_do_no_harm():
     assert (poor.expected_utility, poor.policy) == (pytest.approx(-175), solution.policy)
 
 
+def test_a_policy_with_one_option_stands_for_it():
+    network = Network({"go": Decision([False, True], []), "gain": Utility(["go"], [0, -1])})
+    policy = ppl.solve(network).policy["go"]
+    assert not policy and policy in {False}
+    assert policy.get(()) is False and policy.get("other") is None
+
+
 def test_a_decision_sees_what_its_arcs_show():
     network = venture()
     assert ppl.query(network, "P(quality=good)") == pytest.approx(0.4)

@@ -16,6 +16,7 @@ from ppl.inference.exact.networks import infer_network
 from ppl.networks import Network, Table
 
 _MOST_CASES = 2**21
+_MOST_STRATA = 1024
 
 # From a column of codes for each variable, a value in each case and whether the case meets the condition.
 Measure = Callable[[Mapping[str, np.ndarray]], tuple[np.ndarray, np.ndarray]]
@@ -151,19 +152,44 @@ class TwinNetwork:
         return [couplings.range(*measure(codes)) for measure in measures]
 
     def _by_marginals(self, measures: Sequence[Measure]) -> list[Bounds]:
-        """Given the evidence that both worlds share, each is identified alone, which bounds their joint."""
+        """Given what both worlds share, seen or not, each is identified alone, which bounds their joint."""
         shared: dict[str, object] = {}
         for name, value in self.factual.evidence.items():
             if not self._families(self._upstream([*self.asked, *shared, name])):
                 shared[name] = value
-        network = self._network({}, shared)
-        codes, weights = self._cases(network, sorted(self.asked))
+        network, strata = self._network({}, shared), self._strata(shared)
         log_rest = infer_network(self.factual).log_evidence - infer_network(network).log_evidence
         for name, value in self.factual.evidence.items():
             if name not in shared and isinstance(value, Likelihood):
                 log_rest -= np.log(value.over(name, network.states(name)).max())
-        caps = np.exp(np.minimum(np.log(weights) - log_rest, 0))
-        values = [measure(codes)[0] for measure in measures]
-        return [
-            Bounds(0.0 - float(highest_mean(-each, caps)), float(highest_mean(each, caps))) for each in values
-        ]
+
+        def places(codes: Mapping[str, np.ndarray], names: Sequence[str]) -> np.ndarray:
+            shape = [len(network.states(name)) for name in names]
+            return np.atleast_1d(np.ravel_multi_index([codes[name] for name in names], shape))
+
+        codes, weights = self._cases(network, sorted({*self.asked, *strata}))
+        seen, chances = self._cases(self.factual, strata) if strata else ({}, np.ones(1))
+        cells = np.unique(places(codes, sorted(self.asked)), return_inverse=True)[1], places(codes, strata)
+        caps, values = np.zeros((2, cells[0].max() + 1, prod(len(network.states(name)) for name in strata)))
+        caps[cells] = np.exp(np.minimum(np.log(weights) - log_rest, 0))
+        columns, chances = places(seen, strata)[chances > 0], chances[chances > 0]
+
+        def highest(each: np.ndarray) -> float:
+            values[cells] = each
+            return float(highest_mean(values[:, columns], caps[:, columns] / chances) @ chances)
+
+        return [Bounds(0.0 - highest(-each), highest(each)) for each, _ in (m(codes) for m in measures)]
+
+    def _strata(self, shared: Collection[str]) -> list[str]:
+        """Unseen causes that the worlds have in common, those nearest to the question first."""
+        copies, strata = self._upstream(self.asked) - set(self.factual.variables), list[str]()
+        room = min(_MOST_STRATA, _MOST_CASES // prod(len(self.tables[name].states) for name in self.asked))
+        latest = filter(copies.__contains__, reversed(self.tables))
+        for name in (parent for copy in latest for parent in self.tables[copy].parents):
+            size = len(self.tables[name].states)
+            if name in (*copies, *strata, *self.factual.evidence, *self.fixed) or size > room:
+                continue
+            if not self._families(self._upstream([*self.asked, *shared, *strata, name])):
+                strata.append(name)
+                room //= size
+        return strata

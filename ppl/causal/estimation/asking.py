@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ppl.causal.columns import MISSING_REMEDY, Columns, complete, gaps, is_discrete
+from ppl.causal.columns import MISSING_REMEDY, Columns, complete, gaps
 from ppl.causal.estimation import adjustment, mediation, wording
 from ppl.causal.estimation.instruments import two_stage
 from ppl.causal.estimation.planning import Plan, Planner
@@ -70,12 +70,11 @@ def effect(
     if not (isinstance(treatment, str) and isinstance(outcome, str)):
         raise ModelError("`treatment` and `outcome` are each the name of one column.")
     graph, columns, labels, drop = seen = observations(table, graph, categorical, missing)
-    criteria = graph.criteria(treatment, outcome, seen.hidden)
+    criteria = replace(graph.criteria(treatment, outcome), usable=frozenset(columns))
     chosen = [None if nodes is None else graph.named(nodes) for nodes in (adjust, instrument, mediator)]
     named = [treatment, outcome, *(name for nodes in chosen for name in sorted(nodes or ()))]
     require_known(named, columns, "column", DataError)
-    discrete = frozenset(name for name, column in columns.items() if name in labels or is_discrete(column))
-    plan = _plan(graph, Planner(criteria, discrete, *chosen), method, columns, named)
+    plan = _plan(graph, Planner(criteria, seen.discrete, *chosen), method, columns, named)
 
     covariates, instruments, mediators = (
         tuple(filter(nodes.__contains__, graph.nodes)) for nodes in plan[1:]

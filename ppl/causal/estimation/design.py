@@ -21,10 +21,14 @@ _MOST_STRATA = 64
 
 
 class Feature(NamedTuple):
-    """A standardised column of numbers or, with a `level`, the indicator of a category."""
+    """A standardised column of numbers or, with a `level`, the indicator of a category.
+
+    With `knots` it is a piece of a linear spline: 0 up to the first, and rising to 1 at the second.
+    """
 
     name: str
     level: int = 0
+    knots: tuple[float, ...] = ()
 
 
 Term = tuple[Feature, ...]  # a product, sorted
@@ -117,14 +121,14 @@ class Design:
     def require_room(self) -> None:
         if len(self.terms) < min(len(self.sample), MOST_TERMS):
             return
-        names = {name for term in self.terms for name, _ in term}
-        widest = max(sorted(names), key=lambda name: len(self.sample.variables[name].states))
+        names = named(self.terms)
+        widest = max(names, key=lambda name: len(self.sample.variables[name].states))
         count = len(self.sample.variables[widest].states)
         cause = f"{widest!r} has {count:,} categories: merge some, or" if count > 2 else "Give more rows, or"
         is_short = len(self.terms) < MOST_TERMS
         limit = f"{len(self.sample):,} rows" if is_short else f"a limit of {MOST_TERMS:,}"
         raise (DataError if is_short else TooLarge)(
-            f"The regression on {listing(sorted(names))} has {len(self.terms):,} terms, for {limit}. "
+            f"The regression on {listing(names)} has {len(self.terms):,} terms, for {limit}. "
             f"{cause} choose a smaller set with `adjust=`."
         )
 
@@ -151,9 +155,11 @@ class Design:
         return self._block(slice(0, len(self.sample)))
 
     def _block(self, rows: slice) -> tuple[slice, np.ndarray]:
-        def feature(name: str, level: int) -> np.ndarray | float:
+        def feature(name: str, level: int, knots: tuple[float, ...]) -> np.ndarray | float:
             values = (self.setting or {}).get(name, self.sample.variables[name].values)
             values = values[rows] if isinstance(values, np.ndarray) else values
+            if knots:
+                return np.clip((values - knots[0]) / (knots[1] - knots[0]), 0, 1)
             return 1.0 * (values == level) if level else values
 
         features = {each: feature(*each) for each in set().union(*self.terms)}
@@ -186,15 +192,24 @@ def with_parts(terms: Iterable[Term]) -> list[Term]:
     return list(dict.fromkeys(parts))
 
 
+def named(terms: Iterable[Term]) -> list[str]:
+    return list(dict.fromkeys(feature.name for term in terms for feature in term))
+
+
 def mentions(term: Term, names: Collection[str]) -> bool:
-    return any(name in names for name, _ in term)
+    return any(feature.name in names for feature in term)
 
 
-def spelt(terms: Iterable[Term]) -> list[str]:
-    """The products among some terms, as in `age^2*sex`."""
+def is_spline(term: Term) -> bool:
+    return any(feature.knots for feature in term)
+
+
+def spelt(terms: Sequence[Term]) -> list[str]:
+    """The products and splines among some terms, as in `age^2*sex` and `spline(age)`."""
     powers = (
-        [(name, len(list(same))) for name, same in groupby(name for name, _ in term)]
+        [(name, len(list(same))) for name, same in groupby(feature.name for feature in term)]
         for term in terms
         if len(term) > 1
     )
-    return list(dict.fromkeys("*".join(name + f"^{k}" * (k > 1) for name, k in each) for each in powers))
+    products = dict.fromkeys("*".join(name + f"^{k}" * (k > 1) for name, k in each) for each in powers)
+    return [*products, *(f"spline({name})" for name in named(filter(is_spline, terms)))]

@@ -7,10 +7,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ppl.causal.columns import MISSING_REMEDY, Columns, coded, complete, is_discrete
+from ppl.causal.columns import MISSING_REMEDY, Columns, coded, complete
 from ppl.causal.estimation.design import Sample, Variable
 from ppl.causal.estimation.reading import observations
-from ppl.causal.estimation.regression import fit_enough
+from ppl.causal.estimation.selection import fit_enough
 from ppl.core.errors import DataError, ModelError
 from ppl.core.independence import fisher_z, independence_test
 from ppl.core.names import listing
@@ -70,7 +70,7 @@ def check_graph(
         raise DataError(
             f"A test needs two columns that are nodes, but the table lacks {listing(sorted(seen.hidden))}."
         )
-    discrete = seen.labels | {name for name, column in seen.columns.items() if is_discrete(column)}
+    discrete = seen.discrete
     results = []
     for claim in seen.graph.implied_independences(seen.hidden):
         columns = complete(seen.columns, [claim.a, claim.b, *claim.given], seen.drop, MISSING_REMEDY)
@@ -92,7 +92,7 @@ def _partial_correlation(columns: Columns, claim: Independence, discrete: Names)
     sample = Sample({name: Variable.of(column, name in discrete) for name, column in columns.items()})
     terms = sample.terms(claim.given)
     a, b = (
-        [fit_enough(sample, terms, sample.column(term)) for term in sample.terms([name])[1:]]
+        [fit_enough(sample, terms, sample.column(term), claim.given) for term in sample.terms([name])[1:]]
         for name in (claim.a, claim.b)
     )
     varying = [[fit for fit in side if fit.residual.var() > 1e-12] for side in (a, b)]

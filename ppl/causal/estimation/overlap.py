@@ -5,8 +5,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from ppl.causal.estimation.design import Design, Sample
-from ppl.causal.estimation.regression import Fit, Undetermined
+from ppl.causal.estimation.design import Sample
+from ppl.causal.estimation.regression import Undetermined
 from ppl.causal.estimation.study import Study
 from ppl.core.names import listing
 
@@ -22,7 +22,7 @@ def check_overlap(study: Study, weighting: bool = False) -> None:
         return
     # With a rare arm, it takes more rows to see as much of it.
     sample, name = study.sample.some_rows(_ROWS * len(study.sample) // study.fewest), study.treatment
-    values = sample.variables[name].values
+    values, part = sample.variables[name].values, replace(study, sample=sample)
     if study.dose.states:
         codes = int(study.high), int(study.low)
         findings = list(_absences(study, codes))
@@ -32,13 +32,13 @@ def check_overlap(study: Study, weighting: bool = False) -> None:
             if fit and len(study.dose.states) == 2:
                 propensity = 1 - fit.mean
             else:
-                fit = Fit(Design(sample, sample.terms(study.covariates)), inside.astype(float), logistic=True)
+                fit = part.regress(inside.astype(float), sample.terms(study.covariates), logistic=True)
                 propensity = fit.mean
             if weighting and np.abs(fit.residual).max() < 1e-3:
                 raise Undetermined
             findings += _extremes(study, sample, inside, propensity, study.dose.states[code])
     else:
-        findings = list(_rigidity(replace(study, sample=sample), values))
+        findings = list(_rigidity(part, values))
     if findings:
         study.problems.append(
             f"Lack of overlap (positivity): {findings[0]}. There the effect of {name!r} is extrapolated, not "

@@ -1,9 +1,9 @@
 """A table together with the graph that is said to describe it."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
-from ppl.causal.columns import Columns
+from ppl.causal.columns import Columns, States, is_discrete
 from ppl.causal.identification.asking import structure
 from ppl.core.names import require_known
 from ppl.core.tables import read_columns
@@ -12,16 +12,22 @@ from ppl.graphs.diagram import Names
 
 
 class Observations(NamedTuple):
-    """The columns that are nodes. `labels` are the columns of numbers that stand for categories."""
+    """The columns that are nodes. `labels` has those that stand for categories, with any declared order."""
 
     graph: Graph
     columns: Columns
-    labels: Names
+    labels: Mapping[str, States]
     drop: bool
 
     @property
     def hidden(self) -> Names:
         return frozenset(self.graph.nodes) - self.columns.keys()
+
+    @property
+    def discrete(self) -> Names:
+        return frozenset(
+            name for name, column in self.columns.items() if name in self.labels or is_discrete(column)
+        )
 
 
 def observations(table: Any, source: Any, categorical: str | Iterable[str], missing: str) -> Observations:
@@ -36,5 +42,10 @@ def observations(table: Any, source: Any, categorical: str | Iterable[str], miss
     columns = read_columns(table, only=set(found.graph.nodes))
     graph = found.hiding(frozenset(found.graph.nodes) - columns.keys())
     series = table.items() if hasattr(table, "items") else ()
-    declared = {str(name) for name, values in series if str(getattr(values, "dtype", "")) == "category"}
-    return Observations(graph, columns, graph.named(categorical) | declared, missing == "drop")
+    labels: dict[str, States] = dict.fromkeys(graph.named(categorical), ())
+    labels |= {
+        str(name): tuple(values.dtype.categories)
+        for name, values in series
+        if hasattr(getattr(values, "dtype", None), "categories")
+    }
+    return Observations(graph, columns, labels, missing == "drop")

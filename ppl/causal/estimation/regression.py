@@ -2,18 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
-from ppl.causal.estimation.design import Design, Sample, Setting, Term, crossed, mentions, with_parts
+from ppl.causal.estimation.design import Design, Setting, Term, mentions, with_parts
 
 _COLLINEAR = 1e-12  # of the largest eigenvalue
 _MOST_STEPS = 60
-_EVIDENT = 4.5  # standard errors: chance alone reaches this for fewer than one term in 100,000
-_HIGHEST_DEGREE, _ROUNDS, _TERMS_A_ROUND = 3, 8, 4
-_MOST_CANDIDATES = 20_000
 
 
 class Undetermined(Exception):
@@ -49,7 +47,13 @@ class Estimate:
 class Fit:
     """The regression of `response` on a design. Collinear terms share their coefficient."""
 
-    def __init__(self, design: Design, response: np.ndarray, logistic: bool = False) -> None:
+    def __init__(
+        self,
+        design: Design,
+        response: np.ndarray,
+        logistic: bool = False,
+        start: Mapping[Term, float] | None = None,
+    ) -> None:
         design.require_room()
         self.design, self.response, self.logistic = design, response, logistic
         gram, score = self._moments(None, response)
@@ -59,10 +63,21 @@ class Fit:
         self._basis, self._null = vectors[:, kept] / np.sqrt(values[kept]), vectors[:, ~kept]
         self._inverse = self._basis @ self._basis.T
         self.freedom = len(response) - int(kept.sum())
-        self.coefficients = self._newton() if logistic else self._inverse @ score
-        self.predictor = design.times(self.coefficients)
-        self.mean = self._link(self.predictor)
-        self.residual = response - self.mean
+        self.coefficients = self._newton(start or {}) if logistic else self._inverse @ score
+
+    @cached_property
+    def mean(self) -> np.ndarray:
+        return self._link(self.design.times(self.coefficients))
+
+    @cached_property
+    def residual(self) -> np.ndarray:
+        return self.response - self.mean
+
+    def extended(self, terms: Iterable[Term]) -> Fit:
+        """The fit with more terms."""
+        design = replace(self.design, terms=with_parts([*self.design.terms, *terms]))
+        start = dict(zip(self.design.terms, self.coefficients.tolist(), strict=True))
+        return Fit(design, self.response, self.logistic, start)
 
     def influence(self, gradient: np.ndarray) -> np.ndarray:
         """That of a quantity with this gradient in the coefficients, corrected for their number."""
@@ -100,10 +115,11 @@ class Fit:
             gram += scaled @ scaled.T
         return gram / len(values), score / len(values)
 
-    def _newton(self) -> np.ndarray:
+    def _newton(self, start: Mapping[Term, float]) -> np.ndarray:
         """Where the classes are separated the steps never end, but they soon stop gaining anything."""
         basis, signs = self._basis, 1 - 2 * self.response
-        coefficients, predictor = np.zeros(len(basis)), np.zeros(len(signs))
+        coefficients = np.array([start.get(term, 0.0) for term in self.design.terms])
+        predictor = self.design.times(coefficients) if start else np.zeros(len(signs))
         for _ in range(_MOST_STEPS):
             mean = self._link(predictor)
             hessian, score = self._moments(mean * (1 - mean), self.response - mean)
@@ -121,33 +137,3 @@ class Fit:
 
 def _loss(margins: np.ndarray) -> float:
     return float((np.maximum(margins, 0) + np.log1p(np.exp(-np.abs(margins)))).mean())
-
-
-def fit_enough(sample: Sample, terms: Sequence[Term], response: np.ndarray, logistic: bool = False) -> Fit:
-    """A fit to `terms`, and to whichever of their squares, cubes and products the data plainly call for."""
-    fit = Fit(Design(sample, terms), response, logistic)
-    for _ in range(_ROUNDS):
-        if not (wanted := _wanted_terms(fit)):
-            break
-        fit = Fit(Design(sample, with_parts([*fit.design.terms, *wanted])), response, logistic)
-    return fit
-
-
-def _wanted_terms(fit: Fit) -> list[Term]:
-    """The products of a term and a feature with the largest score statistics, if those are evident."""
-    terms, squared = fit.design.terms, fit.residual**2
-    features = [at for at, term in enumerate(terms) if len(term) == 1]
-    is_exact = squared.mean() <= 1e-12 * fit.response.var() + 1e-24 * np.abs(fit.response).max() ** 2
-    if is_exact or len(terms) * len(features) > _MOST_CANDIDATES or fit.freedom < 4 * len(terms):
-        return []
-    score, variance = np.zeros((2, len(terms), len(features)))
-    for rows, block in fit.design.blocks():
-        weighted = block[features] * fit.residual[rows]
-        score += block @ weighted.T
-        variance += np.square(block) @ np.square(weighted, out=weighted).T
-    # Where classes are separated, residuals of one sign vanish together, which is no evidence.
-    statistic = score**2 / (variance + squared.mean())
-    evident = sorted(np.argwhere(statistic > _EVIDENT**2).tolist(), key=lambda at: -statistic[tuple(at)])
-    products = (term for a, b in evident for term in crossed([terms[a]], [terms[features[b]]]))
-    wanted = dict.fromkeys(term for term in products if len(term) <= _HIGHEST_DEGREE and term not in terms)
-    return list(wanted)[:_TERMS_A_ROUND]

@@ -48,12 +48,15 @@ class Effect:
     assumptions: tuple[str, ...]
     diagnostics: EffectDiagnostics
 
+    @property
+    def _change(self) -> str:
+        return "per unit" if self.contrast is None else "from {!r} to {!r}".format(*self.contrast)
+
     def explain(self) -> str:
         """In words: the estimate, how it was made, what it assumes, and what the checks found."""
-        change = "per unit" if self.contrast is None else "from {!r} to {!r}".format(*self.contrast)
         lines = [
-            f"The effect of {self.treatment!r} ({change}) on {self.outcome!r} is {self.value:.6g}, with "
-            f"standard error {self.stderr:.3g} and {100 * self.level:g}% interval "
+            f"The effect of {self.treatment!r} ({self._change}) on {self.outcome!r} is {self.value:.6g}, "
+            f"with standard error {self.stderr:.3g} and {100 * self.level:g}% interval "
             f"[{self.interval.low:.6g}, {self.interval.high:.6g}].",
             f"Method: {self.method}, on {self.rows:,} rows.",
             *f"Estimand: {self.estimand}".splitlines(),
@@ -67,4 +70,4 @@ class Effect:
 
     def __repr__(self) -> str:
         verdict = "" if self.diagnostics.ok else ", failed its checks"
-        return f"<Effect {self.value:.6g} ± {self.stderr:.3g} by {self.method}{verdict}>"
+        return f"<Effect {self.value:.6g} ± {self.stderr:.3g} {self._change} by {self.method}{verdict}>"

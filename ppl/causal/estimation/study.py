@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Hashable, Iterable, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
@@ -11,6 +11,7 @@ import numpy as np
 from ppl.causal.columns import Columns, States, coded, is_discrete, position
 from ppl.causal.estimation.design import (
     Design,
+    Feature,
     Sample,
     Setting,
     Term,
@@ -18,10 +19,13 @@ from ppl.causal.estimation.design import (
     crossed,
     fewest_rows,
     mentions,
+    named,
     spelt,
     with_parts,
 )
-from ppl.causal.estimation.regression import Fit, fit_enough
+from ppl.causal.estimation.polarity import absent_then_present
+from ppl.causal.estimation.regression import Fit
+from ppl.causal.estimation.selection import fit_enough
 from ppl.core.errors import DataError, ModelError
 from ppl.core.names import listing, require_known
 from ppl.syntax.query import Expression, Operation, Word, parse_query
@@ -29,8 +33,7 @@ from ppl.syntax.query import Expression, Operation, Word, parse_query
 _STEP = 1e-3  # in standard deviations, for the slope of a polynomial
 _LEAST_IN_STRATUM = 5
 _HIGHEST_DEGREE = 6
-_ABSENT = {"absent", "control", "false", "low", "n", "negative", "no", "none", "off", "placebo", "untreated"}
-_PRESENT = {"high", "on", "positive", "present", "treated", "treatment", "true", "y", "yes"}
+_HIGHEST_CURVE = 4
 
 
 @dataclass(frozen=True, eq=False)
@@ -80,15 +83,26 @@ class Study:
     def regress(self, response: np.ndarray, terms: Sequence[Term], logistic: bool = False) -> Fit:
         """A fit to `terms`, and to the products of their variables that the user or the data call for."""
         if self.terms is None:
-            return fit_enough(self.sample, terms, response, logistic)
-        others = self.sample.variables.keys() - {name for term in terms for name, _ in term}
+            return fit_enough(self.sample, terms, response, self.covariates, logistic)
+        others = self.sample.variables.keys() - set(named(terms))
         wanted = [term for term in self.terms if not mentions(term, others)]
         return Fit(Design(self.sample, with_parts([*terms, *wanted])), response, logistic)
+
+    def curves(self) -> list[Term]:
+        """The squares of the numeric covariates. One with few values gets powers enough to fit each."""
+        terms: list[Term] = []
+        for name in self.covariates:
+            if not (variable := self.sample.variables[name]).states:
+                levels = variable.categories()
+                is_full = levels and fewest_rows([levels, self.dose]) >= _LEAST_IN_STRATUM
+                degree = min(len(levels.states) - 1, _HIGHEST_CURVE) if levels and is_full else 2
+                terms += [(Feature(name),) * power for power in range(2, degree + 1)]
+        return terms
 
     def note_model(self, what: str, fit: Fit) -> None:
         """Say what a regression assumes. One that has a term for each cell assumes nothing."""
         terms = fit.design.terms
-        names = list(dict.fromkeys(name for term in terms for name, _ in term))
+        names = named(terms)
         if len(terms) != np.prod([len(self.sample.variables[name].states) for name in names], dtype=float):
             shown = [*names, *spelt(terms)]
             strata = " Covariates enter by their joint strata." if self.is_stratified else ""
@@ -117,24 +131,24 @@ def read_study(
     covariates: Sequence[str],
     mediators: Sequence[str],
     contrast: Sequence[Hashable] | None,
-    categorical: Collection[str],
+    categorical: Mapping[str, States],
     terms: Iterable[str] | None,
 ) -> Study:
     if contrast is not None and np.array(contrast, dtype=object).shape != (2,):
         raise ModelError(f"`contrast` is a pair (untreated, treated), not {contrast!r}.")
     if contrast is not None and is_discrete(columns[treatment]):
-        categorical = [*categorical, treatment]
+        categorical = {treatment: (), **categorical}
     names = [name for name in columns if name != outcome]
     sample = Sample({name: Variable.of(columns[name], name in categorical) for name in names})
-    response, event = _response(outcome, columns[outcome])
-    arms = _arms(treatment, sample.variables[treatment], contrast)
+    response, event = _response(outcome, columns[outcome], categorical.get(outcome, ()))
+    arms = _arms(treatment, sample.variables[treatment], contrast, categorical.get(treatment, ()))
     products = None if terms is None else [t for text in terms for t in _products(sample, parse_query(text))]
     if any(len(term) > _HIGHEST_DEGREE for term in products or ()):
         raise ModelError(f"A term may have at most {_HIGHEST_DEGREE} factors. Give a higher one as a column.")
     return Study(sample, treatment, outcome, response, event, covariates, mediators, *arms, products)
 
 
-def _response(name: str, column: np.ndarray) -> tuple[np.ndarray, Hashable | None]:
+def _response(name: str, column: np.ndarray, order: States) -> tuple[np.ndarray, Hashable | None]:
     """The outcome as numbers. If it is 0 or 1, also the state that counts as 1."""
     if column.dtype != object:
         return column.astype(float), 1 if ((column == 0) | (column == 1)).all() else None
@@ -144,18 +158,12 @@ def _response(name: str, column: np.ndarray) -> tuple[np.ndarray, Hashable | Non
             f"The outcome {name!r} has the states {listing(states)}, so it has no average. "
             "Give a column of numbers, or one with two states."
         )
-    _, present = _two_states(states)
+    _, present = absent_then_present(states, order)
     return (codes == present).astype(float), states[present]
 
 
-def _two_states(states: States) -> tuple[int, int]:
-    """Absent, then present: by what the words mean, or failing that in sorted order."""
-    first, second = (str(state).casefold() for state in states)
-    return (1, 0) if second in _ABSENT or (first in _PRESENT and second not in _PRESENT) else (0, 1)
-
-
 def _arms(
-    name: str, dose: Variable, contrast: Sequence[Hashable] | None
+    name: str, dose: Variable, contrast: Sequence[Hashable] | None, order: States
 ) -> tuple[tuple[Hashable, Hashable] | None, float | np.ndarray, float | np.ndarray, float]:
     if len(dose.states) == 1:
         raise DataError(
@@ -171,7 +179,7 @@ def _arms(
         low, high = (
             (position(name, dose.states, v) for v in contrast)
             if contrast is not None
-            else _two_states(dose.states)
+            else absent_then_present(dose.states, order)
         )
         if low == high:
             raise ModelError(f"`contrast` compares {dose.states[low]!r} with itself. Give two states.")

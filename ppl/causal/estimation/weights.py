@@ -1,5 +1,6 @@
 """Weights that make the treatment independent of the covariates."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -19,20 +20,12 @@ class _Arm(NamedTuple):
 class InverseProbability:
     """Each arm's rows stand for all the rows (Hájek's estimator)."""
 
-    def __init__(self, study: Study) -> None:
+    def __init__(self, study: Study, fits: Sequence[Fit]) -> None:
         self._arms: list[_Arm] = []
-        terms = study.sample.terms(study.covariates)
-        for sign, code in (1, study.high), (-1, study.low):
+        for sign, code, fit in (1, study.high, fits[0]), (-1, study.low, fits[-1]):
             inside = study.dose.values == code
-            if self._arms and len(study.dose.states) == 2:
-                fit = self._arms[0].fit
-                propensity, log_slope = 1 - fit.mean, -fit.mean
-            else:
-                fit = study.regress(inside.astype(float), terms, logistic=True)
-                propensity, log_slope = fit.mean, 1 - fit.mean
-                study.note_model(
-                    f"The probability that {study.treatment!r} is {study.dose.states[int(code)]!r}", fit
-                )
+            is_complement = sign < 0 and len(fits) == 1
+            propensity, log_slope = (1 - fit.mean, -fit.mean) if is_complement else (fit.mean, 1 - fit.mean)
             inverse = inside / propensity
             self._arms.append(_Arm(sign, fit, inverse / inverse.mean(), log_slope))
         self.signed = self._arms[0].weights - self._arms[1].weights
@@ -51,20 +44,14 @@ class InverseProbability:
 class Shift:
     """For a continuous treatment: weighting by a ratio of normal densities, in the limit of a small shift."""
 
-    def __init__(self, study: Study) -> None:
-        if study.contrast is not None:
-            raise ModelError(
-                f"Weights give the slope of the continuous {study.treatment!r}, not a contrast. "
-                'Use method="regression", or name it in `categorical=`.'
-            )
-        self._fit = fit = study.regress(study.dose.values, study.sample.terms(study.covariates))
+    def __init__(self, study: Study, fit: Fit) -> None:
+        self._fit = fit
         variance = np.mean(fit.residual**2)
         if variance < 1e-12:
             raise Undetermined
         self._unit = 1 / (variance * study.dose.scale)
         self._spread = fit.residual**2 / variance
         self.signed = self._unit * fit.residual
-        study.note_model(f"The mean of {study.treatment!r}, about which its spread is constant,", fit)
 
     def contrast(self, values: np.ndarray) -> Estimate:
         """The slope of `values` in the treatment."""
@@ -74,5 +61,27 @@ class Shift:
         return Estimate(slope, weighted - slope * self._spread + fitted)
 
 
-def weights(study: Study) -> InverseProbability | Shift:
-    return InverseProbability(study) if study.dose.states else Shift(study)
+def treatment_models(study: Study) -> list[Fit]:
+    """A regression of the dose, or of being in each arm. With two states, one serves both arms."""
+    dose, terms = study.dose, study.sample.terms(study.covariates)
+    if dose.states:
+        codes = [study.high] if len(dose.states) == 2 else [study.high, study.low]
+        return [study.regress((dose.values == code).astype(float), terms, logistic=True) for code in codes]
+    if study.contrast is not None:
+        raise ModelError(
+            f"Weights give the slope of the continuous {study.treatment!r}, not a contrast. "
+            'Use method="regression", or name it in `categorical=`.'
+        )
+    return [study.regress(dose.values, terms)]
+
+
+def note_treatment_models(study: Study, fits: Sequence[Fit]) -> None:
+    if not study.dose.states:
+        study.note_model(f"The mean of {study.treatment!r}, about which its spread is constant,", fits[0])
+        return
+    for code, fit in zip((study.high, study.low), fits, strict=False):
+        study.note_model(f"The probability that {study.treatment!r} is {study.dose.states[int(code)]!r}", fit)
+
+
+def weights(study: Study, fits: Sequence[Fit]) -> InverseProbability | Shift:
+    return InverseProbability(study, fits) if study.dose.states else Shift(study, fits[0])

@@ -30,9 +30,9 @@ class Estimand(Identity):
         from ppl.causal.identification.evaluation import evaluate
 
         settings = {**(values or {}), **named}
-        asked = {name: None for question, _ in self._terms for name in question.values}
+        asked = {name: None for question, _ in self.terms for name in question.values}
         require_known(settings, asked, "variable in the question")
-        return evaluate([(question, found.formula) for question, found in self._terms], source, settings)
+        return evaluate([(question, found.formula) for question, found in self.terms], source, settings)
 
 
 def identify(source: Any, text: str, hidden: Iterable[str] = (), *, data: Any = None) -> Estimand:
@@ -49,7 +49,7 @@ def identify(source: Any, text: str, hidden: Iterable[str] = (), *, data: Any = 
     found = structure(source, data)
     for question in questions:
         found.graph.named(question.values)
-    unseen = found.latent | found.graph.named(hidden)
+    unseen = found.graph.hidden | found.graph.named(hidden)
     return Estimand.of(found.hiding(unseen), questions, unseen)
 
 

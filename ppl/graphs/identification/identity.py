@@ -19,7 +19,7 @@ class Identity:
     """An equation: a sum of causal terms on the left, and of their formulas on the right."""
 
     def __init__(self, questions: Sequence[Question], derivations: Sequence[Derivation], diagram: Diagram):
-        self._terms = list(zip(questions, derivations, strict=True))
+        self.terms = list(zip(questions, derivations, strict=True))
         self._rank = diagram.rank
         self.strategy = ", ".join(dict.fromkeys(derivation.strategy for derivation in derivations))
         self.through = tuple(diagram.ordered({name for each in derivations for name in each.through}))
@@ -55,9 +55,9 @@ class Identity:
         return f"$${self.to_latex()}$$"
 
     def _written(self, kind: type[Text]) -> str:
-        style = kind(self._rank, {name for question, _ in self._terms for name in question.values})
+        style = kind(self._rank, {name for question, _ in self.terms for name in question.values})
         left = right = ""
-        for question, derivation in self._terms:
+        for question, derivation in self.terms:
             scope = {
                 name: style.name(name) + ("" if value is None else f"={style.name(value)}")
                 for name, value in question.values.items()
@@ -68,7 +68,7 @@ class Identity:
             formula = style.formula(derivation.formula, scope, mean)
             sign = "" if not left else " + " if question.sign > 0 else " - "
             left += sign + style.term(style.spelt(question.targets, scope), given, question.is_mean)
-            is_bare = len(self._terms) == 1 or (
+            is_bare = len(self.terms) == 1 or (
                 formula.startswith(("P(", "E[")) and len(derivation.formula) == 1
             )
             right += sign + (formula if is_bare else style.group(formula))

@@ -7,10 +7,9 @@ from ppl.graphs.graph import Graph
 
 
 class Structure(NamedTuple):
-    """`latent` are the nodes that a model's data do not hold, and `computed` those with no noise."""
+    """`computed` are the nodes with no noise."""
 
     graph: Graph
-    latent: Names = NOBODY
     computed: Names = NOBODY
 
     def hiding(self, hidden: Names) -> Graph:

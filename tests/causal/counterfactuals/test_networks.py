@@ -6,7 +6,7 @@ import pytest
 
 import ppl
 from ppl import Bounds, Network, Table
-from ppl.causal.counterfactuals import networks
+from ppl.causal.counterfactuals import couplings, networks
 from ppl.cli import main
 
 BINARY = (0, 1)
@@ -118,6 +118,14 @@ def test_a_twin_too_large_for_a_linear_program_is_still_bounded(monkeypatch):
     loose = ppl.query(network, text)
     assert loose == pytest.approx((max(0, forced - seen) / (1 - seen), min(1, forced / (1 - seen))))
     assert loose.low <= tight.low + 1e-9 and tight.high <= loose.high + 1e-9
+
+
+@pytest.mark.parametrize("seed", [1, 2, 5])
+def test_beyond_a_linear_program_unseen_common_causes_narrow_the_bounds(seed, monkeypatch):
+    network, text = Structural(seed).network(False), "P(y[m=1]=1 | m=0, y=0)"
+    tight = ppl.query(network, text)
+    monkeypatch.setattr(couplings, "_MOST_UNKNOWNS", 0)
+    assert ppl.query(network, text) == pytest.approx(tight)  # in each stratum, one pair of rows
 
 
 @pytest.mark.parametrize(
