@@ -120,7 +120,12 @@ class Tabulation:
             if len(span) > limit:
                 raise self._too_large(node, [node.name], len(span))
             self._declare(node, np.array(span))
-        self._add_terms(node, limit)
+        if node.law.family == "Flat" and node.law.fixed and not node.is_weighted:  # not worth compiling
+            ids = self.sites[node.name].ids.reshape(-1, 1)
+            zeros = np.broadcast_to(0.0, (len(self.levels[node.name]), len(ids)))
+            self.batches.append(Batch(ids, zeros, np.full(len(ids), NONE), log=True))
+        else:
+            self._add_terms(node, limit)
 
     def _add_terms(self, node: Node, limit: int) -> None:
         """The tables of arrays are kept, so that new evidence on the same graph tabulates only itself."""

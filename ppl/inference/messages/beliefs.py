@@ -103,8 +103,8 @@ class BeliefPosterior(FieldPosterior):
         if not rest:
             return own
         joint = np.zeros(field.sizes[variables])
-        for code in np.flatnonzero(own):
-            if (clamped := field.clamped(np.array(first), code).consistent()) is not None:
+        for code in np.flatnonzero(own).tolist():
+            if (clamped := field.clamped(first, code).consistent()) is not None:
                 joint[code] = own[code] * self._chain_rule(clamped, self._propagate(clamped).probs, rest)
         return joint / (joint.sum() or 1)
 

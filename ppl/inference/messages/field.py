@@ -136,7 +136,7 @@ class Field:
             is_read[stack.scopes] = True
         return np.flatnonzero(is_read)
 
-    def clamped(self, variables: np.ndarray, codes: np.ndarray) -> "Field":
+    def clamped(self, variables: np.ndarray | int, codes: np.ndarray | int) -> "Field":
         is_out = np.isin(np.arange(len(self)), variables).repeat(self.sizes)
         is_out[self.starts[variables] + codes] = False
         return replace(self, unary=np.where(is_out, BARRED, self.unary))

@@ -74,6 +74,8 @@ class _PlainSender:
     def __init__(self, field: Field, stack: Stack) -> None:
         self.cells, peaks = field.cells_of(stack), stack.tables.max(tuple(range(len(stack.shape))))
         self.weights, self.shift = np.exp(stack.tables - peaks), peaks.mean() * stack.length
+        is_one_pair = self.weights.shape[2:] == (1,)  # as in a grid, whose messages are then one product each
+        self.matrices = [self.weights[..., 0], self.weights[..., 0].T] if is_one_pair else []
         self.messages = [np.ones(cells[1:].shape) for cells in self.cells]
         self.targets = [cells[1:].ravel() for cells in self.cells]
 
@@ -98,6 +100,8 @@ class _PlainSender:
         return self.shift + np.log((self._total(probs, 0) * self._incoming(probs, 0)).sum(0)).sum()
 
     def _total(self, beliefs: np.ndarray, axis: int) -> np.ndarray:
+        if self.matrices:
+            return self.matrices[axis] @ self._incoming(beliefs, 1 - axis)
         incoming = [own if at == axis else self._incoming(beliefs, at) for at, own in enumerate(self.cells)]
         return averaged(self.weights, incoming, axis)
 
