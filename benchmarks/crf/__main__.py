@@ -14,8 +14,9 @@ HEADER = (
     "case",
     "train, cold",
     "train, warm",
-    "crfsuite",
+    "crfsuite, default",
     "speed-up",
+    "crfsuite, converged",
     "decode",
     "crfsuite",
     "speed-up",
@@ -32,10 +33,12 @@ def row(case: str, peer: str) -> list[object]:
     )
     same = np.mean([a == b for a, b in zip(chain(*ours["labels"]), chain(*theirs["labels"]), strict=True)])
     likelihoods = ours["log_likelihood"], theirs["log_likelihood"]
-    # Each stops a little short of the optimum, which moves a few labels that are all but tied.
-    agrees = same > 0.995 and np.isclose(ours["objective"], theirs["objective"], rtol=1e-4)
-    times = [[ours[task], theirs[task], agrees * theirs[task] / ours[task]] for task in ("warm", "decode")]
-    return [case, ours["cold"], *chain(*times), *(f"{each:.2f}" for each in likelihoods), f"{same:.3%}"]
+    agrees = same >= 0.999 and np.isclose(ours["objective"], theirs["objective"], rtol=1e-5)
+    train, decode = (
+        [ours[task], theirs[task], agrees * theirs[task] / ours[task]] for task in ("warm", "decode")
+    )
+    times = [ours["cold"], *train, theirs["cold"], *decode]
+    return [case, *times, *(f"{each:.2f}" for each in likelihoods), f"{same:.3%}"]
 
 
 def main() -> None:
@@ -50,7 +53,8 @@ def main() -> None:
         print(markdown_table(HEADER, rows).splitlines()[-1], file=sys.stderr)
     print(markdown_table(HEADER, rows))
     print("\nSeconds, from lists of attribute names, with default settings. A cold run imports and compiles.")
-    print("A speed-up is zero unless the penalised likelihoods agree to 1e-4, and 99.5% of the labels do.")
+    print("Answers are compared with crfsuite's at convergence, and times with its earlier default stop.")
+    print("A speed-up is zero unless the penalised likelihoods agree to 1e-5, and 99.9% of the labels do.")
     print("Labels are those of held-out sentences. crfsuite runs on one core, since it has no threads.")
 
 

@@ -20,6 +20,11 @@ class Items(NamedTuple):
     lengths: np.ndarray  # of the sequences
     columns: Mapping[Hashable, int]
 
+    @property
+    def is_last(self) -> np.ndarray:
+        """Whether each item ends its sequence."""
+        return np.bincount(self.lengths.cumsum(), minlength=1)[1:] > 0
+
 
 def read_items(sequences: Sequences, columns: Mapping[Hashable, int] | None = None) -> Items:
     """Attributes that `columns` lacks are dropped. With none given, each gets a column in turn."""
@@ -30,7 +35,7 @@ def read_items(sequences: Sequences, columns: Mapping[Hashable, int] | None = No
         pairs = [list(_weighted(item)) for item in items]
         items = [[name for name, _ in own] for own in pairs]
         weights = np.array([weight for own in pairs for _, weight in own], float)
-    ends, names = np.cumsum([0, *map(len, items)]), chain.from_iterable(items)
+    ends, names = np.fromiter(chain([0], map(len, items)), int).cumsum(), chain.from_iterable(items)
     try:
         if columns is None:
             growing: dict[Hashable, int] = defaultdict(count().__next__)
@@ -47,7 +52,7 @@ def read_items(sequences: Sequences, columns: Mapping[Hashable, int] | None = No
             f"The attribute {name!r} has a value that is not finite. Leave it out where it is unknown."
         )
     is_known = indices >= 0
-    ends = np.append(0, np.cumsum(is_known))[ends]
+    ends -= np.flatnonzero(~is_known).searchsorted(ends)
     matrix = sparse.csr_array((weights[is_known], indices[is_known], ends), (len(items), len(columns)))
     return Items(matrix, np.array(list(map(len, listed)), int), columns)
 
@@ -68,6 +73,8 @@ def read_labels(labels: Iterable[Iterable[Hashable]], lengths: np.ndarray) -> li
 
 
 def _listed(entries: Any, what: str) -> Sequence[Any]:
+    if type(entries) is list:
+        return entries
     if isinstance(entries, str | Mapping) or not isinstance(entries, Iterable):
         raise DataError(f"Expected {what}, but found {entries!r:.80}. Give a list, even of one.")
     return entries.tolist() if isinstance(entries, np.ndarray) else list(entries)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import warnings
 from collections.abc import Callable, Hashable, Iterable, Mapping
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import pairwise
@@ -14,12 +13,13 @@ import numpy as np
 from scipy import sparse
 from scipy.optimize import minimize
 
+from ppl.core.counting import spread
 from ppl.core.errors import ConvergenceWarning, DataError, ModelError
 from ppl.core.names import require_known
-from ppl.core.runtime import available_cores
-from ppl.distributions.sequential.calling import call, padded_size
+from ppl.distributions.sequential.calling import call, pad, padded_size
 from ppl.inference.runner import Runner, running
 from ppl.learning.undirected.attributes import Items, Sequences, read_items, read_labels
+from ppl.learning.undirected.whitening import Whitening
 from ppl.results import Diagnostics
 from ppl.sequences import markov
 
@@ -27,8 +27,7 @@ Labels = Iterable[Iterable[Hashable]]
 
 _BATCH_ITEMS = 2**13
 _MOST_ITERATIONS = 2000
-_SETTLED, _PERIOD = 1e-5, 10  # a gain, for each unit of the objective, over so many iterations
-_CURVATURE = 0.01  # about that of the log likelihood, for each square of an attribute
+_SETTLED, _PERIOD = 1e-7, 5  # a gain, for each unit of the objective, over so many iterations
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -83,14 +82,14 @@ class CRF:
     def predict(self, sequences: Sequences) -> list[list[Hashable]]:
         """The most probable labelling of each sequence."""
         items = read_items(sequences, self.attributes)
-        paths = _by_sequence(items, self._map(_Batch.decode, items), np.zeros(0, int))
-        return [[self.labels[code] for code in path.tolist()] for path in paths]
+        path = np.concatenate([np.zeros(0, int), *self._map(_Batch.decode, items)])
+        return _by_sequence(items, np.fromiter(self.labels, object)[path].tolist())
 
     def marginals(self, sequences: Sequences) -> list[np.ndarray]:
         """For each sequence, the probabilities (item, label)."""
         items = read_items(sequences, self.attributes)
         parts = self._map(lambda batch, *weights: batch.smooth(*weights).probs[: batch.length], items)
-        return _by_sequence(items, parts, np.zeros((0, len(self.labels))))
+        return _by_sequence(items, np.concatenate([np.zeros((0, len(self.labels))), *parts]))
 
     def log_likelihood(self, sequences: Sequences, labels: Labels) -> float:
         """ln P(labels | sequences), in total."""
@@ -105,8 +104,9 @@ class CRF:
         return f"<CRF of {len(self.labels)} labels and {len(self.attributes)} attributes>"
 
     def _map(self, work: Callable[..., Any], items: Items) -> list[Any]:
-        with ThreadPoolExecutor(available_cores()) as pool:
-            return list(pool.map(lambda batch: work(batch, self.weights, self.transitions), _batches(items)))
+        batches = _batches(items)
+        cost = items.matrix.shape[0] * self.transitions.size * (len(batches) > 1)
+        return spread(lambda batch: work(batch, self.weights, self.transitions), batches, cost)
 
 
 @dataclass(frozen=True)
@@ -131,22 +131,25 @@ class _Batch:
         return markov.Chain(*parts)
 
 
-def _by_sequence(items: Items, parts: list[np.ndarray], empty: np.ndarray) -> list[np.ndarray]:
-    whole = np.concatenate([empty, *parts])
+def _by_sequence(items: Items, whole: Any) -> list[Any]:
     return [whole[start:end] for start, end in pairwise([0, *np.cumsum(items.lengths).tolist()])]
 
 
 def _batches(items: Items) -> list[_Batch]:
-    ends = np.unique(np.cumsum([0, *items.lengths]))
+    matrix, is_last = items.matrix, items.is_last
+    ends = np.append(0, np.flatnonzero(is_last) + 1)
     count = -(-ends[-1] // _BATCH_ITEMS)
     count += count % 2 * (count > 1)  # an even number shares out better
-    cuts = np.unique(ends[np.searchsorted(ends, np.linspace(0, ends[-1], count + 1))]).tolist()
-    size, is_end = padded_size(int(np.diff(cuts).max(initial=1))), np.isin(np.arange(1, ends[-1] + 1), ends)
+    cuts = sorted(set(ends[ends.searchsorted(np.arange(count + 1) * ends[-1] // max(count, 1))].tolist()))
+    size = padded_size(max((stop - start for start, stop in pairwise(cuts)), default=1))
     batches = []
     for start, stop in pairwise(cuts):
-        matrix = items.matrix[start:stop]
-        matrix.resize(size, matrix.shape[1])
-        batches.append(_Batch(matrix, np.pad(is_end[start:stop], (0, size - stop + start)), stop - start))
+        rows = matrix.indptr[np.minimum(np.arange(start, start + size + 1), stop)]
+        own = slice(rows[0], rows[-1])
+        part = sparse.csr_array(
+            (matrix.data[own], matrix.indices[own], rows - rows[0]), (size, matrix.shape[1])
+        )
+        batches.append(_Batch(part, pad(is_last[start:stop], 0, size), stop - start))
     return batches
 
 
@@ -157,13 +160,12 @@ def _codes(seen: list[Hashable], names: tuple[Hashable, ...]) -> np.ndarray:
 def _counts(items: Items, codes: np.ndarray, size: int) -> np.ndarray:
     """The total of each attribute under each label, and below those the number of each transition."""
     chosen = np.eye(size)[codes]
-    follows = ~np.isin(np.arange(1, len(codes)), np.cumsum(items.lengths))
-    moves = np.bincount((codes[:-1] * size + codes[1:])[follows], minlength=size**2)
+    moves = np.bincount((codes[:-1] * size + codes[1:])[~items.is_last[:-1]], minlength=size**2)
     return np.vstack([items.matrix.T @ chosen, moves.reshape(size, size)])
 
 
 class _Training:
-    """The `active` entries of a table like that of `_counts`, each in units of its likely error."""
+    """The `active` entries of a table like that of `_counts`."""
 
     def __init__(self, items: Items, codes: np.ndarray, size: int, l2: float, all_pairs: bool) -> None:
         counts = _counts(items, codes, size)
@@ -171,8 +173,7 @@ class _Training:
         self.shape, self.l2 = counts.shape, l2
         self.active = np.arange(counts.size) if all_pairs else np.flatnonzero(squares)
         self.counts = counts.flat[self.active]
-        totals = squares.sum(1)[self.active // size]
-        self.scales = 1 / np.sqrt(_CURVATURE * np.where(totals > 0, totals, 1) + 2 * l2)
+        self.whitening = Whitening(items, codes, size, self.active, l2)
         positions = np.full(self.shape, -1)
         positions.flat[self.active] = np.arange(len(self.active))
         # A batch works on the rows of the attributes that it has, so that the cost is linear in the items.
@@ -186,7 +187,7 @@ class _Training:
 
     def table(self, x: np.ndarray) -> np.ndarray:
         table = np.zeros(self.shape)
-        table.flat[self.active] = x * self.scales
+        table.flat[self.active] = self.whitening.weights(x)
         return table
 
     def search(self, runner: Runner) -> tuple[np.ndarray, bool]:
@@ -205,13 +206,13 @@ class _Training:
         return result.x, len(losses) < _MOST_ITERATIONS
 
     def _loss(self, x: np.ndarray, runner: Runner) -> tuple[float, np.ndarray]:
-        weights = x * self.scales
+        weights = self.whitening.weights(x)
         value, gradient = weights @ (self.l2 * weights - self.counts), 2 * self.l2 * weights - self.counts
         results = runner.map(partial(self._expected, weights), self.batches)
         for (_, _, positions), (log_partition, expected) in zip(self.batches, results, strict=True):
             value += log_partition
             gradient[positions] += expected
-        return value, gradient * self.scales
+        return value, self.whitening.slope(gradient)
 
     def _expected(
         self, weights: np.ndarray, job: tuple[_Batch, np.ndarray, np.ndarray]
