@@ -43,7 +43,7 @@ def as_states(column: Coded, delimiter: str, declared: Collection[object]) -> Co
     typed = as_values(column, delimiter)
     if typed.values.dtype == object or (typed.values % 1 > 0).any():
         return typed
-    spellings = {cell.lower(): cell for cell in sorted(cells) if cell.lower() in _BOOLEANS}
+    spellings = {cell.lower(): cell for cell in (*sorted(cells), *sorted(names)) if cell.lower() in _BOOLEANS}
     states = typed.values.astype(object)
     for code, cell in enumerate(cells):
         if cell and (cell in names or cell.lower() == "none" or _ZERO_PADDED.fullmatch(cell)):

@@ -50,7 +50,7 @@ def independence_test(x: Any, y: Any, given: Sequence[Any] = (), test: str = "g2
     return Outcome(*(float(part[0]) for part in outcome))
 
 
-def fisher_z(covariance: np.ndarray, rows: float, questions: np.ndarray) -> Outcome:
+def fisher_z(covariance: np.ndarray, rows: float | np.ndarray, questions: np.ndarray) -> Outcome:
     """Test partial correlations. A variable that the given ones determine is independent of all."""
     from scipy.special import ndtr
 
@@ -62,7 +62,7 @@ def fisher_z(covariance: np.ndarray, rows: float, questions: np.ndarray) -> Outc
         block = block[:last, :last] - block[:last, last, None] * (block[last, :last] / pivot)
     varies = (block[0, 0] > floors[0]) & (block[1, 1] > floors[1])
     correlation = block[0, 1] / np.sqrt(np.where(varies, block[0, 0] * block[1, 1], np.inf))
-    dof = np.full(len(questions), max(rows - len(order) - 1, 0))
+    dof = np.maximum(rows - len(order) - 1, np.zeros(len(questions)))
     statistic = np.sqrt(dof) * np.arctanh(np.clip(correlation, _DETERMINED - 1, 1 - _DETERMINED))
     return Outcome(statistic, dof, 2 * ndtr(-np.abs(statistic)))
 

@@ -20,6 +20,7 @@ KINDS = ("discrete", "gaussian")
 _FEW_LEVELS = 20  # so many distinct numbers may well be states
 _MANY_LEVELS = 100  # more distinct whole numbers than this are measurements
 _MOST_STATES = 1000
+_ALIKE = 0.82  # as smoke and smoker are, and age and agent are not
 
 
 @dataclass(frozen=True)
@@ -65,6 +66,13 @@ class Dataset:
         """The variables that have only empty cells."""
         return [variable for variable in self.gappy if self.empty[variable].all()]
 
+    @cached_property
+    def seen_together(self) -> np.ndarray:
+        """For each two variables, the share of the cases that hold both."""
+        if not self.gappy:
+            return np.ones((len(self.names),) * 2)
+        return (~self.empty * self.row_weights) @ ~self.empty.T / self.total
+
     def sample(self) -> Sample:
         """For counting. An empty cell is one more state of its variable."""
         gappy = set(self.gappy)
@@ -100,13 +108,16 @@ def read_dataset(
     wanted = None if nodes is None else _Wanted([*nodes, *roles])
     columns = read_coded(table, declared, wanted)
     if wanted is not None:
-        wanted.check_spelling(columns)
+        wanted.check_spelling(columns, declared)
     require_known(roles, wanted.offered if wanted else columns, "column", DataError)
     weights, interventions = (
         columns.pop(by) if isinstance(by, str) else by for by in (weights, interventions)
     )
     if not columns:
-        raise DataError(f"The table has no column to learn from. It needs some of {listing(nodes or ())}.")
+        raise DataError(
+            f"The table has no column to learn from. It needs some of {listing(nodes or ())}, "
+            f"and has {listing(wanted.offered if wanted else ()) or 'none'}."
+        )
     names, rows = tuple(sorted(columns if nodes is None else nodes)), len(next(iter(columns.values())).codes)
     if not rows and not declared.keys() >= set(names):
         raise DataError("The table has no rows to learn from.")
@@ -137,14 +148,23 @@ class _Wanted(dict[str, None]):
         self.offered.append(name)
         return super().__contains__(name)
 
-    def check_spelling(self, found: Collection[str]) -> None:
+    def check_spelling(self, found: Collection[str], declared: Collection[str]) -> None:
         """A node that is only spelt differently from its column must not pass for a hidden one."""
-        spare = {_squeezed(name): name for name in self.offered if name not in found}
-        for name in self.keys() - set(found):
-            if _squeezed(name) in spare:
-                raise DataError(
-                    f"The table has the column {spare[_squeezed(name)]!r}, not {name!r}. Rename one of them."
-                )
+        for name in (name for name in self if name not in found):
+            for column in self.offered:
+                if column not in found and _is_misspelt(name, column, 1 if name in declared else _ALIKE):
+                    raise DataError(
+                        f"The table has the column {column!r}, not {name!r}. Rename one of them, "
+                        "or drop the column if the node is meant to be hidden."
+                    )
+
+
+def _is_misspelt(name: str, column: str, likeness: float) -> bool:
+    """Names that differ in their digits, as x10 and x100 do, are different names."""
+    from difflib import SequenceMatcher
+
+    digits, others = (list(filter(str.isdigit, each)) for each in (name, column))
+    return digits == others and SequenceMatcher(None, _squeezed(name), _squeezed(column)).ratio() >= likeness
 
 
 def _squeezed(name: str) -> str:
@@ -191,6 +211,9 @@ def _is_measured(columns: Mapping[str, Coded], declared: Collection[str]) -> boo
     others = [name for name, column in columns.items() if name not in numeric and column.values.dtype != bool]
     if not (others or declared):
         levels = [len(values) for values in numeric.values()] or [0]
+        _check_row_labels(
+            {name: columns[name] for name in numeric if len(numeric[name]) > _FEW_LEVELS}, columns
+        )
         return (
             max(levels) > _MANY_LEVELS
             or min(levels) > _FEW_LEVELS
@@ -203,6 +226,17 @@ def _is_measured(columns: Mapping[str, Coded], declared: Collection[str]) -> boo
                 "Cut the measurements into intervals, or code the states as numbers."
             )
     return False
+
+
+def _check_row_labels(varied: Mapping[str, Coded], columns: Collection[str]) -> None:
+    """A column of row numbers must not turn a table of codes into one of measurements."""
+    if len(varied) == 1 < len(columns):
+        ((name, (values, codes, _)),) = varied.items()
+        if _MANY_LEVELS < len(values) == len(codes) and (np.diff(values) == 1).all():
+            raise DataError(
+                f"The column {name!r} numbers the rows, and the others look like states. "
+                "Drop it, or give kind='gaussian' if they are all measurements."
+            )
 
 
 def _numbers(name: str, column: Coded) -> np.ndarray:

@@ -166,6 +166,7 @@ def test_mappings_and_files_need_no_data_frame_library(tmp_path):
         (["10", "2.0", "", "NA"], (), (2, 10)),
         (["2", "None", "1"], (), (1, 2, "None")),
         (["TRUE", "FALSE", "NA"], (), ("FALSE", "TRUE")),
+        (["TRUE", "false"], (False, True), ("False", "True")),
         (["007", "7"], (), (7, "007")),
         (["5%", "1.0"], ("1.0", "5%"), ("1.0", "5%")),
         (["1.0", "NA"], (1, "NA"), (1, "NA")),

@@ -79,6 +79,17 @@ def test_pc_with_an_oracle_gives_the_cpdag(seed):
     assert by_oracle(dag, dag.nodes) == dag.cpdag()
 
 
+def test_paths_that_cancel_make_no_collider():
+    graph = Graph("r -> {a m}; m -> {a b}")
+
+    def separated(x, y, given):
+        return ({x, y} == {"a", "b"} and not given) or graph.d_separated(x, y, given)
+
+    assert (
+        ppl.learn_structure({name: [0, 1] for name in "abmr"}, method="pc", test=separated) == graph.cpdag()
+    )
+
+
 def test_ges_finds_the_best_of_all_graphs():
     rows = [
         (a, b, int(i < ones))
@@ -169,6 +180,27 @@ def test_empty_cells_are_filled_in(draw):
     table = draw(TRUTH, 4000)
     table = table.mask(np.random.default_rng(0).random(table.shape) < 0.1)
     assert ppl.learn_structure(table) == TRUTH.cpdag()
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_empty_cells_do_not_join_independent_measurements(method):
+    rng = np.random.default_rng(0)
+    table = pd.DataFrame(rng.normal(size=(2000, 6))).mask(rng.random((2000, 6)) < 0.6)
+    found = ppl.learn_structure(table, method=method, alpha=0.01)
+    assert not found.directed_edges and not found.undirected_edges
+
+
+def test_row_numbers_and_misspelt_nodes_are_refused():
+    table = {"id": range(200), "smoker": [0, 1] * 100}
+    with pytest.raises(ppl.DataError, match="'id' numbers the rows"):
+        ppl.learn_structure(table)
+    with pytest.raises(ppl.DataError, match="'smoker', not 'smoke'"):
+        ppl.learn_parameters("smoke -> id", table)
+
+
+def test_the_bootstrap_survives_a_measurement_that_seldom_varies():
+    table = linear(Graph("a -> b"), 50).assign(rare=[1] + [0] * 49)
+    assert ppl.learn_structure(table, bootstrap=10).confidence["a", "b"].joined == 1
 
 
 @pytest.mark.parametrize("method", METHODS)

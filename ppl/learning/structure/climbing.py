@@ -23,7 +23,7 @@ class Climber:
         self._gains = np.empty((size, size))
         self._stale = set(range(size))
         self._ancestors = [0] * size  # as bits, like the next
-        self._remote = [0] * size  # the ancestors of a node's parents
+        self._remote = [bytes(size // 8 + 1)] * size  # the ancestors of a node's parents
         self.apply(dict(enumerate(knowledge.start())))
 
     def apply(self, move: Mapping[int, Members]) -> None:
@@ -43,19 +43,17 @@ class Climber:
             if len(self.parents[child]) >= self.max_parents:
                 self._gains[child, ~arcs[child]] = -np.inf
         self._stale.clear()
-        packed = b"".join([bits.to_bytes(size // 8 + 1, "little") for bits in self._remote])
-        remote = np.unpackbits(np.frombuffer(packed, np.uint8).reshape(size, -1), 1, size, "little").view(
-            bool
-        )
+        packed = np.frombuffer(b"".join(self._remote), np.uint8).reshape(size, -1)
+        remote = np.unpackbits(packed, 1, size, "little").view(bool)
         gains = self._gains.copy()
         for entry in barred:
             gains[entry] = -np.inf
-        heads, tails = (arcs > remote).nonzero()
-        turns = gains[heads, tails] + gains[tails, heads]
+        reversible = (arcs > remote).ravel().nonzero()[0]
+        turns = gains.take(reversible) + gains.T.flat[reversible]
         np.putmask(gains, (remote | arcs).T, -np.inf)
         head, tail = divmod(int(gains.argmax()), size)
         if len(turns) and turns[best := turns.argmax()] > gains[head, tail]:
-            head, tail = int(heads[best]), int(tails[best])
+            head, tail = divmod(int(reversible[best]), size)
             return turns[best], {head: self.parents[head] - {tail}, tail: self.parents[tail] | {head}}
         if self.parents[head] == self.parents[tail] and min(gains[head, tail], gains[tail, head]) > 0:
             head, tail = max((head, tail), (tail, head), key=self._promise)
@@ -100,4 +98,7 @@ class Climber:
             for parent in self.parents[node]:
                 remote |= ancestors[parent]
                 near |= 1 << parent
-            self._remote[node], ancestors[node] = remote, remote | near
+            self._remote[node], ancestors[node] = (
+                remote.to_bytes(len(ancestors) // 8 + 1, "little"),
+                remote | near,
+            )

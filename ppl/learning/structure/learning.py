@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -31,6 +32,7 @@ from ppl.networks import Network
 Oracle = Callable[[str, str, list[str]], float]
 
 _ROWS_PER_RESTART = 200  # local optima deepen as the rows grow in number
+_MOST_REDRAWS = 100
 _METHODS = {"hill_climb": "Hill climbing", "ges": "GES", "pc": "PC", "chow_liu": "The Chow-Liu tree"}
 
 
@@ -67,7 +69,7 @@ def learn_structure(
     require_at_least(
         0, whole=True, tabu=tabu, restarts=restarts or 0, bootstrap=bootstrap, max_parents=max_parents or 0
     )
-    if not 0 < alpha < 1:
+    if not (isinstance(alpha, Real) and 0 < float(alpha) < 1):
         raise ModelError(f"alpha is {alpha!r}. Give a level between 0 and 1, such as 0.05.")
     if test is not None and method != "pc":
         raise ModelError(f"Only method='pc' makes tests, and this is {method!r}. Drop `test`.")
@@ -189,14 +191,24 @@ class _Learner:
             )
         if test == "fisher_z":
             rows, _, covariance = saturated_moments(data)[0]
-            return lambda asked: fisher_z(covariance, rows, asked).p_value
+            return lambda asked: fisher_z(covariance, rows * _complete_share(data, asked), asked).p_value
         sample = data.sample()
         sample = sample.merged() if sample.rows > MANY_ROWS else sample
         return lambda asked: contingency_tests(sample, asked, test).p_value
 
 
+def _complete_share(data: Dataset, questions: np.ndarray) -> np.ndarray:
+    """About how many of the rows hold all the variables of each test."""
+    x, y, given = questions[:, 0], questions[:, 1], questions[:, 2:]
+    return data.seen_together[x, y] * data.seen_together[given, given].prod(axis=1)
+
+
 def _relearn(learner: _Learner, data: Dataset, generator: np.random.Generator) -> Found:
-    return replace(learner, generator=generator)(_resampled(data, generator))
+    for _ in range(_MOST_REDRAWS):  # a measurement that seldom varies may not do so in a resample
+        rows = _resampled(data, generator)
+        if rows.states or (np.fmin.reduce(rows.values, axis=1) < np.fmax.reduce(rows.values, axis=1)).all():
+            break
+    return replace(learner, generator=generator)(rows)
 
 
 def _resampled(data: Dataset, generator: np.random.Generator) -> Dataset:

@@ -26,7 +26,7 @@ def pc(test: Test, alpha: float, knowledge: Knowledge) -> tuple[Pattern, set[Arc
     allowed = knowledge.allowed & ~knowledge.required.T
     edges = _edges(joined & (allowed | allowed.T))
     pattern = Pattern(size, undirected=edges)
-    claimed = _colliders(test, alpha, pattern, separators)
+    claimed = _colliders(test, alpha, pattern, joined, separators)
     known = {(a, b) for edge in edges for a, b in (edge, edge[::-1]) if not allowed[a, b]}
     disputed = {arc for arc in claimed if arc[::-1] in claimed} - known - {arc[::-1] for arc in known}
     for tail, head in known | (claimed - disputed - {arc[::-1] for arc in known}):
@@ -48,13 +48,14 @@ def _skeleton(
     p_values: np.ndarray = np.zeros(kept.shape)
     p_values[tuple(pairs.T)] = p_values[tuple(pairs.T[::-1])] = test(pairs) if len(pairs) else 0
     joined = (p_values <= alpha) & ~np.eye(len(kept), dtype=bool)
-    separators: dict[Arc, Given] = dict.fromkeys(_edges(~joined), ())
-    made = 0
+    separators: dict[Arc, Given] = {}  # of the pairs that needed any
+    strongest = p_values.argsort(axis=1, kind="stable")
+    around, made = [order[row[order]].tolist() for order, row in zip(strongest, joined, strict=True)], 0
     for level in range(1, max_given + 1):
         blocks = _blocks(joined) if level >= _WORTH_PRUNING else {}
         around = [
-            sorted(np.flatnonzero(row).tolist(), key=strength.__getitem__)
-            for row, strength in zip(joined, p_values.tolist(), strict=True)
+            [other for other in others if is_joined[other]]
+            for others, is_joined in zip(around, joined.tolist(), strict=True)
         ]
         waiting = {
             (x, y): _candidates(x, y, around, level, blocks.get((x, y), range(len(kept))))
@@ -117,23 +118,46 @@ def _ask(test: Test, questions: Sequence[Given]) -> np.ndarray:
     return test(np.fromiter(chain.from_iterable(questions), np.intp).reshape(len(questions), -1))
 
 
-def _colliders(test: Test, alpha: float, pattern: Pattern, separators: dict[Arc, Given]) -> set[Arc]:
+def _colliders(
+    test: Test, alpha: float, pattern: Pattern, joined: np.ndarray, separators: dict[Arc, Given]
+) -> set[Arc]:
     """The arcs into each middle node that was not needed to separate two of its neighbours, and joins them.
 
-    The second test keeps a dependence that is merely weak from passing for a collider.
+    The second test keeps a dependence that is merely weak from passing for a collider. Among many triples
+    some pass it by chance, so one that only just does gives way to a clear one that contradicts it.
     """
     triples: dict[int, list[Given]] = {}
     for middle, others in enumerate(pattern.adjacent):
         for x, y in combinations(sorted(others), 2):
-            if (given := separators.get((x, y))) is not None and middle not in given:
+            if not joined[x, y] and middle not in (given := separators.get((x, y), ())):
                 triples.setdefault(len(given), []).append((x, y, middle, *given))
-    return {
-        (end, question[2])
+    p_values = {
+        question[:3]: p_value
         for questions in triples.values()
         for question, p_value in zip(questions, _ask(test, questions), strict=True)
-        if p_value <= alpha
-        for end in question[:2]
     }
+    found = _upheld(
+        test, alpha, pattern, [triple for triple, p_value in p_values.items() if p_value <= alpha]
+    )
+    arcs = {triple: {(triple[0], triple[2]), (triple[1], triple[2])} for triple in found}
+    clear = {arc for triple in found if p_values[triple] <= alpha / len(p_values) for arc in arcs[triple]}
+    return clear.union(*[own for own in arcs.values() if not any(arc[::-1] in clear for arc in own)])
+
+
+def _upheld(test: Test, alpha: float, pattern: Pattern, triples: list[Given]) -> list[Given]:
+    """A majority rule: a collider joins its ends whichever other neighbour of theirs is given too.
+
+    Ends that were separated only because two paths between them cancel fail this.
+    """
+    questions = [
+        (x, y, middle, other)
+        for x, y, middle in triples
+        for other in sorted((pattern.adjacent[x] | pattern.adjacent[y]) - {middle})
+    ]
+    votes = dict.fromkeys(triples, 0)
+    for question, p_value in zip(questions, _ask(test, questions).tolist(), strict=True):
+        votes[question[:3]] += 1 if p_value <= alpha else -1
+    return [triple for triple in triples if votes[triple] >= 0]
 
 
 def _on_cycles(pattern: Pattern) -> set[Arc]:

@@ -24,6 +24,7 @@ _MOST_CELLS = 2**15  # a search adds no parent to a table that has more
 _MOST_STATES = 2**14  # since every two of them are counted together
 _WORTH_MERGING = 2**12
 _TINY = 1e-300
+_NEVER = 1e-6  # stands for a share of zero
 
 
 class SetFunction(ABC):
@@ -104,10 +105,15 @@ class _Dirichlet(_Counted):
 
 
 class _Gaussian(SetFunction):
-    """f is the highest log likelihood of a normal distribution over the set, less a `penalty` a parameter."""
+    """f is the highest log likelihood of a normal distribution over the set, less a `penalty` a parameter.
 
-    def __init__(self, moments: Moments, penalty: float) -> None:
+    A covariance that only a share of the rows show is noisier, and so costs as many times more.
+    """
+
+    def __init__(self, moments: Moments, penalty: float, seen_together: np.ndarray) -> None:
         super().__init__()
+        self.costs = penalty / np.maximum(seen_together, _NEVER)
+        np.fill_diagonal(self.costs, 0)
         self.rows, self.covariance, self.penalty = moments.rows, moments.covariance, penalty
         self.variances = np.diag(self.covariance)
 
@@ -116,8 +122,8 @@ class _Gaussian(SetFunction):
 
     def _evaluate(self, members: list[int]) -> float:
         root = np.linalg.cholesky(self.covariance[np.ix_(members, members)])
-        parameters = len(members) * (len(members) + 3) / 2
-        return float(self._of_variances(np.diag(root) ** 2).sum()) - self.penalty * parameters
+        cost = 2 * self.penalty * len(members) + self.costs[np.ix_(members, members)].sum() / 2
+        return float(self._of_variances(np.diag(root) ** 2).sum() - cost)
 
     def _explore(self, parents: list[int], child: int) -> None:
         for scope in parents, [*parents, child]:
@@ -127,9 +133,10 @@ class _Gaussian(SetFunction):
                 left = np.maximum(
                     self.variances - ((whitening @ beside) ** 2).sum(axis=0), 1e-14 * self.variances
                 )
-                changes = self._of_variances(left) - self.penalty * (len(scope) + 2)
+                costs = 2 * self.penalty + self.costs[scope].sum(axis=0)
+                changes = self._of_variances(left) - costs
                 own = 1 / (whitening**2).sum(axis=0)
-                changes[scope] = self.penalty * (len(scope) + 1) - self._of_variances(own)
+                changes[scope] = costs[scope] - self._of_variances(own)
                 self._changes[frozenset(scope)] = changes
 
 
@@ -164,7 +171,9 @@ class Score:
         for child in range(self.size):
             if (key := child if child in data.forced else None) not in functions:
                 functions[key] = (
-                    _Gaussian(moments[child], penalty) if moments else counted(data.natural(child))
+                    _Gaussian(moments[child], penalty, data.seen_together)
+                    if moments
+                    else counted(data.natural(child))
                 )
             self._functions.append(functions[key])
         self._gains: dict[tuple[int, Members], np.ndarray] = {}
