@@ -6,12 +6,14 @@ import re
 import sys
 from collections.abc import Sequence
 from itertools import groupby
+from operator import itemgetter
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 import ppl
-from benchmarks.harness import RESULTS, environment, geometric_mean, markdown_table, run_json
+from benchmarks.harness import RESULTS, RunTimedOut, environment, geometric_mean, markdown_table, run_json
 from benchmarks.learning.cases import (
     ACCURACY,
     EM_STEPS,
@@ -37,10 +39,34 @@ Result = dict[str, Any]  # the seconds, and the answer unless the cap was reache
 def run(library: str, jobs: Sequence[tuple[Case, float]], **env: str) -> list[Result]:
     requirements = ["pyagrum", "pgmpy", "causal-learn", "pandas"]
     python = sys.executable if library == "ppl" else environment("learning", requirements)
+    if jobs[0][0].start != "warm":
+        return [run_afresh(python, library, *job) for job in jobs]
     timeout = 300 + 4 * sum(cap for _, cap in jobs)
     return run_json(
         python, "benchmarks.learning.worker", library, json.dumps(jobs), timeout=timeout, env=env
     ).output
+
+
+def run_afresh(python: str | Path, library: str, case: Case, cap: float) -> Result:
+    """The faster of two new processes. `ppl learn` also fits the tables of the graph that it finds."""
+    is_command = library == "ppl" and case.start == "command"
+    arguments = ["benchmarks.learning.worker", library, json.dumps([(case, cap)])]
+    if is_command:
+        data = Data(case)
+        graph = ppl.Graph(nodes=data.names, directed=data.edges)
+        what = ["--graph", str(graph)] if case.task in FITS else ["--method", case.task]
+        arguments = ["ppl.cli", "learn", data.csv, *what, "--json"]
+    try:
+        answer, seconds, _ = min(
+            (run_json(python, *arguments, timeout=cap) for _ in range(2)), key=itemgetter(1)
+        )
+    except RunTimedOut:
+        return {"seconds": cap, "answer": None}
+    if is_command and case.task in FITS:
+        answer = {name: (table["parents"], table["probs"]) for name, table in answer["tables"].items()}
+    elif is_command:
+        answer = answer["directed_edges"], answer["undirected_edges"]
+    return {"seconds": seconds, "answer": answer}
 
 
 def distance(case: Case, answer: Any) -> int:
@@ -107,12 +133,13 @@ def _milliseconds(result: Result) -> str:
 def speed(cases: list[Case], peers: list[str], patience: float) -> None:
     cases = [case for case in cases if any(case.task in PEERS[peer] for peer in peers)]
     ratios = []
-    for _, group in groupby(cases, lambda case: case.task):
+    for _, group in groupby(cases, lambda case: (case.task, case.start)):
         scored = time_task(list(group), peers, patience)
         ratios += [ratio for ratio, _ in scored]
-        header = ["task, network, rows", "ppl", *PEERS, "pyagrum, once loaded", "speed-up"]
+        header = ["task, network, rows, start", "ppl", *PEERS, "pyagrum, once loaded", "speed-up"]
         print(markdown_table(header, [row for _, row in scored]), end="\n\n", flush=True)
     print("Milliseconds, from the table. > marks a peer that was stopped, and counts as taking that long.")
+    print("A cold run and a command are whole processes, from the CSV file. A warm one leaves out imports.")
     print(f"EM takes {EM_STEPS} steps, with {GAPS:.0%} of the cells empty.")
     print(f"Speed-up: geometric mean {geometric_mean(ratios):.2f}, lowest {min(ratios):.2f}.")
 
@@ -123,9 +150,9 @@ def accuracy(cases: list[Case], peers: list[str], cap: float) -> None:
     kept = json.loads(path.read_text()) if path.exists() else {}
     rows = []
     for case, ours in zip(cases, run("ppl", [(case, OUR_CAP) for case in cases]), strict=True):
-        row: list[object] = [case, distance(case, ours["answer"])]
+        row: list[object] = [str(case).removesuffix(" warm"), distance(case, ours["answer"])]
         for peer, tasks in PEERS.items():
-            key = f"{peer} {case}"
+            key = f"{peer} {case.task} {case.network} {case.rows} {case.seed}"
             if (
                 peer in peers
                 and case.task in tasks

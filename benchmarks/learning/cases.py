@@ -17,9 +17,10 @@ class Case(NamedTuple):
     network: str
     rows: int
     seed: int = 0
+    start: str = "warm"  # or a whole new process that reads the file: "cold" Python, or ppl's "command"
 
     def __str__(self) -> str:
-        return f"{self.task} {self.network} {self.rows}"
+        return f"{self.task} {self.network} {self.rows} {self.start}"
 
     @property
     def path(self) -> Path:
@@ -34,16 +35,22 @@ _SIZES = {
     "count_csv": "alarm 1000, alarm 20000, alarm 1000000",
     "em": "alarm 1000, alarm 20000, asia 1000000, hepar2 1000",
     "hill_climb": "alarm 1000, alarm 20000, alarm 1000000, andes 1000, andes 20000",
-    "ges": "alarm 1000, alarm 20000, sachs 1000000, andes 1000",
-    "pc": "alarm 1000, alarm 20000, asia 1000000, andes 1000, andes 10000",
+    "ges": "alarm 1000, alarm 20000, alarm 1000000, andes 1000",
+    "pc": "alarm 1000, alarm 20000, alarm 1000000, andes 1000, andes 10000",
 }
 TIMED = [
     Case(task, network, int(rows))
     for task, sizes in _SIZES.items()
     for network, rows in map(str.split, sizes.split(","))
 ]
+TIMED += [
+    Case(task, "alarm", rows, start=start)
+    for start in ("cold", "command")
+    for task in ("count_csv", "hill_climb", "pc")
+    for rows in (1000, 20_000)
+]
 ACCURACY = [
-    Case(task, name, 20_000)
+    Case(task, name, 20_000, seed=3)  # the searches were developed on seeds 0 to 2
     for task in ("hill_climb", "ges", "pc", "chow_liu")
     for name in ("alarm", "insurance", "hepar2")
 ]
@@ -91,6 +98,7 @@ class Data:
         described = json.loads(case.path.with_suffix(".json").read_text())
         self.names, self.edges = described["names"], list(map(tuple, described["edges"]))
         self.codes, self.csv = np.load(case.path), str(case.path.with_suffix(".csv"))
+        self.is_cold = case.start != "warm"
         self.loaded: float | None = None  # when a library that loads the rows first had done so
         self.states = [[f"s{code}" for code in range(column.max() + 1)] for column in self.codes]
 

@@ -1,17 +1,17 @@
 """ppl, from a data frame, with its default settings. An iteration of its EM takes two E steps."""
 
-import narwhals  # noqa: F401  (imports are not timed for any library)
-import networkx  # noqa: F401
-import pandas  # noqa: F401
-import scipy.special  # noqa: F401
+from importlib import import_module
 
-import ppl.learning.parameters.expectation  # noqa: F401
 from benchmarks.learning.cases import EM_STEPS, FITS, Data
 from ppl import Graph, learn_parameters, learn_structure
 
+_LAZY = ("narwhals", "networkx", "scipy.special", "ppl.learning.parameters.expectation")
+
 
 def prepare(task: str, data: Data):
-    frame = data.csv if task == "count_csv" else data.frame()
+    for module in () if data.is_cold else _LAZY:  # a warm run times no library's imports
+        import_module(module)
+    frame = data.csv if task == "count_csv" or data.is_cold else data.frame()
     if task in FITS:
         graph = Graph(nodes=data.names, directed=data.edges)
         return lambda: learn_parameters(graph, frame, max_iterations=EM_STEPS // 2), tables

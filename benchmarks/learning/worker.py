@@ -3,6 +3,7 @@
 A library's module has `prepare(task, data)`, which gives the call to time and a function
 from its result to plain lists. Each case runs in a forked process, which an alarm ends at its cap:
 in seconds of the clock, or of the processor if the environment has CAP=cpu.
+A case that is not warm comes alone, and runs once in this process, which the caller times.
 """
 
 import json
@@ -61,4 +62,9 @@ if __name__ == "__main__":
     warnings.simplefilter("ignore")
     logging.disable(logging.WARNING)
     module = import_module(f"benchmarks.learning.with_{sys.argv[1]}")
-    print(json.dumps([capped(module, Case(*case), cap) for case, cap in json.loads(sys.argv[2])]))
+    jobs = [(Case(*case), cap) for case, cap in json.loads(sys.argv[2])]
+    if (first := jobs[0][0]).start == "warm":
+        print(json.dumps([capped(module, *job) for job in jobs]))
+    else:
+        call, answer = module.prepare(first.task, Data(first))
+        print(json.dumps(answer(call())))
