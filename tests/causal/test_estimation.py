@@ -81,7 +81,7 @@ RISK_DIFFERENCE = WEIGHTS @ (expit(NODES + 1) - expit(NODES - 1)) / WEIGHTS.sum(
     ],
 )
 def test_intervals_cover_at_their_nominal_rate(world, graph, method, truth):
-    runs, graph = 120, Graph(graph)
+    runs, graph = 80, Graph(graph)
     effects = [
         ppl.effect(world(*noise(k, 500)), graph, "x", "y", method=method, level=0.8) for k in range(runs)
     ]

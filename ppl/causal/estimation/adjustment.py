@@ -32,7 +32,7 @@ def ipw(study: Study) -> Estimate:
         with suppress(Undetermined):
             flexible = [fit.extended(curves) for fit in fits]
             other = weights(study, flexible).contrast(study.response)
-            if _moves(estimate, other.value):
+            if _matters(other.value - estimate.value, estimate):
                 fits, estimate = flexible, other
     note_treatment_models(study, fits)
     return estimate
@@ -70,8 +70,8 @@ def _outcome_model(study: Study) -> tuple[Fit, Estimate]:
     curves = _curves(study, fit)
     for terms in [more + curves, curves] if more and curves else filter(None, [more + curves]):
         with suppress(Undetermined):  # some category lacks an arm, so its own effect is unknown
-            flexible = fit.extended(terms)
-            if _moves(estimate, flexible.contrast(study.arms)[0].mean()):
+            if _matters(fit.drift(terms, study.arms), estimate):
+                flexible = fit.extended(terms)
                 fit, estimate = flexible, _standardised(study, flexible)
             break
     study.note_model(f"The mean of {study.outcome!r}", fit)
@@ -87,8 +87,8 @@ def _curves(study: Study, fit: Fit) -> list[Term]:
     return curves if has_room else []
 
 
-def _moves(estimate: Estimate, value: float) -> bool:
-    return abs(value - estimate.value) > _NEGLIGIBLE * estimate.stderr
+def _matters(change: float, estimate: Estimate) -> bool:
+    return abs(change) > _NEGLIGIBLE * estimate.stderr
 
 
 def _standardised(study: Study, fit: Fit) -> Estimate:

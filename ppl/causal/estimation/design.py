@@ -68,14 +68,13 @@ class Sample:
     def __len__(self) -> int:
         return len(next(iter(self.variables.values())).values)
 
-    def some_rows(self, count: int) -> Sample:
-        """A fixed random choice of `count` rows, or all if there are no more."""
+    def some_rows(self, count: int) -> tuple[slice | np.ndarray, Sample]:
+        """A fixed random choice of `count` rows, or all if there are no more, and the sample of those."""
         if len(self) <= count:
-            return self
+            return slice(None), self
         rows = np.random.default_rng(0).choice(len(self), count, replace=False)
-        return Sample(
-            {name: each._replace(values=each.values[rows]) for name, each in self.variables.items()}
-        )
+        chosen = {name: each._replace(values=each.values[rows]) for name, each in self.variables.items()}
+        return rows, Sample(chosen)
 
     def terms(self, names: Iterable[str]) -> list[Term]:
         """The intercept, and the main effects of some variables. A category's first state is its baseline."""

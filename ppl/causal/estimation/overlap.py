@@ -1,13 +1,13 @@
 """Whether rows of every kind could have had either treatment. Where they could not, an answer is a guess."""
 
-from collections.abc import Hashable, Iterator
+from collections.abc import Iterator
 from dataclasses import replace
 
 import numpy as np
 
-from ppl.causal.estimation.design import Sample
 from ppl.causal.estimation.regression import Undetermined
 from ppl.causal.estimation.study import Study
+from ppl.causal.estimation.weights import treatment_models
 from ppl.core.names import listing
 
 _EXTREME = 100  # the odds of an arm are this many times smaller than over all rows
@@ -21,32 +21,32 @@ def check_overlap(study: Study, weighting: bool = False) -> None:
     if not study.covariates:
         return
     # With a rare arm, it takes more rows to see as much of it.
-    sample, name = study.sample.some_rows(_ROWS * len(study.sample) // study.fewest), study.treatment
-    values, part = sample.variables[name].values, replace(study, sample=sample)
-    if study.dose.states:
-        codes = int(study.high), int(study.low)
-        findings = list(_absences(study, codes))
-        fit = None
-        for code in codes:
-            inside = values == code
-            if fit and len(study.dose.states) == 2:
-                propensity = 1 - fit.mean
-            else:
-                fit = part.regress(inside.astype(float), sample.terms(study.covariates), logistic=True)
-                propensity = fit.mean
-            if weighting and np.abs(fit.residual).max() < 1e-3:
-                raise Undetermined
-            findings += _extremes(study, sample, inside, propensity, study.dose.states[code])
+    _, sample = study.sample.some_rows(_ROWS * len(study.sample) // study.fewest)
+    part = replace(study, sample=sample)
+    if not study.dose.states:
+        findings = list(_rigidity(part, part.dose.values))
     else:
-        findings = list(_rigidity(part, values))
+        # Main effects are quick, but a poor fit raises false alarms.
+        suspect = list(_rarities(replace(part, terms=()), weighting))
+        findings = [*_absences(study), *(_rarities(part, weighting) if suspect else ())]
     if findings:
         study.problems.append(
-            f"Lack of overlap (positivity): {findings[0]}. There the effect of {name!r} is extrapolated, not "
-            "measured. Keep only rows that could have had either treatment, or adjust for another set."
+            f"Lack of overlap (positivity): {findings[0]}. There the effect of {study.treatment!r} is "
+            "extrapolated, not measured. Keep only rows that could have had either treatment, or adjust for "
+            "another set."
         )
 
 
-def _absences(study: Study, codes: tuple[int, int]) -> Iterator[str]:
+def _rarities(study: Study, weighting: bool) -> Iterator[str]:
+    fits = treatment_models(study)
+    if weighting and any(np.abs(fit.residual).max() < 1e-3 for fit in fits):
+        raise Undetermined
+    propensities = fits[0].mean, fits[1].mean if len(fits) == 2 else 1 - fits[0].mean
+    for code, propensity in zip((study.high, study.low), propensities, strict=True):
+        yield from _extremes(study, int(code), propensity)
+
+
+def _absences(study: Study) -> Iterator[str]:
     """Categories, and combinations of them, in which an arm never occurs."""
     sample, dose = study.sample, study.dose
     groupings = [(f"{name}=", sample.variables[name].categories()) for name in study.covariates]
@@ -55,7 +55,7 @@ def _absences(study: Study, codes: tuple[int, int]) -> Iterator[str]:
         if groups is None:
             continue
         sizes = np.bincount(groups.values)
-        for code in codes:
+        for code in int(study.high), int(study.low):
             counts = np.bincount(groups.values, dose.values == code)
             due = sizes * counts.sum() / len(sample)
             is_large = (due >= _EXPECTED) | (sizes > max(_SHARE * len(sample), _EXPECTED))
@@ -66,10 +66,9 @@ def _absences(study: Study, codes: tuple[int, int]) -> Iterator[str]:
                 )
 
 
-def _extremes(
-    study: Study, sample: Sample, inside: np.ndarray, propensity: np.ndarray, state: Hashable
-) -> Iterator[str]:
+def _extremes(study: Study, code: int, propensity: np.ndarray) -> Iterator[str]:
     """Ranges of a covariate that an arm never reaches, and propensities near zero."""
+    sample, inside, state = study.sample, study.dose.values == code, study.dose.states[code]
     overall = inside.mean()
     rare = propensity * (1 - overall) * _EXTREME < overall * (1 - propensity)
     for name in study.covariates:

@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 
-from ppl.causal.estimation.design import Design, Setting, Term, mentions, with_parts
+from ppl.causal.estimation.design import Design, Sample, Setting, Term, mentions, with_parts
 
 _COLLINEAR = 1e-12  # of the largest eigenvalue
 _MOST_STEPS = 60
+_GLANCE = 2**13  # rows, or one in 16 if that is more
 
 
 class Undetermined(Exception):
@@ -73,11 +74,23 @@ class Fit:
     def residual(self) -> np.ndarray:
         return self.response - self.mean
 
-    def extended(self, terms: Iterable[Term]) -> Fit:
-        """The fit with more terms."""
-        design = replace(self.design, terms=with_parts([*self.design.terms, *terms]))
+    @cached_property
+    def glance(self) -> tuple[slice | np.ndarray, Sample]:
+        """Rows enough for a rough figure."""
+        return self.design.sample.some_rows(max(_GLANCE, len(self.response) // 16))
+
+    def extended(self, terms: Iterable[Term], roughly: bool = False) -> Fit:
+        """The fit with more terms, perhaps to the rows of a glance alone."""
+        rows, sample = self.glance if roughly else (slice(None), self.design.sample)
+        design = Design(sample, with_parts([*self.design.terms, *terms]))
         start = dict(zip(self.design.terms, self.coefficients.tolist(), strict=True))
-        return Fit(design, self.response, self.logistic, start)
+        return Fit(design, self.response[rows], self.logistic, start)
+
+    def drift(self, terms: Sequence[Term], arms: Sequence[tuple[float, Setting]]) -> float:
+        """How far more terms would move a contrast, by one Newton step whose curvature is rough."""
+        rough = self.extended(terms, roughly=True)
+        score = dict(zip(terms, Design(self.design.sample, terms).against(self.residual), strict=True))
+        return float(rough.contrast(arms)[1] @ rough._inverse @ [score.get(t, 0) for t in rough.design.terms])
 
     def influence(self, gradient: np.ndarray) -> np.ndarray:
         """That of a quantity with this gradient in the coefficients, corrected for their number."""

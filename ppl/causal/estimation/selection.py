@@ -14,7 +14,6 @@ _MOST_CANDIDATES = 20_000
 _LONG_TAIL = 6  # standard deviations
 _PIECES = 4, 8, 16, 32, 64
 _ROWS_A_PIECE = 25
-_TESTED_ROWS = 2**13  # or an eighth of all, if that is more
 
 
 def fit_enough(
@@ -57,8 +56,9 @@ def _is_curve(term: Term, names: Collection[str]) -> bool:
 
 
 def _is_exact(fit: Fit) -> bool:
-    rounding = 1e-12 * fit.response.var() + 1e-24 * np.abs(fit.response).max() ** 2
-    return bool(fit.residual @ fit.residual <= rounding * len(fit.response))
+    response = fit.response[fit.glance[0]]
+    rounding = 1e-12 * response.var() + 1e-24 * np.abs(response).max() ** 2
+    return bool(np.mean(fit.residual**2) <= rounding)
 
 
 def _wanted_terms(fit: Fit) -> list[Term]:
@@ -82,9 +82,8 @@ def _wanted_terms(fit: Fit) -> list[Term]:
 
 def _misfitted(fit: Fit, names: Sequence[str]) -> list[str]:
     """Those along which the residuals' mean evidently varies, by chi-square over finer and finer bins."""
-    sample = fit.design.sample
-    rows = slice(None, None, int(np.clip(len(sample) // _TESTED_ROWS, 1, 8)))
-    residual = fit.residual[rows].copy()
+    rows, sample = fit.glance
+    residual = fit.residual[rows]
     counts = [2 * pieces for pieces in _PIECES if pieces * _ROWS_A_PIECE <= len(residual)]
     overall = residual @ residual / len(residual)
 
@@ -102,7 +101,7 @@ def _misfitted(fit: Fit, names: Sequence[str]) -> list[str]:
                 return True
         return False
 
-    return [name for name in names if counts and is_misfitted(sample.variables[name].values[rows].copy())]
+    return [name for name in names if counts and is_misfitted(sample.variables[name].values)]
 
 
 def _spline(sample: Sample, name: str, pieces: int) -> list[Term]:
