@@ -11,6 +11,7 @@ from ppl.distributions.arrays import Numeric
 LOG_2 = math.log(2)
 LOG_PI = math.log(math.pi)
 LOG_SQRT_2PI = 0.5 * math.log(2 * math.pi)
+_STIRLING = (-691 / 360360, 1 / 1188, -1 / 1680, 1 / 1260, -1 / 360, 1 / 12)  # the highest power first
 
 Tails = tuple[Array, Array]
 """log P(X ≤ x) and log P(X > x). Carrying both keeps whichever is small accurate."""
@@ -84,9 +85,23 @@ def log_add(a: Array, b: Array) -> Array:
     return log_sum_exp(jnp.stack(jnp.broadcast_arrays(a, b)), axis=0)
 
 
+@jax.jit
 def log_gamma(x: Array) -> Array:
-    """`lgamma` of a parameter: NaN unless it is positive, so that a sampler rejects an invalid value."""
-    return jnp.where(x > 0, lax.lgamma(x), jnp.nan)
+    """`lgamma` of a parameter: NaN unless it is positive, so that a sampler rejects an invalid value.
+
+    This is Stirling's series, ten steps up for a small argument. `lax.lgamma` is a library call, which is not
+    vectorised, and splits a sampler's loop into separate kernels.
+    """
+    is_small = x < 10
+    small = jnp.where(is_small, x, 1)
+    pair = small * (small + 9)  # (x + k)(x + 9 - k) is this plus k(9 - k)
+    product = pair * (pair + 8) * (pair + 14) * (pair + 18) * (pair + 20)
+    z = jnp.where(is_small, x + 10, x)
+    inverse, series = 1 / z, 0.0
+    for coefficient in _STIRLING:
+        series = coefficient + inverse * inverse * series
+    value = (z - 0.5) * (jnp.log(z) - 1) + (LOG_SQRT_2PI - 0.5) + inverse * series
+    return jnp.where(x > 0, value - jnp.where(is_small, jnp.log(product), 0), jnp.nan)
 
 
 def log_factorial(count: Array) -> Array:
@@ -99,11 +114,11 @@ def log_rising(x: Array, count: Numeric) -> Array:
     big = jnp.where(large, x, 1e4)
     series = (big - 0.5) * jnp.log1p(count / big) + count * (jnp.log(big + count) - 1)
     series -= count / (12 * big * (big + count))
-    return jnp.where(large, series, lax.lgamma(x + count) - log_gamma(x))
+    return jnp.where(large, series, log_gamma(x + count) - log_gamma(x))
 
 
 def log_beta(a: Array, b: Array) -> Array:
-    return log_gamma(a) + log_gamma(b) - lax.lgamma(a + b)
+    return log_gamma(a) + log_gamma(b) - log_gamma(a + b)
 
 
 def tails_from(log_tail: Array, is_lower: Numeric) -> Tails:

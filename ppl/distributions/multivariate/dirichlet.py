@@ -2,7 +2,7 @@ from typing import ClassVar
 
 import jax
 import jax.numpy as jnp
-from jax import Array, lax
+from jax import Array
 
 from ppl.distributions import constraints
 from ppl.distributions.arrays import (
@@ -33,7 +33,7 @@ class Dirichlet(Distribution):
 
     def log_prob(self, value: Numeric) -> Array:
         (x, inside), alpha = self._restrict(value, 1.0), as_float(self.concentration)
-        return xlogy(alpha - 1, x).sum(-1) + (lax.lgamma(alpha.sum(-1)) - log_gamma(alpha).sum(-1)) + inside
+        return xlogy(alpha - 1, x).sum(-1) + (log_gamma(alpha.sum(-1)) - log_gamma(alpha).sum(-1)) + inside
 
     def sample(self, key: Array, sample_shape: Shape = ()) -> Array:
         draws = jax.random.dirichlet(key, as_float(self.concentration), self._draw_shape(sample_shape)[:-1])

@@ -141,9 +141,10 @@ def test_refitting_compiles_nothing_and_keeps_nothing(engine, compilations):
     assert not compilations
 
 
-def test_the_loop_is_one_kernel_even_with_a_small_factorisation():
+def test_the_loop_is_one_kernel_even_with_a_small_factorisation_and_a_gamma_function():
     def model():
         scale = ppl.sample("scale", dist.HalfNormal(1))
+        ppl.observe("wait", dist.Gamma(scale, 1), 2.0)
         root = jnp.linalg.cholesky(scale * np.eye(4) + 1)
         ppl.observe(
             "y", dist.Normal(jax.scipy.linalg.solve_triangular(root, np.ones(4), lower=True), 1), np.ones(4)
