@@ -1,0 +1,1 @@
+"""Default inference on kinds of model that the reference posteriors lack."""
