@@ -15,6 +15,7 @@ R = TypeVar("R")
 _BLOCK = 2**16  # keys counted at once: enough to hide the call, few enough to stay in the cache
 _WORTH_THREADS = 2**20
 _WORD = 64
+_COVER_WINDOW = 2**11  # scopes that one cover chooses among
 _COVER_BITS = 15.99  # the joint states of a cover fit in two bytes
 
 
@@ -77,7 +78,8 @@ def covers(scopes: np.ndarray, sizes: Sequence[int]) -> Iterator[tuple[np.ndarra
         yield np.flatnonzero(~fits), None
     left = np.flatnonzero(fits)
     while len(left):
-        members, outside = scopes[left].T.copy(), np.ones(len(sizes), bool)
+        near, left = left[:_COVER_WINDOW], left[_COVER_WINDOW:]
+        members, outside = scopes[near].T.copy(), np.ones(len(sizes), bool)
         chosen = members[:, 0].tolist()
         while True:  # add the variable that does most to complete scopes, for its size
             outside[chosen] = False
@@ -88,8 +90,8 @@ def covers(scopes: np.ndarray, sizes: Sequence[int]) -> Iterator[tuple[np.ndarra
             if not gains.any():
                 break
             chosen.append(int(gains.argmax()))
-        yield left[missing == 0], sorted(chosen)
-        left = left[missing > 0]
+        yield near[missing == 0], sorted(chosen)
+        left = np.concatenate([near[missing > 0], left])
 
 
 class _Packing(NamedTuple):
@@ -115,6 +117,7 @@ class Sample:
         self._batch = max(1, _BLOCK // max(self.rows, 1))
         self._packings: dict[int, _Packing] = {}
 
+    @cached_property
     def merged(self) -> "Sample":
         """The same counts from the distinct rows, weighted."""
         examples, kinds = distinct_rows(self.codes, self.sizes)
@@ -148,7 +151,7 @@ class Sample:
     def tables(self, scopes: np.ndarray, shape: Sequence[int]) -> np.ndarray:
         """The flattened counts of each row of `scopes`, end to end, padded with zeros to one `shape`."""
         cells, words = prod(shape), -(-self.rows // _WORD)
-        by_bits = self.weights is None and cells * words <= 2 * max(self.rows, _WORD)
+        by_bits = self.effort(cells) < self.rows
         step = max(1, _BLOCK // (cells * words)) if by_bits else self._batch
         sizes = np.array(self.sizes)
 
@@ -167,9 +170,15 @@ class Sample:
                 keys = np.add(keys * size, self.codes[variables], dtype=keys.dtype, casting="unsafe")
             return self._tally(keys, len(part) * cells)
 
-        parts = [scopes[at : at + step] for at in range(0, len(scopes), step)]
-        counted = spread(count_bits if by_bits else count_keys, parts, len(parts) * max(_BLOCK, self.rows))
-        return np.concatenate(counted, dtype=float)
+        count = count_bits if by_bits else count_keys
+        return np.concatenate(
+            [count(scopes[at : at + step]) for at in range(0, len(scopes), step)], dtype=float
+        )
+
+    def effort(self, cells: Any) -> Any:
+        """What `tables` spends on one of so many cells, in rows. A word of bits costs half a row."""
+        by_bits = cells * -(-self.rows // _WORD) / 2 if self.weights is None else np.inf
+        return np.minimum(by_bits, self.rows)
 
     def against(self, scope: Sequence[int]) -> np.ndarray:
         """The counts of `scope` beside every state of every variable, of shape (state, *scope)."""

@@ -38,10 +38,8 @@ def read_csv(
 ) -> dict[str, Coded]:
     """The columns, each as `interpret` makes it from its name, its text and the file's delimiter."""
     try:
-        with (gzip.open if str(path).endswith(".gz") else open)(
-            path, "rt", encoding="utf-8-sig", newline=""
-        ) as file:
-            lines = file.readlines()
+        with (gzip.open if str(path).endswith(".gz") else open)(path, "rb") as file:
+            lines = file.read().decode("utf-8-sig").encode().splitlines(keepends=True)
     except UnicodeDecodeError:
         raise DataError(f"{path} is not UTF-8 text. Save it again as 'CSV UTF-8'.") from None
     except (OSError, EOFError, zlib.error) as error:
@@ -53,16 +51,16 @@ def read_csv(
         raise DataError("{}, line {}: {}".format(path, *refusal.args)) from None
 
 
-def _delimiter(lines: list[str]) -> str:
+def _delimiter(lines: list[bytes]) -> str:
     """The one that splits the header most. The next line breaks a tie, so that a title line is noticed."""
-    first = [line[:10_000] for line in islice(filter(str.strip, lines), 2)]
+    first = [line[:10_000] for line in islice(filter(str.strip, map(bytes.decode, lines)), 2)]
     return max(_DELIMITERS, key=lambda mark: [len(cells) for cells in csv.reader(first, delimiter=mark)])
 
 
 class _Sheet:
     """A header and its records. Equal lines are parsed once: record i is row `kinds[i]` of `columns`."""
 
-    def __init__(self, lines: list[str]) -> None:
+    def __init__(self, lines: list[bytes]) -> None:
         self.lines, self.delimiter = lines, _delimiter(lines)
         header = next((each for each in self._located(0) if any(map(str.strip, each[2]))), None)
         if header is None:
@@ -111,7 +109,7 @@ class _Sheet:
     def _refusal(self, record: Any, message: str) -> _Refusal:
         return _Refusal(next(islice(self._located(self.last), record, None))[0], message)
 
-    def _parse(self, body: list[str]) -> tuple[Records, np.ndarray]:
+    def _parse(self, body: list[bytes]) -> tuple[Records, np.ndarray]:
         distinct, kinds = numbered(body)
         with suppress(csv.Error):
             if len((records := Records(distinct, self.delimiter, len(self.names))).lengths) == len(distinct):

@@ -1,4 +1,4 @@
-"""Lines of CSV as coded columns, a block at a time, so that a cell that repeats is kept once."""
+"""UTF-8 lines of CSV as coded columns, a block at a time, so that a cell that repeats is kept once."""
 
 import csv
 import re
@@ -18,8 +18,8 @@ _SLOT_BITS = 8
 _MIXER = np.uint64(0x9E3779B97F4A7C15)
 
 
-def reader(lines: Iterable[str], delimiter: str) -> Any:
-    return csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=True)
+def reader(lines: Iterable[bytes], delimiter: str) -> Any:
+    return csv.reader(map(bytes.decode, lines), delimiter=delimiter, skipinitialspace=True, strict=True)
 
 
 class Records:
@@ -29,7 +29,7 @@ class Records:
     As long as the lines are a grid, NumPy splits them, which makes no object for each cell.
     """
 
-    def __init__(self, lines: Iterable[str], delimiter: str, width: int) -> None:
+    def __init__(self, lines: Iterable[bytes], delimiter: str, width: int) -> None:
         self.misfits: list[int] = []
         self._delimiter, self._width, self._lengths = delimiter, width, list[int]()
         self._numberings, self._cell_bytes = [numbering() for _ in range(width)], 8
@@ -45,7 +45,7 @@ class Records:
             )
         ]
 
-    def _blocks(self, lines: Iterator[str], rows: int) -> Iterator[np.ndarray]:
+    def _blocks(self, lines: Iterator[bytes], rows: int) -> Iterator[np.ndarray]:
         while (block := list(islice(lines, rows))) and (codes := self._from_grid(block)) is not None:
             self._lengths += [self._width] * len(block)
             yield codes
@@ -63,7 +63,7 @@ class Records:
         self._lengths += counted
         return np.fromiter(map(getitem, cycle(self._numberings), chain.from_iterable(records)), np.int32)
 
-    def _from_grid(self, lines: Sequence[str]) -> np.ndarray | None:
+    def _from_grid(self, lines: Sequence[bytes]) -> np.ndarray | None:
         """None unless each line has `width` short cells, and quotation marks only enclose whole cells."""
         if (grid := self._grid(lines)) is None:
             return None
@@ -79,12 +79,12 @@ class Records:
         codes[firsts] = np.fromiter(map(getitem, numberings, cells), np.int32, len(cells))
         return codes.take(twins)
 
-    def _grid(self, lines: Sequence[str]) -> np.ndarray | None:
+    def _grid(self, lines: Sequence[bytes]) -> np.ndarray | None:
         """The cells as UTF-8, which Latin-1 passes through unchanged."""
         while self._cell_bytes <= _WIDEST_CELL and lines[0].strip():
-            size, encoded = self._cell_bytes, map(str.encode, lines)
+            size = self._cell_bytes
             try:
-                grid = np.loadtxt(encoded, f"S{size}", None, self._delimiter, ndmin=2, encoding="latin-1")
+                grid = np.loadtxt(lines, f"S{size}", None, self._delimiter, ndmin=2, encoding="latin-1")
             except ValueError:
                 break
             if grid.shape != (len(lines), self._width):

@@ -18,7 +18,8 @@ TESTS = ("g2", "chi_square", "fisher_z")
 
 _MOST_CELLS = 2**16  # of the tables that are held at once
 _MOST_PAIRED = 2**12  # states, up to which all pairs of variables are counted in one product
-MANY_ROWS = 2**16  # from which tests share their passes over the rows
+_WORTH_COVERS = 2**13  # the effort for each test, from which tests share their passes over the rows
+_WORTH_MERGING = 2**16
 _MOST_PADDING = 2**13  # cells, which cost as much as one more batch of tests would
 _TINY = 1e-100  # which keeps empty cells from dividing by zero
 _DETERMINED = 1e-12  # a share of variance so small that it is rounding
@@ -71,16 +72,19 @@ def contingency_tests(sample: Sample, questions: np.ndarray, test: str = "g2") -
     """G² or chi-square tests. In each stratum, only the states that occur add degrees of freedom."""
     from scipy.special import chdtrc, erfc
 
-    if sample.rows <= MANY_ROWS or _is_paired(sample, questions):
+    merged = sample.merged if sample.rows > _WORTH_MERGING else sample
+    if _is_paired(sample, questions):
+        statistic, dof = _in_batches(merged, questions, test)
+    elif sample.effort(np.take(sample.sizes, questions).prod(axis=1, dtype=float)).mean() < _WORTH_COVERS:
         statistic, dof = _in_batches(sample, questions, test)
     else:
         statistic, dof = results = np.empty((2, len(questions)))
         for part, scope in covers(questions, sample.sizes):
             if scope is None:
-                results[:, part] = _in_batches(sample, questions[part], test)
+                results[:, part] = _in_batches(merged, questions[part], test)
             else:
                 narrow = np.searchsorted(scope, questions[part])
-                results[:, part] = _in_batches(sample.margin(scope), narrow, test)
+                results[:, part] = _in_batches(merged.margin(scope), narrow, test)
     p_values = np.where(dof > 0, erfc(np.sqrt(statistic / 2)), 1.0)  # at one degree, chdtrc is slow
     p_values[dof > 1] = chdtrc(dof[dof > 1], statistic[dof > 1])
     return Outcome(statistic, dof, p_values)

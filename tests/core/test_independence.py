@@ -29,7 +29,7 @@ def test_every_way_of_counting_agrees_with_brute_force(rows, weighted):
     sample = draw(rows, weighted)
     for scope in (3,), (1, 0), (4, 3, 1, 6):
         np.testing.assert_allclose(sample.table(scope), brute(sample, scope))
-        np.testing.assert_allclose(sample.merged().table(scope), brute(sample, scope))
+        np.testing.assert_allclose(sample.merged.table(scope), brute(sample, scope))
         beside = np.concatenate([brute(sample, (v, *scope)) for v in range(len(SIZES))])
         np.testing.assert_allclose(sample.against(scope), beside)
     for scopes in [(0, 1, 3), (5, 6, 3)], [(4, 3, 1), (4, 3, 6)]:
@@ -61,9 +61,9 @@ def test_contingency_tests_add_up_scipys_over_the_strata(test, power, sizes):
     )
 
 
-@pytest.mark.parametrize(("length", "many_rows"), [(2, 100), (3, 100), (3, 10)])
-def test_tests_in_a_batch_equal_tests_made_singly(length, many_rows, monkeypatch):
-    monkeypatch.setattr("ppl.core.independence.MANY_ROWS", many_rows)
+@pytest.mark.parametrize(("length", "effort"), [(2, 100), (3, 1000), (3, 1)])
+def test_tests_in_a_batch_equal_tests_made_singly(length, effort, monkeypatch):
+    monkeypatch.setattr("ppl.core.independence._WORTH_COVERS", effort)
     monkeypatch.setattr("ppl.core.counting._COVER_BITS", 7)
     sample = draw(100, False, [2, 3, 4, 2, 20])
     questions = np.array(list(permutations(range(5), length)))

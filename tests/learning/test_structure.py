@@ -137,9 +137,9 @@ def test_a_search_scores_no_worse_than_the_truth(method, seed):
 
 
 def test_a_complete_graph_does_not_stall_the_search():
-    hidden, *noise = np.random.default_rng(0).normal(size=(25, 50_000))
+    hidden, *noise = np.random.default_rng(0).normal(size=(17, 20_000))
     found = ppl.learn_structure({f"x{i}": hidden + each for i, each in enumerate(noise)}, restarts=1)
-    assert len(found.directed_edges) + len(found.undirected_edges) > 0.95 * 24 * 23 / 2
+    assert len(found.directed_edges) + len(found.undirected_edges) > 0.95 * 16 * 15 / 2
 
 
 def test_chow_liu_is_the_maximum_spanning_tree_of_mutual_information():

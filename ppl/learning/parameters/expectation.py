@@ -35,7 +35,7 @@ class Expectation:
             for block in _blocks(natural, gappy):
                 variables = sorted({variable for family in block for variable in family})
                 sizes = [data.sizes[variable] for variable in variables]
-                rows = Sample(sample.codes[variables], [size + 1 for size in sizes], sample.weights).merged()
+                rows = Sample(sample.codes[variables], [size + 1 for size in sizes], sample.weights).merged
                 gaps = (rows.codes == np.array(sizes)[:, None]).any(axis=0)
                 complete, factors = rows.take(~gaps), {}
                 for family in block:

@@ -12,7 +12,7 @@ import numpy as np
 from ppl.core.errors import DataError, ModelError
 from ppl.core.executors import distribute, employing
 from ppl.core.garbage import collector_paused
-from ppl.core.independence import MANY_ROWS, TESTS, contingency_tests, fisher_z
+from ppl.core.independence import TESTS, contingency_tests, fisher_z
 from ppl.core.names import listing, require_known
 from ppl.graphs import Graph
 from ppl.graphs.sets import Edge
@@ -193,7 +193,6 @@ class _Learner:
             rows, _, covariance = saturated_moments(data)[0]
             return lambda asked: fisher_z(covariance, rows * _complete_share(data, asked), asked).p_value
         sample = data.sample()
-        sample = sample.merged() if sample.rows > MANY_ROWS else sample
         return lambda asked: contingency_tests(sample, asked, test).p_value
 
 

@@ -160,7 +160,7 @@ class Score:
 
         def counted(rows: Dataset) -> SetFunction:
             sample = rows.sample()
-            sample = sample.merged() if searched and sample.rows >= _WORTH_MERGING else sample
+            sample = sample.merged if searched and sample.rows >= _WORTH_MERGING else sample
             return _Dirichlet(sample, equivalent_sample_size) if name == "bdeu" else _Counted(sample, penalty)
 
         self.size, self._sizes = len(data.names), data.sizes
