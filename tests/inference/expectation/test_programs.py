@@ -51,6 +51,12 @@ def test_probit_regression_agrees_with_quadrature(fitted):
     assert fitted.diagnostics.converged and "estimate" in fitted.diagnostics.evidence
 
 
+def test_probit_regression_agrees_with_a_long_run_of_nuts(fitted):
+    sampled = ppl.infer(probit, {"x": X, "y": Y}, engine=ppl.NUTS(draws=10_000), seed=0)
+    assert fitted.mean("w") == pytest.approx(sampled.mean("w"), rel=0.02)
+    assert fitted.sd("w") == pytest.approx(sampled.sd("w"), rel=0.02)
+
+
 def test_the_posterior_draws_derives_predicts_and_intervenes(fitted):
     w, (mean, sd) = fitted.draws("w"), (fitted.mean("score"), fitted.sd("score"))
     assert mean == pytest.approx(fitted.mean("w") @ [np.ones(80), X])
