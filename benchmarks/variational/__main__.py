@@ -15,7 +15,8 @@ from benchmarks.posteriors.references import NAMES, load_data
 PEERS = ("numpyro", "blackjax")
 POSTERIORS = ("kidiq_interaction", "diamonds", "kilpisjarvi", "arK", "low_dim_gauss_mix", "lotka_volterra")
 CASES = (*POSTERIORS, "big_regression", "digits_vae")
-HEADER = ("case", "ELBO", "ppl", *PEERS, "speed-up", "ppl, warm", "best peer, warm", "speed-up, warm")
+HEADER: tuple[str, ...] = ("case", "ELBO", "ppl, cold", *PEERS, "speed-up", "best peer's steps")
+HEADER += ("ppl, warm", "speed-up", "ppl's steps", "speed-up")
 SLACK = 0.5  # by which a peer's ELBO may fall short, or for the autoencoder a fifth of this for each picture
 
 
@@ -39,8 +40,8 @@ def print_header(*names: str) -> None:
     print_row("---", *["--:"] * (len(names) - 1))
 
 
-def race(case: str, python: Path, cap: float) -> tuple[float, float]:
-    """Print the case's row, and return its cold and warm speed-ups."""
+def race(case: str, python: Path, cap: float) -> tuple[float, float, float]:
+    """Print the case's row, and return its speed-ups: cold, warm, and in steps alone."""
     data = case_data(case)
     with tempfile.TemporaryDirectory() as folder:
         np.savez(path := Path(folder, "data.npz"), **data)
@@ -56,12 +57,13 @@ def race(case: str, python: Path, cap: float) -> tuple[float, float]:
         return f"{'' if any(result['reached'] for result in results) else '>'}{figure:.3g}"
 
     finished = [result for result in peers.values() if result["reached"]] or list(peers.values())
-    best = {kind: min(result[kind] for result in finished) for kind in ("cold", "warm")}
-    cold, warm = (best[kind] / ours[kind] for kind in best)
+    cold, steps = (min(result[kind] for result in finished) for kind in ("cold", "steps"))
+    ratios = cold / ours["cold"], steps / ours["warm"], steps / ours["steps"]
     times = [shown(peers[peer]["cold"], [peers[peer]]) if peer in peers else "" for peer in PEERS]
-    figures = shown(cold, finished), ours["warm"], shown(best["warm"], finished), shown(warm, finished)
+    first, second, third = (shown(ratio, finished) for ratio in ratios)
+    figures = first, shown(steps, finished), ours["warm"], second, ours["steps"], third
     print_row(case, f"{ours['elbo']:.1f}", ours["cold"], *times, *figures)
-    return cold, warm
+    return ratios
 
 
 def accuracy(name: str, seeds: int) -> None:
@@ -107,15 +109,15 @@ def main() -> None:
         return
     python = environment("variational", ["numpyro", "blackjax", "optax"])
     print_header(*HEADER)
-    cold, warm = zip(*(race(case, python, options.cap) for case in cases), strict=True)
+    columns = zip(*(race(case, python, options.cap) for case in cases), strict=True)
     print(
-        "\nSeconds, from the first import. ppl's include tracing, its checks and its draws. A peer's are "
-        f"those of the best of three step sizes, until its ELBO is within {SLACK} of ppl's ({SLACK / 5} a "
-        "picture); warm, they are its compiled steps alone. '>' marks a peer stopped after "
-        f"{options.cap:g} s of steps ({2 * options.cap:g} s on the last two cases).\nSpeed-up: geometric "
-        f"mean {geometric_mean(cold):.2f} cold and {geometric_mean(warm):.2f} warm; lowest {min(cold):.2f} "
-        f"and {min(warm):.2f}."
+        "\nSeconds. Cold is from the first import. Warm is a whole second call, with its tracing, checks and "
+        "draws, and is set against the peer's compiled steps alone. A peer has the best of three step sizes, "
+        f"and stops when its ELBO is within {SLACK} of ppl's ({SLACK / 5} a picture). '>' marks one stopped "
+        f"after {options.cap:g} s of steps ({2 * options.cap:g} s on the last two cases)."
     )
+    for kind, ratios in zip(("cold", "warm", "in steps"), columns, strict=True):
+        print(f"Speed-up {kind}: geometric mean {geometric_mean(ratios):.2f}, lowest {min(ratios):.2f}.")
 
 
 if __name__ == "__main__":

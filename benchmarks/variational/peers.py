@@ -1,6 +1,5 @@
 """Each peer's starting state, its step, its ELBO on all the data, and the large arrays that those take."""
 
-import inspect
 from functools import partial
 from itertools import pairwise
 
@@ -15,6 +14,7 @@ from numpyro.infer.autoguide import AutoMultivariateNormal
 from numpyro.infer.util import initialize_model
 
 from benchmarks.posteriors import numpyro_models
+from benchmarks.posteriors.references import load_data
 
 KEY = jax.random.key(0)
 PARTICLES = 4  # for each step on a small posterior
@@ -54,16 +54,14 @@ def adam(number, rate):
     return optax.adam(rate / (1 + number / 1000))
 
 
-def posterior(case, data):
+def posterior(case):
     model = getattr(numpyro_models, case)
-    if "K" in inspect.signature(model).parameters and "K" not in data:
-        data = {**data, "K": data["X"].shape[1]}
-    return partial(model, **data)
+    return partial(model, **load_data(case, model))
 
 
 def with_numpyro(case, data):
     is_batched = case in ("big_regression", "digits_vae")
-    model = globals()[case] if is_batched else posterior(case, data)
+    model = globals()[case] if is_batched else posterior(case)
     data = jax.tree.map(jnp.asarray, data) if is_batched else {}
     guide = digits_guide if case == "digits_vae" else AutoMultivariateNormal(model)
     svi = SVI(model, guide, adam(0, 1.0), Trace_ELBO(1 if is_batched else PARTICLES))
@@ -85,7 +83,7 @@ def with_numpyro(case, data):
 def with_blackjax(case, data):
     from blackjax.vi import fullrank_vi
 
-    start, potential, *_ = initialize_model(KEY, posterior(case, data))
+    start, potential, *_ = initialize_model(KEY, posterior(case))
 
     def log_density(position):
         return -potential(position)

@@ -10,7 +10,7 @@ from typing import Any
 
 from benchmarks.variational.with_ppl import load
 
-RATES = (0.3, 0.03, 0.003)
+RATES, NETWORK_RATES = (0.3, 0.03, 0.003), (0.01, 0.003, 0.03)
 
 
 def main(peer: str, case: str, path: str, goal: str, cap: str) -> None:
@@ -30,7 +30,7 @@ def main(peer: str, case: str, path: str, goal: str, cap: str) -> None:
 
     jax.block_until_ready(run(start, 0, 1, RATES[0], arrays))
     preparation, best, reached = time.perf_counter() - started, float(cap), False
-    for rate in RATES[::-1] if case == "digits_vae" else RATES:
+    for rate in NETWORK_RATES if case == "digits_vae" else RATES:
         state, done, seconds = start, 0, 0.0
         while seconds < best:
             count, began = 50 + done // 4, time.perf_counter()
@@ -41,7 +41,7 @@ def main(peer: str, case: str, path: str, goal: str, cap: str) -> None:
                 best, reached = seconds, True
             if found != found:
                 break
-    print(json.dumps({"reached": reached, "cold": preparation + best, "warm": best}))
+    print(json.dumps({"reached": reached, "cold": preparation + best, "steps": best}))
 
 
 if __name__ == "__main__":

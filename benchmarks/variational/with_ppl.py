@@ -6,6 +6,7 @@ import time
 import warnings
 from importlib import import_module
 from typing import Any
+from unittest.mock import patch
 
 import numpy as np
 
@@ -19,16 +20,25 @@ def load(path: str) -> dict[str, Any]:
 def main(case: str, path: str) -> None:
     data, times = load(path), [time.perf_counter()]
     import ppl
+    from ppl.inference.runner import Runner
+
+    stages, begin = {}, Runner.begin
+
+    def note(runner: Runner, stage: str, total: int | None = None) -> None:
+        stages[stage] = time.perf_counter()
+        begin(runner, stage, total)
 
     warnings.simplefilter("ignore", ppl.ConvergenceWarning)
     module = import_module(f"models.{case}")
     engine = ppl.SVI(module.guide, steps=VAE_STEPS) if case == "digits_vae" else ppl.SVI()
     elbos = []
     for seed in (0, 1):
-        elbos.append(ppl.infer(getattr(module, case), data, engine=engine, seed=seed).diagnostics.elbo)
+        with patch.object(Runner, "begin", note):
+            elbos.append(ppl.infer(getattr(module, case), data, engine=engine, seed=seed).diagnostics.elbo)
         times.append(time.perf_counter())
     cold, warm = np.diff(times)
-    print(json.dumps({"elbo": min(elbos), "cold": cold, "warm": warm}))
+    steps = stages["checking"] - stages.get("searching", stages["optimising"])
+    print(json.dumps({"elbo": min(elbos), "cold": cold, "warm": warm, "steps": steps}))
 
 
 if __name__ == "__main__":

@@ -78,8 +78,13 @@ class StartingAt(Handler):
         self.params = params
 
     def process(self, site: Site, forward: Forward) -> Site:
-        is_moved = site.kind == "param" and site.name in self.params
-        return forward(replace(site, init=self.params[site.name]) if is_moved else site)
+        if site.kind != "param" or site.name not in self.params:
+            return forward(site)
+        start, (leaves, layout) = self.params[site.name], jax.tree.flatten_with_path(site.init)
+        paths = [jax.tree_util.keystr(path) for path, _ in leaves]
+        if isinstance(start, dict) and [*start] == paths:  # as a file holds a tree of the user's own class
+            start = layout.unflatten(start.values())
+        return forward(replace(site, init=start))
 
 
 def _leaf_name(name: str, path: Any) -> str:

@@ -24,6 +24,7 @@ from ppl.program.plain import plain_forms
 Arrays = Mapping[str, Any]
 Noise = Callable[[int], Sequence[np.ndarray]]  # the random inputs of that many steps
 
+_ADAM = optax.scale_by_adam(b2=0.99)  # a short memory, since gradients shrink quickly
 _MOST_ROWS = 256
 _MOST_CHUNK_ELEMENTS = 2**20
 _MOST_CHUNK_WORK = 2**28
@@ -79,7 +80,7 @@ class Ascent(NamedTuple):
 def param_step_sizes(parameters: Parameters) -> dict[str, float]:
     """Short steps for a network's weights, which come as a pytree or a matrix, and long ones for the rest."""
     return {
-        name: 0.1 if name in parameters.sites and start.ndim < 2 else 0.04 / math.sqrt(max((1, *start.shape)))
+        name: 0.1 if name in parameters.sites and start.ndim < 2 else 0.08 / math.sqrt(max((1, *start.shape)))
         for name, start in parameters.starts.items()
     }
 
@@ -102,7 +103,7 @@ class _Stepper:
         self.objective, self.optimizer, self.runner = objective, optimizer, runner
         position = self.packed(objective.start, np).astype(jnp.result_type(float))
         if optimizer is None:
-            moments = jax.eval_shape(optax.scale_by_adam().init, position)
+            moments = jax.eval_shape(_ADAM.init, position)
             fresh = jax.tree.map(lambda like: np.zeros(like.shape, like.dtype), moments)
         else:
             fresh = jax.tree.map(np.asarray, optimizer.init(self.unpacked(position)))
@@ -171,7 +172,7 @@ class _Stepper:
         is_finite = jnp.isfinite(elbo + slope @ slope)
         slope = jnp.where(is_finite, slope, 0)
         if self.optimizer is None:
-            move, after = optax.scale_by_adam().update(slope, before)
+            move, after = _ADAM.update(slope, before)
         else:
             moves, after = self.optimizer.update(self.unpacked(-slope), before, self.unpacked(position))
             move = self.packed(moves)

@@ -14,9 +14,10 @@ from ppl.inference.variational.engine import SVI
 from ppl.inference.variational.gaussian import Gaussian
 from ppl.inference.variational.landscape import Draws, Landscape, approximate
 from ppl.inference.variational.newton import Dense, Diagonal, Outcome, maximise_elbo
-from ppl.inference.variational.paths import Candidate, rough_mean_field
+from ppl.inference.variational.paths import Candidate
 from ppl.inference.variational.quick import require_dense_fits, rival_modes
 from ppl.inference.variational.report import report, weighed_count
+from ppl.inference.variational.rough import rough_gaussian
 from ppl.networks import Network
 from ppl.results import Posterior
 
@@ -59,6 +60,7 @@ def _fit(land: Landscape, settings: SVI, density: Density | None = None) -> Post
 
         draws = fit_family(land, outcome.gaussian, family, settings)
 
+    land.runner.begin("checking")
     weighed = weighed_count(land.count, density.cost)
     log_weights = density.local(land.generator)(draws.points[:weighed])[0] - draws.log_probs[:weighed]
     values = land.target.sites(land.whole.filled(draws.points))
@@ -94,7 +96,7 @@ def _start(land: Landscape, density: Density, candidates: list[Candidate], setti
     land.runner.begin("optimising")
     if land.size > MOST_FULL_RANK:
         evaluate = density.local(land.generator)
-        return Outcome(rough_mean_field(evaluate, start, land.whole.cost, land.generator), 0, False)
+        return Outcome(rough_gaussian(evaluate, start, land.whole.cost, land.generator), 0, False)
     fit = Dense(start.mean, start.factor)
     return maximise_elbo(density, fit, land.generator, land.runner, settings.steps, settings.particles)
 

@@ -91,7 +91,9 @@ def find_independence(guide: Program, marginal: Marginal, drawn: Sequence[str]) 
     model = marginal.program
     if not drawn or marginal.removals:
         return None
-    places = [{frame.name: axis for axis, frame in model.nodes[name].axes.items()} for name in drawn]
+    places = [
+        {frame.name: axis for axis, frame in model.nodes[name].axes.items() if frame.dim} for name in drawn
+    ]
     for plate in (plate for plate in places[0] if all(plate in own for own in places)):
         axes = {name: own[plate] for name, own in zip(drawn, places, strict=True)}
         numbers = {name: np.indices(model.nodes[name].shape)[axis] for name, axis in axes.items()}

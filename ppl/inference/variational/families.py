@@ -17,7 +17,6 @@ from ppl.inference.variational.gaussian import Gaussian, standard_log_prob
 
 Arrays = Mapping[str, Any]
 
-MOST_RANK = 16
 _LAYERS = 4
 _HIDDEN = 32
 _STEP = 0.03
@@ -46,11 +45,17 @@ class LowRank(Family):
 
     def __init__(self, base: Gaussian, rank: int, generator: np.random.Generator) -> None:
         super().__init__(base)
-        self.scale, self.rank, self.noise_size = base.conditional_sd, rank, self.size + rank
+        self.rank, self.noise_size = rank, self.size + rank
+        self.scale, directions, stretches = base.metric
+        if not rank:
+            self.scale = base.conditional_sd
+        elif len(stretches) == self.size:
+            self.scale = base.conditional_sd
+            axes, stretches, _ = np.linalg.svd(base.factor / self.scale[:, None])
+            directions = axes.T
         loadings = generator.normal(0, 0.1 / np.sqrt(max(self.size, 1)), (self.size, rank))
-        if rank and len(base.metric.stretches):
-            directions, stretches, _ = np.linalg.svd(base.factor / self.scale[:, None])
-            loadings += directions[:, :rank] * np.sqrt(np.maximum(stretches[:rank] ** 2 - 1, 0))
+        known = directions[:rank].T * np.sqrt(np.maximum(stretches[:rank] ** 2 - 1, 0))
+        loadings[:, : known.shape[1]] += known
         self.start = {"shift": np.zeros(self.size), "log scale": np.zeros(self.size), "loadings": loadings}
         self.step_sizes = {"shift": 2 * _STEP, "log scale": _STEP, "loadings": _STEP / 2}
 

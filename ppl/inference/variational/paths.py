@@ -15,8 +15,6 @@ from ppl.inference.variational.gaussian import Gaussian, mirrored
 _MEMORY = 8
 _FIRST_LOOK = 6
 _LOOK_GROWTH = 1.5
-_ROUGH_STEPS = 50, 2000
-_MOST_ROUGH_WORK = 2**31
 _PAIRS = 4  # of draws behind each ELBO
 
 
@@ -119,26 +117,3 @@ def explore(
         if is_last:
             break
     return sorted(best, key=lambda candidate: -candidate.elbo)
-
-
-@np.errstate(all="ignore")
-def rough_mean_field(
-    evaluate: Evaluate, start: Gaussian, cost: int, generator: np.random.Generator
-) -> Gaussian:
-    """L-BFGS on the ELBO of a few fixed draws, in time linear in the dimension. `cost` is one draw's."""
-    z = generator.standard_normal((_PAIRS, start.mean.size))
-    z = mirrored(z / np.sqrt(np.square(z).mean(0)))
-
-    def elbo(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        mean, log_scale = np.split(rows[0], 2)
-        offsets = z * np.exp(log_scale)
-        heights, gradients = evaluate(mean + offsets)
-        slope = np.append(gradients.mean(0), 1 + (gradients * offsets).mean(0))
-        return np.array([heights.mean() + log_scale.sum()]), slope[None]
-
-    paths = Paths(elbo, np.append(start.mean, np.log(start.conditional_sd))[None])
-    for _ in range(int(np.clip(_MOST_ROUGH_WORK // (len(z) * cost), *_ROUGH_STEPS))):
-        if not paths.step(1e-6):
-            break
-    mean, log_scale = np.split(paths.position[0], 2)
-    return Gaussian(mean, Metric.diagonal(np.exp(log_scale)))

@@ -15,9 +15,10 @@ from ppl.inference.variational.ascent import (
     param_step_sizes,
 )
 from ppl.inference.variational.engine import SVI
-from ppl.inference.variational.families import MOST_RANK, Family, Flow, FullRank, LowRank
+from ppl.inference.variational.families import Family, Flow, FullRank, LowRank
 from ppl.inference.variational.gaussian import Gaussian
 from ppl.inference.variational.landscape import Draws, Landscape
+from ppl.inference.variational.rough import MOST_RANK
 from ppl.program.compilation import run_batched
 from ppl.program.evaluation import stage
 

@@ -163,6 +163,7 @@ def fit_written(problem: Problem, guide: Callable[..., Any], settings: SVI) -> P
         params = {
             name: np.asarray(parameters.supports[name].bijection().forward(free[name])) for name in free
         }
+        runner.begin("checking")
         values, log_weights, rows = _weighed_draws(whole, params, generator, runner)
     columns = {name: values[name].reshape(len(values[name]), -1) for name in whole.drawn}
     remedy = "Write a guide with more freedom, or let `ppl.infer` choose the engine."
