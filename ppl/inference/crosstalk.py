@@ -1,7 +1,7 @@
 """Finding rows whose distribution depends on the other rows' data, as when a model standardises a column.
 
 Such a model would scale new rows by their own mean, and predict wrongly. NumPy does the arithmetic before any
-trace sees it, so the last row is disturbed, and the first half must not notice.
+trace sees it, so some rows are disturbed, and the others must not notice.
 """
 
 from collections.abc import Collection, Iterator, Mapping
@@ -13,12 +13,19 @@ import numpy as np
 
 from ppl.core.errors import ModelError
 from ppl.core.names import listing
+from ppl.inference.pointwise import first_terms
 from ppl.inference.problem import Problem
-from ppl.program import Program
-from ppl.program.compilation import run_once
 from ppl.results import Posterior
 
 _FEWEST_ROWS = 2
+_TEXT = "OU"
+_SCALING = (
+    "centres or scales it",
+    "Transform the data before `ppl.infer`, or pass the fitted mean and scale to the model as arguments.",
+)
+_NUMBERING = "numbers its labels", "Give the column to `ppl.plate`, and look it up with `ppl.index`."
+
+Disturbances = Iterator[tuple[np.ndarray, np.ndarray]]  # a changed column, and the rows that must not notice
 
 
 def require_separate_rows(
@@ -31,37 +38,45 @@ def require_separate_rows(
         name
         for name, value in fitted.data.items()
         if np.ndim(value) and len(value) in counts and len(value) >= _FEWEST_ROWS
-        if np.asarray(value).dtype.kind in "iuf" and _is_new_covariate(value, arguments.get(name))
+        if _is_new_covariate(np.asarray(value), arguments.get(name), posterior)
     ]
     watched = [name for name in drawn if name in program.nodes and program.nodes[name].shape]
     if not (columns and watched):
         return
-    inputs = {each for name in watched for each in program.inputs_of(program.nodes[name])}
-    point = {name: posterior.values(name)[0, 0] for name in program.nodes if name in inputs}
-    usual = _terms(program, point, watched)
+    usual = first_terms(program, posterior, watched)
     for column in columns:
-        count = len(fitted.data[column])
-        for value in _disturbed(np.asarray(fitted.data[column])):
+        old = np.asarray(fitted.data[column])
+        is_text = old.dtype.kind in _TEXT
+        # The past may bear on later steps, and text is disturbed in its first rows.
+        sites = [name for name in watched if not (is_text and program.nodes[name].site.time_shape)]
+        for value, steady in (_relabelled if is_text else _disturbed)(old):
             moved = []
             with suppress(Exception):  # however the model refuses the value, or changes its shape for it
-                terms = _terms(replace(fitted, data={**fitted.data, column: value}).program, point, watched)
-                moved = [name for name in watched if _early_rows_differ(usual[name], terms[name], count)]
+                disturbed = replace(fitted, data={**fitted.data, column: value})
+                terms = first_terms(disturbed.program, posterior, watched)
+                moved = [name for name in sites if _rows_differ(usual[name], terms[name], steady)]
             if moved:
+                habit, remedy = _NUMBERING if is_text else _SCALING
                 raise ModelError(
                     f"Each row of {listing(moved)} depends on the other rows of {column!r}, as when the "
-                    "model centres or scales it, so new rows would be predicted wrongly. Transform the data "
-                    "before `ppl.infer`, or pass the fitted mean and scale to the model as arguments."
+                    f"model {habit}, so new rows would be predicted wrongly. {remedy}"
                 )
 
 
-def _is_new_covariate(old: Any, new: Any) -> bool:
-    """Gaps alone stand for an outcome that is to be predicted."""
-    if new is None or np.asarray(new).dtype.kind not in "iuf":
+def _is_new_covariate(old: np.ndarray, new: Any, posterior: Posterior) -> bool:
+    """Gaps alone stand for an outcome that is to be predicted. A plate's labels are matched by name."""
+    if new is not None and old.dtype.kind in _TEXT and old.ndim == 1:
+        labels = set(map(str, old))
+        axes = {axis for variable in posterior.variables.values() for axis in variable.axes if axis.labels}
+        return not (
+            np.array_equal(old, new) or any(labels <= set(map(str, each.labels or ())) for each in axes)
+        )
+    if new is None or not {old.dtype.kind, np.asarray(new).dtype.kind} <= set("iuf"):
         return False
     return not (np.isnan(new).all() or np.array_equal(old, new, equal_nan=True))
 
 
-def _disturbed(column: np.ndarray) -> Iterator[np.ndarray]:
+def _disturbed(column: np.ndarray) -> Disturbances:
     """The last row above and below the range, which moves its extremes, and at the far end of it."""
     low, high = np.nanmin(column, 0), np.nanmax(column, 0)
     ends = [high + 1, low - 1]
@@ -70,18 +85,19 @@ def _disturbed(column: np.ndarray) -> Iterator[np.ndarray]:
     for end in ends:
         changed = column.copy()
         changed[-1] = end
-        yield changed
+        yield changed, np.arange(len(column)) < len(column) // 2
 
 
-def _terms(program: Program, point: Mapping[str, Any], names: list[str]) -> dict[str, np.ndarray]:
-    block = program.block(
-        list(point), [program.nodes[name].log_prob or program.nodes[name].value for name in names]
-    )
-    return dict(zip(names, run_once(block, list(point.values())), strict=True))
+def _relabelled(column: np.ndarray) -> Disturbances:
+    """Another label appears first, and the label that sorts first vanishes: either moves any numbering."""
+    text = column.astype(str)
+    firsts = np.unique(text, return_index=True)[1]
+    for rows, source in ((np.arange(len(text)) == 0, firsts.max()), (text == text[firsts[0]], firsts[-1])):
+        yield np.where(rows, column[source], column), ~rows
 
 
-def _early_rows_differ(before: np.ndarray, after: np.ndarray, count: int) -> bool:
-    if before.shape != after.shape or count not in before.shape:
+def _rows_differ(before: np.ndarray, after: np.ndarray, rows: np.ndarray) -> bool:
+    if before.shape != after.shape or len(rows) not in before.shape:
         return False
-    early = [np.take(each, range(count // 2), before.shape.index(count)) for each in (before, after)]
-    return not np.allclose(early[0], early[1], 1e3 * np.finfo(before.dtype).eps, 0, equal_nan=True)
+    old, new = (np.compress(rows, each, before.shape.index(len(rows))) for each in (before, after))
+    return not np.allclose(old, new, 1e3 * np.finfo(before.dtype).eps, 0, equal_nan=True)

@@ -1,7 +1,9 @@
 """Each observation's log likelihood and predictive draws, for model checking."""
 
 import math
+from collections.abc import Sequence
 from contextlib import suppress
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -11,6 +13,9 @@ from ppl.inference.problem import Problem
 from ppl.networks import Network
 from ppl.results import Posterior
 from ppl.results.posterior import Evidence
+
+if TYPE_CHECKING:
+    from ppl.program import Program
 
 
 def pointwise(problem: Problem, posterior: Posterior, most: float, predictive: bool) -> Evidence:
@@ -52,3 +57,14 @@ def pointwise(problem: Problem, posterior: Posterior, most: float, predictive: b
             prediction = posterior.predict()
             predicted = {name: prediction.values(name) for name in log_likelihood}
     return Evidence(observed, log_likelihood, predicted)
+
+
+def first_terms(program: "Program", posterior: Posterior, names: Sequence[str]) -> dict[str, np.ndarray]:
+    """The log densities of some sites in the first draw, or the values of those that have none."""
+    from ppl.program.compilation import run_once
+
+    nodes = [program.nodes[name] for name in names]
+    read = {each for node in nodes for each in program.inputs_of(node)}
+    inputs = [name for name in program.nodes if name in read]
+    block = program.block(inputs, [node.log_prob or node.value for node in nodes])
+    return dict(zip(names, run_once(block, [posterior.values(name)[0, 0] for name in inputs]), strict=True))

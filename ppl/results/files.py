@@ -2,6 +2,7 @@
 
 import dataclasses
 import json
+import math
 import platform
 from collections.abc import Callable, Mapping
 from contextlib import suppress
@@ -17,7 +18,7 @@ from ppl.core.names import listing
 from ppl.core.runtime import physical_memory
 from ppl.results.cases import SampledPosterior
 from ppl.results.packing import Packer, Unpackable, unpack
-from ppl.results.posterior import MOST_POINTWISE, Evidence, Posterior
+from ppl.results.posterior import CHAINS, DRAWS, MOST_POINTWISE, Evidence, Posterior
 from ppl.results.stored import LEVELS, StoredDiagnostics, StoredPosterior
 from ppl.results.trees import as_tree, stored_names
 from ppl.results.variable import Axis, Variable
@@ -26,11 +27,13 @@ from ppl.syntax.storage import replacing
 FORMAT_VERSION = 1
 _VERSION = "ppl_format_version"
 _ARGUMENTS = ("data", "given", "do")
+_MOST_ROW_DRAWS = 2**22  # numbers
+_MOST_CASES = 2**14  # of an exact posterior whose joint table is stored
 
 
 def save(posterior: Posterior, path: Path) -> None:
     evidence = posterior.pointwise(MOST_POINTWISE, predictive=True)
-    tree, packer = as_tree(posterior, evidence), Packer()
+    tree, packer = as_tree(posterior, evidence, _keeps_draws(posterior)), Packer()
     text = json.dumps(_description(posterior, evidence, packer)).encode()
     arrays = {
         "description": np.frombuffer(text, np.uint8),
@@ -51,14 +54,25 @@ def save(posterior: Posterior, path: Path) -> None:
         file.write(content)
 
 
+def _keeps_draws(posterior: Posterior) -> bool:
+    """The exact answers for a table of rows go without, if a row is impossible or there are very many."""
+    totals = _attempt(lambda: posterior.log_evidence)
+    if not np.ndim(totals):
+        return True
+    size = CHAINS * DRAWS * sum(math.prod(each.shape) for each in posterior.variables.values())
+    return size <= _MOST_ROW_DRAWS and bool(np.isfinite(totals).all())
+
+
 def _description(posterior: Posterior, evidence: Evidence, packer: Packer) -> dict[str, Any]:
     def plain(values: Mapping[str, Any]) -> Any:
         return packer.pack({name: value for name, value in values.items() if _is_plain(value)})
 
     if isinstance(posterior, StoredPosterior):
-        record, question, answers = posterior.record, posterior.question, posterior.answers
+        record, question = posterior.record, posterior.question
+        answers, joint = posterior.answers, posterior.joint
     else:
-        record, question, answers = _record(posterior), _question(posterior), _answers(posterior)
+        record, question = _record(posterior), _question(posterior)
+        answers, joint = _answers(posterior), _attempt(lambda: _joint(posterior))
     diagnostics = posterior.diagnostics
     measurements = (
         diagnostics.measurements if isinstance(diagnostics, StoredDiagnostics) else _fields(diagnostics)
@@ -75,6 +89,8 @@ def _description(posterior: Posterior, evidence: Evidence, packer: Packer) -> di
             "params": packer.pack(posterior.params),
             "log_evidence": packer.pack(_attempt(lambda: posterior.log_evidence)),
             "answers": packer.pack(answers),
+            "was_exact": posterior.outcomes([]).exact,
+            "joint": packer.pack(joint),
             "gaps": packer.pack(
                 {name: np.isnan(each[0, 0]) for name, each in evidence.log_likelihood.items()}
             ),
@@ -144,6 +160,27 @@ def _answers(posterior: Posterior) -> dict[str, dict[str, Any]]:
         name: _known(posterior, name) | ({"marginal": marginals[name]} if name in marginals else {})
         for name in unseen
     }
+
+
+def _joint(posterior: Posterior) -> tuple[dict[str, np.ndarray], np.ndarray] | None:
+    """Every case of a small exact posterior, and its probability."""
+    unseen = [each for each in posterior.variables.values() if not each.observed]
+    if not (unseen and all(each.values and not each.is_optional for each in unseen)):
+        return None
+    sizes = [math.prod(each.shape) for each in unseen]
+    bits = np.dot(sizes, [math.log2(len(each.values or ())) for each in unseen])
+    if not (0 < bits <= math.log2(_MOST_CASES) and posterior.outcomes([]).exact):
+        return None
+    columns, probs, exact = posterior.outcomes(
+        [(each.name, at) for each, size in zip(unseen, sizes, strict=True) for at in range(size)]
+    )
+    if not exact or np.ndim(posterior.log_evidence):  # rows of evidence have no one total
+        return None
+    tables = np.split(np.stack(columns, 1)[probs > 0], np.cumsum(sizes)[:-1], 1)
+    return {
+        each.name: table.reshape(len(table), *each.shape).astype(np.asarray(each.values).dtype)
+        for each, table in zip(unseen, tables, strict=True)
+    }, probs[probs > 0]
 
 
 def _known(posterior: Posterior, name: str) -> dict[str, Any]:
@@ -222,6 +259,8 @@ def _rebuilt(tree: xr.DataTree) -> StoredPosterior:
         ),
         params=parts["params"],
         answers=parts["answers"],
+        was_exact=parts["was_exact"],
+        joint=parts["joint"],
         record=parts["record"],
         question=parts["question"],
         seen=Evidence(group("observed_data"), log_likelihood, group("posterior_predictive")),

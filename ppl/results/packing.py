@@ -1,7 +1,6 @@
 """Plain values as JSON and one buffer of array bytes. Unpacking builds only these types, and runs no code."""
 
 import datetime
-import sys
 from collections.abc import Mapping
 from typing import Any
 
@@ -38,9 +37,7 @@ class Packer:
             return ["part", self.pack(value.index), self.pack(value.value)]
         if isinstance(value, datetime.date):
             return ["time" if isinstance(value, datetime.datetime) else "date", value.isoformat()]
-        if isinstance(value, np.ndarray) or (
-            "jax" in sys.modules and isinstance(value, sys.modules["jax"].Array)
-        ):
+        if hasattr(value, "__array__") and not hasattr(value, "columns"):  # a frame is more than its cells
             return self._array(np.asarray(value))
         raise Unpackable(type(value).__name__)
 

@@ -21,6 +21,7 @@ SUFFIXES = (".png", ".svg", ".pdf")
 _MOST_PANELS = 24
 _MOST_NAMED = 30  # elements that each get a line and a label
 _MOST_SERIES = 6
+_MOST_STACKED = 10  # states that each get a colour
 _MOST_STEPS = 5000
 _LEVELS = (0.05, 0.25, 0.5, 0.75, 0.95)
 
@@ -65,8 +66,9 @@ def plot(posterior: Posterior, names: Sequence[str], path: Path | None) -> Any:
 
 
 def _panels(posterior: Posterior, variable: Variable) -> list[Panel]:
+    has_few = variable.values is not None and len(variable.values) <= _MOST_STACKED
     is_tabled = (
-        variable.values is not None or variable.is_optional or (variable.is_discrete and not variable.axes)
+        has_few or variable.states or variable.is_optional or (variable.is_discrete and not variable.axes)
     )
     if 0 in variable.shape:
         return []
@@ -127,7 +129,7 @@ def _shares(posterior: Posterior, variable: Variable, axes: Any) -> None:
     ]
     if probs.shape[1] <= _MOST_NAMED:
         _label(axes.set_xticks, _positions(variable), 8)
-    if len(marginal) <= 10:
+    if len(marginal) <= _MOST_STACKED:
         axes.legend(patches, [printable(state) for state in marginal], fontsize="small", loc="upper right")
     axes.set(
         xlim=edges[[0, -1]], ylim=(0, 1), ylabel="probability", xlabel=printable(variable.axes[0].name or "")
@@ -157,7 +159,7 @@ def _intervals(posterior: Posterior, variable: Variable, axes: Any) -> None:
     axes.plot(median, places, "k.", markersize=4 * width)
     if len(places) == levels.shape[1]:
         _label(axes.set_yticks, _positions(variable), _MOST_NAMED // 2)
-    axes.invert_yaxis()
+    axes.set_ylim(levels.shape[1] - 0.5, -0.5)
 
 
 def _elbo(history: np.ndarray, axes: Any) -> None:

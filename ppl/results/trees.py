@@ -14,9 +14,9 @@ from ppl.results.variable import Axis, Variable
 _SAMPLE = ("chain", "draw")
 
 
-def as_tree(posterior: Posterior, evidence: Evidence) -> xr.DataTree:
+def as_tree(posterior: Posterior, evidence: Evidence, draws: bool = True) -> xr.DataTree:
     layout = _Layout(posterior.variables)
-    unseen = [name for name, variable in posterior.variables.items() if not variable.observed]
+    unseen = [name for name, variable in posterior.variables.items() if draws and not variable.observed]
     groups = {
         "posterior": layout.dataset({name: posterior.values(name) for name in unseen}, _SAMPLE),
         "sample_stats": layout.numbered({name: (_SAMPLE, each) for name, each in posterior.moves.items()}),

@@ -1,6 +1,7 @@
 import warnings
 
 import numpy as np
+import pandas as pd
 import pytest
 from scipy import stats
 
@@ -24,7 +25,8 @@ def test_arviz_agrees_on_the_held_out_score(fitted):
     with warnings.catch_warnings(action="ignore"):
         import arviz
 
-        theirs = arviz.loo(fitted.to_arviz())
+        tree = fitted.to_arviz()
+        theirs = arviz.loo(arviz.from_datatree(tree) if arviz.__version__.startswith("0.") else tree)
     ours = ppl.compare({"only": fitted}).loc["only"]
     assert ours["elpd_loo"] == pytest.approx(
         theirs.elpd if hasattr(theirs, "elpd") else theirs.elpd_loo, abs=0.05
@@ -59,3 +61,19 @@ def test_plots_and_html_keep_names_as_text(fitted, lawn, tmp_path):
     assert figure.axes[4].get_yticklabels()[2].get_text() == "$x^$"
     page = ppl.infer(lawn, given={"rain": "yes"})._repr_html_()
     assert "&lt;b&gt;wet" in page and "<b>" not in page
+
+
+@pytest.mark.parametrize(
+    "number", [lambda g: np.unique(g, return_inverse=True)[1], lambda g: pd.factorize(g)[0], None]
+)
+def test_a_model_that_numbers_its_labels_cannot_predict_for_others(number):
+    def groups(g, y=None):
+        level = ppl.sample("level", dist.Normal(0, 10).expand([2]))
+        ppl.observe("y", dist.Normal(level[number(g) if number else (g == "b").astype(int)], 1), y)
+
+    post = ppl.infer(groups, {"g": ["a", "b", "a", "b"], "y": [0.0, 9.0, 0.0, 9.0]}, seed=0)
+    if number:
+        with pytest.raises(ppl.ModelError, match="numbers its labels"):
+            post.predict({"g": ["b"]})
+    else:
+        assert post.predict({"g": ["b"]}).mean("y") == pytest.approx([9], abs=0.2)

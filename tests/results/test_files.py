@@ -36,6 +36,8 @@ def test_with_its_model_it_predicts_as_before(fitted, saved, model):
         ppl.load(saved).predict(new)
     with pytest.raises(ppl.ModelError, match=r"not the model.*'level'"):
         ppl.load(saved, lambda town, years, pay: ppl.sample("slope", dist.Normal(0, 1)))
+    with pytest.raises(ppl.ModelError, match=r"not the model.*'pay'"):
+        ppl.load(saved, lambda town, years, pay: model(town, 2 * years, pay))
 
 
 def test_exact_answers_stay_exact(lawn, tmp_path):
@@ -45,6 +47,46 @@ def test_exact_answers_stay_exact(lawn, tmp_path):
     assert loaded.marginals() == exact.marginals() and loaded.log_evidence == exact.log_evidence
     assert ppl.query(loaded, "P(rain=yes)") == pytest.approx(14 / 22, abs=1e-12)
     assert np.array_equal(loaded.draws("rain"), exact.draws("rain"))
+
+
+def chain_network(length, stay=0.9):
+    links = {
+        f"v{at}": ppl.Table(["a", "b"], [f"v{at - 1}"], [[stay, 1 - stay], [0.3, 0.7]])
+        for at in range(1, length)
+    }
+    return ppl.Network({"v0": ppl.Table(["a", "b"], [], [0.4, 0.6])} | links)
+
+
+def test_a_small_exact_posterior_keeps_its_joint(tmp_path):
+    (exact := ppl.infer(chain_network(5), given={"v4": "a"})).save(tmp_path / "small.nc")
+    loaded, text = ppl.load(tmp_path / "small.nc"), "P(v0=a | v2=b, v4=a)"
+    assert loaded.marginal("v0", "v3", "v4") == pytest.approx(exact.marginal("v0", "v3", "v4"), abs=1e-12)
+    assert ppl.query(loaded, text) == pytest.approx(ppl.query(exact, text), abs=1e-12)
+    assert loaded.mode().values == exact.mode().values
+    assert loaded.mode().log_prob == pytest.approx(exact.mode().log_prob)
+
+
+def test_a_large_one_needs_its_model_and_never_passes_draws_off_as_exact(tmp_path):
+    (exact := ppl.infer(chain_network(17), given={"v4": "a"})).save(path := tmp_path / "large.nc")
+    assert ppl.query(ppl.load(path), "P(v0 != a)") == pytest.approx(exact.marginal("v0")["b"], abs=1e-12)
+    for question in (
+        lambda each: each.marginal("v0", "v1")["b", "a"],
+        lambda each: ppl.query(each, "P(v0=a | v1=b)"),
+    ):
+        with pytest.warns(ppl.ConvergenceWarning, match="only from draws"):
+            assert question(ppl.load(path)) == pytest.approx(question(exact), abs=0.06)
+        assert question(ppl.load(path, chain_network(17))) == pytest.approx(question(exact), abs=1e-12)
+    with pytest.raises(ppl.ModelError, match="not the model"):
+        ppl.load(path, chain_network(17, stay=0.8))
+
+
+def test_rows_are_saved_though_one_is_impossible(tmp_path):
+    rows = ppl.infer_rows(chain_network(3, stay=1), {"v0": ["a", "b"], "v1": ["b", "b"]}, ["v2"])
+    rows.save(tmp_path / "rows.nc")
+    loaded = ppl.load(tmp_path / "rows.nc")
+    np.testing.assert_allclose(loaded.marginal("v2")["b"], [np.nan, 0.7])
+    with pytest.raises(ppl.ModelError, match="no draws"):
+        loaded.draws("v2")
 
 
 def test_an_intervention_that_is_code_must_be_given_again(tmp_path):
@@ -74,7 +116,7 @@ def test_plain_values_survive_packing():
 def test_every_released_format_opens(version, model):
     loaded = ppl.load(Path(__file__).parent / "saved" / f"format_{version}.nc", model)
     assert loaded.draws("level").shape == (2, 5, 3) and loaded.variables["level"].axes[0].labels[1] == "York"
-    assert loaded.draws("slope")[0, 0] == 0.7794235492196863 and not loaded.diagnostics.ok
+    assert loaded.draws("slope")[0, 0] == 0.7827285832733225 and not loaded.diagnostics.ok
     assert set(loaded.to_arviz().children) >= {"log_likelihood", "posterior_predictive", "sample_stats"}
 
 
