@@ -3,8 +3,10 @@ from pathlib import Path
 
 import pytest
 
+import ppl
+
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", ROOT / "models/README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "models/README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 
 
 def title(page):
@@ -33,3 +35,8 @@ def test_the_links_lead_somewhere(page):
     prose = re.sub(r"```.*?```|`.*?`", "", page.read_text(encoding="utf-8"), flags=re.DOTALL)
     targets = re.findall(r"\]\((?!https?:)([^)#]+)", prose)
     assert [target for target in targets if not (page.parent / target).exists()] == []
+
+
+def test_the_reference_lists_every_public_name():
+    listed = re.findall(r"\[`(\w+)`\]\(", (ROOT / "docs/reference.md").read_text(encoding="utf-8"))
+    assert sorted(listed) == ppl.__all__
