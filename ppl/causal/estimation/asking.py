@@ -96,7 +96,7 @@ def effect(
         estimate = _estimate(plan, criteria, study)
     if study.problems:
         warnings.warn(" ".join(study.problems), ConvergenceWarning, stacklevel=2)
-    margin = _quantile((1 + level) / 2, study.freedom) * estimate.stderr
+    margin = _quantile((1 + level) / 2, min(study.freedom, estimate.freedom)) * estimate.stderr
     return Effect(
         value=estimate.value,
         stderr=estimate.stderr,
@@ -155,7 +155,7 @@ def _estimate(plan: Plan, criteria: Criteria, study: Study) -> Estimate:
         ) from None
 
 
-def _quantile(probability: float, freedom: int) -> float:
+def _quantile(probability: float, freedom: float) -> float:
     """That of Student's t. With many rows it is the normal's, which needs no import."""
     if freedom > 10_000:
         return NormalDist().inv_cdf(probability)

@@ -143,7 +143,10 @@ class Design:
 
     def times(self, coefficients: np.ndarray) -> np.ndarray:
         """A value for each row of the sample."""
-        return np.concatenate([coefficients @ block for _, block in self.blocks()])
+        values = np.empty(len(self.sample))
+        for rows, block in self.blocks():
+            np.dot(coefficients, block, out=values[rows])
+        return values
 
     def against(self, values: np.ndarray) -> np.ndarray:
         """For each term, the mean of its product with `values`."""

@@ -43,10 +43,10 @@ def two_stage(study: Study, instruments: Sequence[str], level: float) -> Instrum
             f"{study.treatment!r} at all. Choose another."
         )
     value = float(shift @ y_left.residual / power)
-    errors = (y_left.residual - value * x_left.residual) * sqrt(len(y) / (x_left.freedom - 1 or 1))
-    estimate = Estimate(value, len(y) / power * shift * errors)
-    noise = shift * first.residual * sqrt(len(y) / first.freedom)
-    strength = float(power**2 / (noise @ noise) / count) if noise.any() else inf
+    influence = (y_left.residual - value * x_left.residual) * shift
+    influence *= len(y) / power * sqrt(len(y) / (x_left.freedom - 1 or 1))
+    estimate, noise = Estimate(value, influence), (x - first.mean) * shift * sqrt(len(y) / first.freedom)
+    strength = float(power**2 / spread / count) if (spread := noise @ noise) else inf
     if strength >= WEAK:
         return Instrumented(estimate, strength, None)
     study.problems.append(
@@ -68,7 +68,7 @@ def _dose(study: Study) -> np.ndarray:
         )
     if dose.states:
         return (dose.values == study.high).astype(float)
-    return dose.values / (study.scale * np.mean(np.subtract(study.high, study.low)))
+    return dose.values * (dose.scale if study.contrast is None else 1 / (study.high - study.low))
 
 
 def _anderson_rubin(

@@ -44,6 +44,15 @@ class Estimate:
     def stderr(self) -> float:
         return float(np.sqrt(self.influence @ self.influence)) / len(self.influence)
 
+    @property
+    def freedom(self) -> float:
+        """Satterthwaite's degrees of freedom for the variance. They are few if a few rows decide it."""
+        shares = np.square(self.influence)
+        if not (total := shares.sum()):
+            return np.inf
+        shares /= total
+        return 2 / max(float(shares @ shares) - 1 / len(shares), 1e-12)
+
 
 class Fit:
     """The regression of `response` on a design. Collinear terms share their coefficient."""

@@ -37,7 +37,9 @@ class InverseProbability:
             mean = float(weights @ values) / len(values)
             deviations = weights * (values - mean)
             fitted = fit.influence(-fit.design.against(deviations * log_slope))
-            total += sign * Estimate(mean, deviations + fitted)
+            # A heavy row draws the mean towards itself, which hides some of its deviation.
+            unseen = np.sqrt(np.maximum(1 - weights / len(values), 0.01))
+            total += sign * Estimate(mean, deviations / unseen + fitted)
         return total
 
 
