@@ -22,6 +22,7 @@ from ppl.inference.gibbs.fallback import FallbackPosterior
 from ppl.inference.importance.engine import Importance
 from ppl.inference.mcmc.engine import NUTS
 from ppl.inference.problem import Problem
+from ppl.inference.rewrites import Unsummable
 from ppl.networks import Network
 from ppl.results import Posterior
 
@@ -43,7 +44,7 @@ def solve(problem: Problem) -> Posterior:
         return announced(_exact_or_gibbs(problem))
     posed, notes = without_equations(problem)
     run, reason = (problem.engine.run, "") if problem.engine else choose(posed)
-    posterior = run(posed)
+    posterior = (run if problem.engine else _or_sample(run, Importance(), Unsummable))(posed)
     posterior.explanation = (*notes, *posterior.explanation)
     if not (posterior.origin and posterior.params):  # else it knows the model at the params that it learned
         posterior.origin = problem
@@ -98,11 +99,11 @@ def choose(problem: Problem) -> tuple[Run, str]:
     return _exact_or_gibbs, f"Exact inference was chosen, because {reason}."
 
 
-def _or_sample(run: Run, sampler: Engine) -> Run:
+def _or_sample(run: Run, sampler: Engine, refusal: type[Exception] = TooLarge) -> Run:
     def attempt(problem: Problem) -> Posterior:
         try:
             return run(problem)
-        except TooLarge as error:
+        except refusal as error:
             cause = str(error).partition(". ")[0]
         posterior = sampler.run(problem)
         note = f"That did not fit, so {type(sampler).__name__} sampling was used instead. {cause}."

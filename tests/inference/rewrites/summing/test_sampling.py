@@ -132,7 +132,7 @@ def invalid_in_one_case(w):
     [
         (too_many_together, ppl.TooLarge, r"'y'.*40 of 'z'.*1\.1e\+12 cases"),
         (all_pairs, ppl.TooLarge, "30 of 'z'"),
-        (moving_support, ppl.ModelError, "support of 'x'.*depends on 'z'.*SMC"),
+        (moving_support, ppl.ModelError, "support of 'x'.*depends on 'z'.*Importance"),
         (moving_least_count, ppl.ModelError, "support of 'n'.*depends on 'z'"),
         (range_set_by_a_continuous_site, ppl.ModelError, "range of 'z'.*depends on 'w'"),
         (index_past_the_end, ppl.Error, "'y'.*index"),
@@ -145,10 +145,12 @@ def test_what_cannot_be_summed_is_named(body, error, message):
         sum_out(program, program.relevant)
 
 
-def test_a_range_is_not_fixed_by_a_site_whose_own_term_is_left_out():
-    program = read_program(lambda: range_set_by_a_continuous_site(ppl.sample("w", dist.Normal(0, 1))), {})
-    with pytest.raises(ppl.ModelError, match="range of 'z'"):
-        sum_out(program, {"z", "y"})
+def test_a_range_that_moves_is_sampled_instead():
+    posterior = ppl.infer(lambda: range_set_by_a_continuous_site(ppl.sample("w", dist.Normal(0, 1))), seed=0)
+    with pytest.raises(ppl.ModelError, match="range of 'z'"):  # even where the prior of w is kept apart
+        sum_out(posterior.origin.program, {"z", "y"})
+    odds = (1 + np.exp(-0.5)) / 2  # of w > 0
+    assert abs((posterior.draws("w") > 0).mean() - odds / (1 + odds)) < 4 * 0.5 / np.sqrt(2000)
 
 
 def test_a_likelihood_is_summed_without_its_priors():
