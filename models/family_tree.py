@@ -17,7 +17,7 @@ def family_tree(traces):
 
 
 if __name__ == "__main__":
-    posterior = ppl.infer(family_tree, {"traces": 3}, engine=ppl.SMC(), seed=0)
+    posterior = ppl.infer(family_tree, {"traces": 3}, seed=0)
     print(posterior.explain())
     print({members: round(chance, 3) for members, chance in posterior.marginal("members").items()})
     print(f"The fertility is about {posterior.mean('fertility'):.2f}.")

@@ -22,8 +22,8 @@ from ppl.program.recording import AsFactors, Placeholders, Recording, is_known, 
 from ppl.program.slicing import slice_between
 
 Model = Callable[[], Any]
-_NEEDS_PYTHON_VALUE = (jax.errors.ConcretizationTypeError, jax.errors.TracerIntegerConversionError)
-_NEEDS_VALUE = (*_NEEDS_PYTHON_VALUE, jax.errors.TracerArrayConversionError)
+NEEDS_PYTHON_VALUE = (jax.errors.ConcretizationTypeError, jax.errors.TracerIntegerConversionError)
+_NEEDS_VALUE = (*NEEDS_PYTHON_VALUE, jax.errors.TracerArrayConversionError)
 _LIBRARIES = (PACKAGE, str(Path(jax.__file__).parent), str(Path(np.__file__).parent))
 
 
@@ -102,8 +102,8 @@ def _eager_on_data(model: Model) -> Model:
 
 
 def _explained(error: Exception, model: Model, placeholders: Placeholders) -> ModelError:
-    line = _users_line(error)
-    if not isinstance(error, _NEEDS_PYTHON_VALUE):
+    line = users_line(error)
+    if not isinstance(error, NEEDS_PYTHON_VALUE):
         return ModelError(
             f"A random value is handed to NumPy ({line}). Use `jax.numpy` for arithmetic on random values, "
             "and index a NumPy table by one as `jnp.asarray(table)[z]`."
@@ -114,7 +114,7 @@ def _explained(error: Exception, model: Model, placeholders: Placeholders) -> Mo
     try:
         record(model, _UpToLine(len(placeholders.visited)))
     except _NEEDS_VALUE as again:
-        if _users_line(again) == line:
+        if users_line(again) == line:
             return ContinuousControlFlow(line)
     except _PastTheLine:
         pass
@@ -138,7 +138,7 @@ class _UpToLine(Placeholders):
         return is_known(site) or (site.kind == "sample" and site.dtype.kind == "i")
 
 
-def _users_line(error: Exception) -> str:
+def users_line(error: Exception) -> str:
     frames = [
         frame
         for frame in traceback.extract_tb(error.__traceback__)

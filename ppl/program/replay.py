@@ -1,6 +1,6 @@
-"""Checking the indices of a model that has no single trace, one run at a time."""
+"""Checking a model that has no single trace, one run at a time."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any
@@ -14,6 +14,7 @@ from ppl.program.compilation import run_once
 from ppl.program.faults import index_fault
 from ppl.program.indexing import find_indices
 from ppl.program.ir import convert
+from ppl.program.reading import NEEDS_PYTHON_VALUE, ContinuousControlFlow, users_line
 from ppl.program.slicing import slice_between
 
 
@@ -27,6 +28,22 @@ class _Replay(Reexecution):
         if site.kind == "sample":
             site = replace(site, value=self.values[site.name, site.steps])
         return forward(site)
+
+
+def refuse_continuous_branch(
+    model: Callable[[], Any], values: Mapping[tuple[str, tuple[int, ...]], Any], continuous: Collection[str]
+) -> None:
+    """Raise if, in the run with these values, Python reads a number that depends on a `continuous` site."""
+
+    def run(abstract: Mapping[tuple[str, tuple[int, ...]], Any]) -> None:
+        with jax.ensure_compile_time_eval(), isolated(), _Replay({**values, **abstract}):
+            model()
+
+    try:
+        with suppress(jax.errors.TracerArrayConversionError):  # NumPy can have them when the model runs
+            jax.eval_shape(run, {key: value for key, value in values.items() if key[0] in continuous})
+    except NEEDS_PYTHON_VALUE as error:
+        raise ContinuousControlFlow(users_line(error)) from error
 
 
 def audit_run(model: Callable[[], Any], values: Mapping[tuple[str, tuple[int, ...]], Any]) -> None:

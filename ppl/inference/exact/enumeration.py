@@ -16,6 +16,7 @@ from ppl.handlers import Site, condition
 from ppl.handlers.named import ByName
 from ppl.inference.problem import Problem
 from ppl.inference.reexecution import Run, Runner
+from ppl.inference.rewrites import Unsummable
 from ppl.results.cases import WeightedPosterior
 
 _WINDOW = 64  # values of a large support that are opened at a time
@@ -24,6 +25,10 @@ _SETBACK = math.log(1e3)  # how far a run may fall behind the likeliest waiting 
 _PATIENCE = (
     20  # with weights that can exceed one, this share of the budget is spent before any run is left out
 )
+
+
+class Unlistable(Unsummable):
+    """Some run of the model draws a site whose values cannot be listed, so it must be sampled."""
 
 
 class _Abandoned(BaseException):
@@ -100,7 +105,7 @@ class _Enumerator(Runner):
     def _choose_value(self, site: Site) -> np.ndarray:
         support = site.law.support
         if not support.is_discrete or support.bounds is None or np.isinf(support.bounds[0]).any():
-            raise ModelError(
+            raise Unlistable(
                 f"Enumeration cannot list the values of {site.place}, which are {support}. Choose with "
                 "`jnp.where` in place of `if`, so that `ppl.NUTS()` can run the model, or use `ppl.SMC()`."
             )

@@ -23,11 +23,13 @@ from ppl.inference.particles.evidence import (
 from ppl.inference.problem import Problem
 from ppl.inference.reexecution import Abandoned, Run, Weigher
 from ppl.inference.runner import Runner, running
+from ppl.program.replay import refuse_continuous_branch
 from ppl.results import Posterior
 from ppl.results.cases import SampledPosterior
 from ppl.results.weights import effective_size, log_mean, normalise, require_usable, resample
 
 _PARTICLES = 500
+_MOST_CHECKED_PATHS = 64
 _REMEDY = (
     "Use more particles, or choose with `jnp.where` in place of `if`, so that the particles can be moved."
 )
@@ -72,6 +74,27 @@ class _Continuer(Weigher):
         self.evidence.append(_Evidence(log_weight, self.drawn, place))
         if not np.isfinite(log_weight):
             raise Abandoned
+
+
+class _Unasked(_Continuer):
+    """When no engine was named, a branch on a continuous value is taken for a slip."""
+
+    def __init__(self, problem: Problem) -> None:
+        super().__init__(problem)
+        self.checked: set[frozenset[str]] = set()
+        self.continuous: set[str] = set()
+
+    def draw(self, site: Site) -> np.ndarray:
+        if not site.law.support.is_discrete:
+            self.continuous.add(site.name)
+        return super().draw(site)
+
+    def execute(self) -> Run:
+        values, path = super().execute(), frozenset(self.locations.values())
+        if path not in self.checked and len(self.checked) < _MOST_CHECKED_PATHS:
+            self.checked.add(path)
+            refuse_continuous_branch(self.model, values, self.continuous)
+        return values
 
 
 class _Outcome(NamedTuple):
@@ -123,7 +146,7 @@ def _replicate(model: _Continuer, size: int, share: float, runner: Runner) -> _O
 
 def run_branching(problem: Problem, settings: SMC) -> Posterior:
     size, count = settings.particles or _PARTICLES, settings.replicates
-    model = _Continuer(problem)
+    model = _Continuer(problem) if problem.engine else _Unasked(problem)
     with running(problem.progress) as runner:
         runner.begin("running the model")
         outcomes = [_replicate(model, size, settings.target_ess, runner) for _ in range(count)]
