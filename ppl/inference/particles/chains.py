@@ -21,11 +21,11 @@ from ppl.inference.particles import noise
 from ppl.inference.particles.annealing import Pilot
 from ppl.inference.particles.choosing import state_space
 from ppl.inference.particles.engine import ParticleMCMC
+from ppl.inference.particles.labels import Arrays
 from ppl.inference.particles.moves import Cloud, Generator, Jump, Move, apply
 from ppl.inference.particles.parameters import FilteredSpace, widened
 from ppl.inference.particles.passes import Passes, compiled
 from ppl.inference.particles.space import is_movable
-from ppl.inference.particles.stepping import Arrays
 from ppl.inference.particles.structure import find_roles
 from ppl.inference.particles.sweeps import Scheme
 from ppl.inference.problem import Problem

@@ -50,6 +50,19 @@ def chosen_rows(
     return resample(weights.ravel(), weights.size, generator)
 
 
+def agreement(draws: np.ndarray, least_variance: float = 0.0) -> np.ndarray:
+    """How many independent draws would give means that vary as much from run to run.
+
+    `draws` is (run, draw, ...), and the answer is for each element.
+    """
+    runs, size = draws.shape[:2]
+    if runs < 2:
+        return np.ones(draws.shape[2:])
+    offsets = np.subtract(draws, draws[0, 0], dtype=float)  # so that a constant has no rounding error
+    between = offsets.mean(1).var(0, ddof=1) / np.maximum(offsets.var((0, 1)), least_variance or 1e-300)
+    return runs / np.fmax(between, 1 / size)
+
+
 def doubts(stderr: float, ess: float, fewest: float, where: str, remedy: str) -> Iterator[str]:
     if stderr > _MOST_STDERR:
         yield f"The runs disagree: the log evidence has a standard error of {stderr:.2g}. {remedy}"

@@ -1,6 +1,6 @@
 """The posterior of a state-space model with known parameters: filtered, smoothed and resumed."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -10,10 +10,11 @@ import numpy as np
 
 from ppl.inference.forward import Completion, Deferred, random_keys
 from ppl.inference.particles.engine import SMC
-from ppl.inference.particles.evidence import FEWEST_EFFECTIVE, ParticleDiagnostics, doubts, pooled, report
+from ppl.inference.particles.evidence import report
 from ppl.inference.particles.filters import Filter, Setting, Stretch
 from ppl.inference.particles.stepping import StateSpace
 from ppl.inference.particles.sweeps import Particles, Scheme
+from ppl.inference.particles.tally import Tally, merging
 from ppl.inference.problem import Problem
 from ppl.inference.router import announced, solve
 from ppl.inference.runner import running
@@ -26,45 +27,6 @@ from ppl.results.posterior import Assignments
 _PARTICLES = 4096
 _MOST_PATHS, _FEWEST_PATHS = 500, 25  # from each run
 _MOST_PATH_ELEMENTS = 2**25
-_BLOCK = 16  # steps whose errors are taken to be unrelated to those of the next
-_FEWEST_IN_A_RUN = 4
-_REMEDY = "Use more particles or a guide, and check that step's data; or use `ppl.NUTS()`."
-
-
-class Tally(NamedTuple):
-    """The account of all runs so far, which does not grow with the steps."""
-
-    steps: int
-    totals: np.ndarray  # each run's log evidence
-    open_block: np.ndarray  # and its part since the last whole block
-    variance: float  # of one run's, summed over whole blocks
-    ess: float = np.inf
-    weakest: int = 0  # the step with that effective size
-
-    def after(self, statistics: np.ndarray) -> "Tally":
-        """`statistics` is (run, step, 2)."""
-        gains, sizes = np.moveaxis(statistics.astype(float), -1, 0)
-        totals = self.totals[:, None] + gains.cumsum(1)
-        sizes = np.where(np.isfinite(totals), sizes, 0).sum(0)
-        blocks = (self.steps % _BLOCK + np.arange(gains.shape[1])) // _BLOCK
-        steps = self.steps + gains.shape[1]
-        sums = np.stack([np.bincount(blocks, run, blocks[-1] + 1 + (steps % _BLOCK == 0)) for run in gains])
-        sums[:, 0] += self.open_block
-        whole = sums[np.isfinite(totals[:, -1]), :-1]
-        variance = self.variance + (whole.var(0, ddof=1).sum() if len(whole) > 1 else 0)
-        weakest = min((self.ess, self.weakest), (float(sizes.min()), self.steps + int(sizes.argmin())))
-        return Tally(steps, totals[:, -1], sums[:, -1], variance, *weakest)
-
-    @property
-    def estimate(self) -> tuple[float, float]:
-        return pooled(self.totals, self.variance)
-
-    def diagnostics(self) -> ParticleDiagnostics:
-        stderr, fewest = self.estimate[1], _FEWEST_IN_A_RUN * len(self.totals)
-        problems = tuple(doubts(stderr, self.ess, fewest, f"at step {self.weakest + 1}", _REMEDY))
-        return ParticleDiagnostics(
-            problems=problems, method="filter", log_evidence_error=stderr, ess=self.ess
-        )
 
 
 class Run(NamedTuple):
@@ -92,7 +54,7 @@ def run_filter(problem: Problem, model: StateSpace, settings: SMC, constant: flo
             return run
 
         runs = runner.map(replicate, random_keys(problem.generator("filter"), count))
-    tally = _checked(filter, runs, Tally(0, np.full(count, constant), np.zeros(count), 0.0))
+    tally = _checked(filter, runs, Tally(scheme.size, 0, np.full(count, constant), np.zeros(count + 1)))
     manner = (
         f"resampled when fewer than {scheme.threshold:.0%} were effective"
         if not scheme.state
@@ -159,7 +121,7 @@ class FilterPosterior(SampledPosterior):
         with running(False) as runner:
             parts = runner.map(lambda run: self.filter.paths(*run, count), runs)
         paths = {name: np.stack([part[name] for part in parts]) for name in parts[0]}
-        merged = tuple(_merging(paths, self.variables, min(FEWEST_EFFECTIVE, count * len(runs) / 8)))
+        merged = tuple(merging(paths))
         self.diagnostics = replace(self.diagnostics, problems=self.diagnostics.problems + merged)
         if merged and self.origin:  # the run is over, so no one else will tell
             announced(self)
@@ -185,22 +147,6 @@ class FilterPosterior(SampledPosterior):
             tally=self.tally,
             histories=jax.tree.map(History, moments),
         )
-
-
-def _merging(
-    paths: Mapping[str, np.ndarray], variables: Mapping[str, Variable], fewest: float
-) -> Iterator[str]:
-    """Paths merge going back, so the start of each continuous site shows the worst."""
-    for name, draws in paths.items():
-        first = np.sort(draws.reshape(draws.shape[0] * draws.shape[1], -1)[:, 0])
-        distinct = 1 + np.count_nonzero(np.diff(first))
-        if 1 < distinct < fewest and not variables[name].is_discrete:
-            yield (
-                f"The smoothed draws of {name!r} begin with only {distinct} distinct values, though "
-                "`filtered` and the evidence are sound. Let the scan carry just its last step's sites, or "
-                "use more particles or `ppl.NUTS()`."
-            )
-            return
 
 
 @dataclass(eq=False, repr=False, kw_only=True)

@@ -12,7 +12,8 @@ import numpy as np
 from ppl.core.runtime import ONE_KERNEL
 from ppl.inference.checkpoints import remember
 from ppl.inference.particles import sweeps
-from ppl.inference.particles.stepping import Arrays, StateSpace, Traced
+from ppl.inference.particles.labels import Arrays
+from ppl.inference.particles.stepping import StateSpace, Traced
 from ppl.inference.particles.sweeps import Chunk, History, Particles, Scheme
 from ppl.program.compilation import compile_around
 from ppl.results.weights import require_usable

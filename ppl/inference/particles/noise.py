@@ -2,10 +2,12 @@
 
 A stream is two 32-bit words. The particles of one stream get the points of a randomly shifted lattice: each
 one's noise is exactly uniform, so estimates stay unbiased, but together they leave no gaps or clumps.
+Two numbers along one dimension of the lattice differ by a constant, so no dimension may serve twice.
 """
 
 import math
-from functools import reduce
+from collections.abc import Mapping
+from functools import cache, partial, reduce
 from typing import Any
 
 import jax
@@ -23,7 +25,6 @@ _ROUNDS = 4
 _SHORT = 16
 _ROOTS = (0.5 + math.sqrt(1.25), *map(math.sqrt, (2, 3, 7, 11, 13, 17, 19)))
 _STRIDES = np.array([int(root % 1 * 2**32) | 1 for root in _ROOTS], np.uint32)
-LATTICE_DIMENSIONS = len(_STRIDES)
 
 
 @jax.jit
@@ -50,19 +51,31 @@ def for_particle(stream: Stream, index: Any) -> Stream:
     return stream[0] + jnp.asarray(index, np.uint32) * np.uint32(0xD1B54A33), stream[1]
 
 
-def key_of(stream: Stream, index: Any = 0, dimension: Any = 0) -> Array:
-    """The key of point `index` of the lattice, whose first number lies along that dimension."""
-    return jax.random.wrap_key_data(_packed(stream, index, dimension), impl=_LATTICE)
+def allot(sizes: Mapping[str, int]) -> dict[str, int]:
+    """The first dimension of each site for which the lattice has room."""
+    firsts, taken = {}, 0
+    for name, size in sizes.items():
+        if taken + size <= len(_STRIDES):
+            firsts[name], taken = taken, taken + size
+    return firsts
 
 
-def draw(site: Site, stream: Stream, index: Any = 0, dimension: int = 0) -> Array:
+def key_of(stream: Stream, index: Any = 0, dimension: Any = 0, size: int = 0) -> Array:
+    """The key of point `index`, in `size` dimensions from that one. A larger draw leaves the lattice."""
+    return jax.random.wrap_key_data(_packed(stream, index, dimension), impl=_generator(size))
+
+
+def draw(site: Site, stream: Stream, index: Any, dimension: int | None) -> Array:
     """The site's value. A short Gaussian vector goes by element, so that XLA vectorises over particles."""
     family, size = site.family, math.prod(site.shape)
+    room = 0 if dimension is None else size
+    if dimension is None:
+        stream, index, dimension = for_particle(stream, index), 0, 0
     if not (type(family) in (Normal, MultivariateNormal) and 1 < size <= _SHORT):
-        return site.law.sample(key_of(stream, index, dimension)).astype(site.dtype)
+        return site.law.sample(key_of(stream, index, dimension, room)).astype(site.dtype)
 
     def element(place: Array) -> Array:
-        return jax.random.normal(key_of(branch(stream, place), index, dimension + place))
+        return jax.random.normal(key_of(branch(stream, place), index, dimension + place, min(room, 1)))
 
     z = lax.map(element, _counters((size,))).reshape(site.shape)
     if isinstance(family, MultivariateNormal):
@@ -85,12 +98,12 @@ def _counters(shape: tuple[int, ...]) -> Array:
     return lax.iota(np.uint32, math.prod(shape)).reshape(shape)
 
 
-def _bits(key: Array, width: int, shape: tuple[int, ...]) -> Array:
-    if math.prod(shape) > LATTICE_DIMENSIONS:
+def _bits(room: int, key: Array, width: int, shape: tuple[int, ...]) -> Array:
+    if math.prod(shape) > room:
         high, low = branch(for_particle((key[0], key[1]), key[2]), _counters(shape))
     else:
         high, low = branch((key[0], key[1]), _counters(shape))
-        dimensions = (key[3] + _counters(shape)) % LATTICE_DIMENSIONS
+        dimensions = (key[3] + _counters(shape)) % len(_STRIDES)
         high += key[2] * lax.select_n(dimensions, *(np.full(shape, stride) for stride in _STRIDES))
     high = (high << 1) ^ -(high >> 31)  # folded like a tent, so that the ends of the interval meet
     if width == 64:
@@ -103,12 +116,14 @@ def _folded(key: Array, number: Any) -> Array:
     return _packed(branch(branch((key[0], key[1]), ~key[2]), number))
 
 
-_LATTICE: Any = define_prng_impl(
-    key_shape=(4,),
-    seed=lambda seed: _packed((seed, 0)),
-    split=lambda key, shape: _folded(key, ~_counters(shape)),
-    random_bits=_bits,
-    fold_in=_folded,
-    name="lattice",
-    tag="lattice",
-)
+@cache
+def _generator(room: int) -> Any:
+    return define_prng_impl(
+        key_shape=(4,),
+        seed=lambda seed: _packed((seed, 0)),
+        split=lambda key, shape: _folded(key, ~_counters(shape)),
+        random_bits=partial(_bits, room),
+        fold_in=_folded,
+        name=f"lattice{room}",
+        tag=f"lattice{room}",
+    )

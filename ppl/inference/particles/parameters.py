@@ -21,11 +21,12 @@ from ppl.inference.particles.evidence import (
     report,
 )
 from ppl.inference.particles.filters import Filter
+from ppl.inference.particles.labels import Arrays
 from ppl.inference.particles.mixture import Mixture
 from ppl.inference.particles.moves import Cloud, Generator
 from ppl.inference.particles.passes import Passes
 from ppl.inference.particles.space import Space, mildest, plain_terms
-from ppl.inference.particles.stepping import Arrays, StateSpace
+from ppl.inference.particles.stepping import StateSpace
 from ppl.inference.particles.sweeps import Scheme
 from ppl.inference.problem import Problem
 from ppl.inference.runner import Runner, running

@@ -12,8 +12,9 @@ from jax import Array
 from ppl.core.runtime import ONE_KERNEL
 from ppl.inference.checkpoints import remember
 from ppl.inference.particles import noise, sweeps
+from ppl.inference.particles.labels import Arrays
 from ppl.inference.particles.resampling import at, multinomial
-from ppl.inference.particles.stepping import Arrays, StateSpace
+from ppl.inference.particles.stepping import StateSpace
 from ppl.inference.particles.sweeps import Chunk, Particles, Scheme
 from ppl.inference.runner import Runner
 from ppl.program.compilation import compile_around

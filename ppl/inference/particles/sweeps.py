@@ -12,8 +12,9 @@ import numpy as np
 from jax import Array, lax
 
 from ppl.inference.particles import noise
+from ppl.inference.particles.labels import Arrays, Draw, Step
 from ppl.inference.particles.resampling import at, multinomial, pick, put, systematic
-from ppl.inference.particles.stepping import Arrays, Draw, Start, Step
+from ppl.inference.particles.stepping import Start
 
 _CHOOSING, _RETRACING = -1, -2  # purposes of noise. Those from 0 are the sites'
 

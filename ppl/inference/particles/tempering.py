@@ -12,6 +12,7 @@ from ppl.inference.particles.evidence import (
     FEWEST_EFFECTIVE,
     ParticleDiagnostics,
     ParticlePosterior,
+    agreement,
     chosen_rows,
     doubts,
     pooled,
@@ -62,7 +63,7 @@ def run_tempering(
         x, bridges = _finished(space, pilot, outcomes, generators, runner)
     tempered = pooled(log_evidences, float(np.mean([outcome.variance for outcome in outcomes])))
     (log_evidence, error), is_bridged = _better(tempered, bridges)
-    ess = _effective(x[np.isfinite(log_evidences)])
+    ess = float(agreement(x[np.isfinite(log_evidences)]).min(initial=count * size))
     if is_bridged or space.improper:  # the products then add nothing but noise to the runs' weights
         log_evidences = np.where(np.isfinite(log_evidences), 0, -np.inf)
     rows = chosen_rows(log_evidences, np.zeros((count, size)), generator)
@@ -94,13 +95,7 @@ def run_tempering(
         params=program.params,
         diagnostics=ParticleDiagnostics(
             problems=tuple(
-                doubts(
-                    0 if space.improper else error,
-                    ess,
-                    FEWEST_EFFECTIVE,
-                    "in the end",
-                    _REMEDY,
-                )
+                doubts(0 if space.improper else error, ess, FEWEST_EFFECTIVE, "in the end", _REMEDY)
             ),
             method="tempering",
             log_evidence_error=error,
@@ -158,12 +153,3 @@ def _better(tempered: tuple[float, float], bridges: np.ndarray) -> tuple[tuple[f
     if excess > margin:
         return (tempered[0], max(tempered[1], excess / 2)), False
     return (bridged, True) if -excess > margin or bridged[1] < 0.7 * tempered[1] else (tempered, False)
-
-
-def _effective(x: np.ndarray) -> float:
-    """How many independent draws would give means that vary as much from run to run, at worst."""
-    runs, size, dimension = x.shape
-    if runs < 2 or not dimension:
-        return float(runs * size if runs > 1 else 1)
-    between = x.mean(1).var(0, ddof=1) / np.maximum(x.var((0, 1)), 1e-300)
-    return float(runs / max(between.max(), 1 / size))

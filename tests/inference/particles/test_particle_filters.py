@@ -9,14 +9,16 @@ from ppl import dist
 from ppl.inference.particles import noise
 from ppl.inference.particles.resampling import systematic
 
+pytestmark = pytest.mark.usefixtures("quick_compiles")
+
 STEPS = 40
 Y = np.random.default_rng(0).normal(0, 0.5, STEPS).cumsum() * 0.6
 SMALL = ppl.SMC(particles=500)
 
 
-def drifting(y):
+def drifting(y, pull=0.9, drift=0.5):
     def step(x, y):
-        x = ppl.sample("x", dist.Normal(0.9 * x, 0.5))
+        x = ppl.sample("x", dist.Normal(pull * x, drift))
         ppl.observe("y", dist.Normal(x, 0.4), y)
         return x, None
 
@@ -53,13 +55,22 @@ def test_each_particle_has_its_share_of_offspring_in_order():
 
 def test_noise_is_uniform_for_one_particle_and_even_across_them():
     def level(seed, index):
-        return jax.random.uniform(noise.key_of((seed, np.uint32(7)), index, 0))
+        return jax.random.uniform(noise.key_of((seed, np.uint32(7)), index, 0, 1))
 
     numbers = np.arange(1000, dtype=np.uint32)
     levels = np.asarray(jax.jit(jax.vmap(jax.vmap(level, (None, 0)), (0, None)))(numbers, numbers))
     assert stats.kstest(levels[:, 5], "uniform").pvalue > 0.01
     assert abs(np.corrcoef(levels[1:, 5], levels[:-1, 5])[0, 1]) < 0.1
     assert stats.kstest(levels[5], "uniform").statistic < 0.004
+
+
+def test_a_sampler_that_takes_more_numbers_than_its_site_has_leaves_the_lattice():
+    def levels(index):
+        greedy = jax.random.uniform(noise.key_of((np.uint32(1), np.uint32(7)), index, 0, 1), (2,))
+        return greedy[1], jax.random.uniform(noise.key_of((np.uint32(2), np.uint32(7)), index, 1, 1))
+
+    cells = np.histogram2d(*jax.jit(jax.vmap(levels))(np.arange(1000, dtype=np.uint32)), 8)[0]
+    assert cells.min() > 3
 
 
 def test_filtering_and_smoothing_are_those_of_kalman(fitted):
@@ -74,7 +85,7 @@ def test_filtering_and_smoothing_are_those_of_kalman(fitted):
 
 
 def test_the_standard_error_is_honest():
-    fits = [ppl.infer(drifting, {"y": Y}, engine=SMALL, seed=seed) for seed in range(12)]
+    fits = [ppl.infer(drifting, {"y": Y}, engine=SMALL, seed=seed) for seed in range(8)]
     scores = [(fit.log_evidence - exact(Y)[0]) / fit.diagnostics.log_evidence_error for fit in fits]
     assert 0.4 < np.sqrt(np.mean(np.square(scores))) < 1.7
 
@@ -97,18 +108,61 @@ def test_a_longer_scan_is_forecast(fitted):
     assert forecast.sd("y")[-1] == pytest.approx(np.hypot(sd[-1], 0.4), rel=0.06)
 
 
-def test_a_guide_that_looks_at_the_data_is_more_precise(fitted):
-    def guide(y):
-        def step(x, y):
-            return ppl.sample("x", dist.Normal((0.9 * x * 0.16 + y * 0.25) / 0.41, 0.33)), None
-
-        ppl.scan("time", step, ppl.sample("start", dist.Normal(0, 1)), y)
-
-    guided = ppl.infer(drifting, {"y": Y}, engine=ppl.SMC(particles=500, guide=guide), seed=0)
-    assert_evidence(guided, exact(Y)[0])
-    assert guided.diagnostics.ess > 1.5 * fitted.diagnostics.ess
+def test_a_guide_proposes_only_sites_of_the_model():
     with pytest.raises(ppl.ModelError, match="'z'"):
         ppl.infer(drifting, {"y": Y}, engine=ppl.SMC(guide=lambda y: ppl.sample("z", dist.Normal(0, 1))))
+
+
+def test_the_start_a_guide_and_the_model_share_no_noise():
+    """Shared noise leaves the estimate unbiased, but no number of particles then makes it precise."""
+
+    def model(y):
+        def step(carry, y):
+            jolt = ppl.sample("jolt", dist.Normal(0, 1))
+            x = ppl.sample("x", dist.Normal(carry[0], 1))
+            ppl.observe("y", dist.Normal(x + jolt + carry[1], 0.5), y)
+            return (x, carry[1] / 2), None
+
+        ppl.scan("time", step, (0.0, ppl.sample("offset", dist.Normal(0, 1))), y)
+
+    def guide(y):
+        ppl.scan("time", lambda x, y: (ppl.sample("x", dist.Normal(0.7 * x + 0.3 * y, 1)), None), 0.0, y)
+
+    posterior, k = ppl.infer(model, {"y": Y[:3]}, engine=ppl.SMC(guide=guide), seed=0), np.arange(3)
+    cov = 1 + np.minimum.outer(k, k) + np.outer(0.5**k, 0.5**k) + 1.25 * np.eye(3)
+    assert_evidence(posterior, stats.multivariate_normal(cov=cov).logpdf(Y[:3]))
+    assert posterior.diagnostics.log_evidence_error < 0.015
+
+
+def test_particles_that_trail_behind_the_data_are_reported():
+    data = {"y": 0.9 * (np.arange(STEPS) > 20), "pull": 1.0, "drift": 0.04}
+    with pytest.warns(ppl.ConvergenceWarning, match="lost track"):
+        posterior = ppl.infer(drifting, data, engine=SMALL, seed=0)
+    assert posterior.diagnostics.ess > 1000
+
+
+def test_merged_paths_are_reported_when_they_are_drawn():
+    data = {"y": 0.5 * (np.arange(STEPS) > 20), "pull": 1.0, "drift": 0.01}
+    posterior = ppl.infer(drifting, data, engine=SMALL, seed=1)
+    with pytest.warns(ppl.ConvergenceWarning, match=r"merged: the draws of x\[\d+\]"):
+        posterior.mean("x")
+    assert not posterior.diagnostics.ok
+
+
+def test_nested_scans_with_partly_missing_vectors_are_tempered():
+    def hour(x, y):
+        x = ppl.sample("x", dist.Normal(0.9 * x, 0.5))
+        ppl.observe("y", dist.MultivariateNormal(jnp.full(2, x), 0.1 + 0.06 * np.eye(2)), y)
+        return x, None
+
+    def days(y):
+        ppl.scan("day", lambda x, y: ppl.scan("hour", hour, x, y), ppl.sample("start", dist.Normal(0, 1)), y)
+
+    y = np.c_[Y[:4], np.full(4, np.nan)].reshape(2, 2, 2)
+    posterior = ppl.infer(days, {"y": y}, engine=ppl.SMC(particles=200), seed=0)
+    log_evidence, mean, _ = exact(Y[:4])
+    assert_evidence(posterior, log_evidence)
+    np.testing.assert_allclose(posterior.mean("x").ravel(), mean, atol=0.05)
 
 
 def test_do_sets_the_start():

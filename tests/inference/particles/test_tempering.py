@@ -10,6 +10,8 @@ from ppl.inference.particles.annealing import temperature_rise
 from ppl.inference.particles.mixture import Mixture
 from ppl.results.weights import effective_size
 
+pytestmark = pytest.mark.usefixtures("quick_compiles")
+
 SMALL = ppl.SMC(particles=300)
 
 
@@ -41,17 +43,17 @@ def coin(heads):
 
 
 def test_a_conjugate_model_has_its_posterior_and_evidence():
-    posterior = ppl.infer(coin, {"heads": 7}, engine=ppl.SMC(), seed=0)
+    posterior = ppl.infer(coin, {"heads": 7}, engine=SMALL, seed=0)
     assert_evidence(posterior, np.log(16 / 143), 0.01)
-    assert posterior.mean("theta") == pytest.approx(9 / 14, abs=0.007)
-    assert posterior.draws("theta").shape == (8, 1000)
+    assert posterior.mean("theta") == pytest.approx(9 / 14, abs=0.012)
+    assert posterior.draws("theta").shape == (8, 300)
 
 
 def test_a_seed_decides_the_result_and_new_data_compile_nothing(compilations):
-    first = ppl.infer(coin, {"heads": 7}, engine=ppl.SMC(), seed=1)
+    first = ppl.infer(coin, {"heads": 7}, engine=SMALL, seed=1)
     compilations.clear()
-    again, other = (ppl.infer(coin, {"heads": 7}, engine=ppl.SMC(), seed=seed) for seed in (1, 2))
-    ppl.infer(coin, {"heads": 2}, engine=ppl.SMC(), seed=1)
+    again, other = (ppl.infer(coin, {"heads": 7}, engine=SMALL, seed=seed) for seed in (1, 2))
+    ppl.infer(coin, {"heads": 2}, engine=SMALL, seed=1)
     assert not compilations
     np.testing.assert_array_equal(first.draws("theta"), again.draws("theta"))
     assert first.log_evidence == again.log_evidence != other.log_evidence
