@@ -8,10 +8,11 @@ from importlib import import_module
 
 from benchmarks.particles.problems import PROBLEMS
 
-FEWEST_RUNS = 6
+ENOUGH_SECONDS = 2
+MOST_SECONDS = 55
 
 
-def main(library: str, case: str, seconds: str) -> None:
+def main(library: str, case: str, runs: str) -> None:
     started = time.perf_counter()
     module = import_module(f"benchmarks.particles.with_{library}")
     results = {}
@@ -20,7 +21,7 @@ def main(library: str, case: str, seconds: str) -> None:
         first, values = time.perf_counter() - started, []
         with module.POOL(2) if module.POOL else nullcontext() as pool:
             warm = time.perf_counter()
-            while len(values) < FEWEST_RUNS or time.perf_counter() - warm < float(seconds):
+            while time.perf_counter() - warm < (ENOUGH_SECONDS if len(values) >= int(runs) else MOST_SECONDS):
                 values += (pool.map if pool else map)(estimate, [len(values) + 1, len(values) + 2])
             each = (time.perf_counter() - warm) / len(values)
         results[library + variant] = {"first": first, "seconds": each, "values": values}
