@@ -1,7 +1,6 @@
 """A table made ready for learning: its columns as codes or as numbers, with weights and interventions."""
 
-import unicodedata
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
@@ -13,6 +12,7 @@ from ppl.core.counting import Sample
 from ppl.core.errors import DataError, ModelError
 from ppl.core.names import listing, require_known
 from ppl.core.tables import read_coded, read_columns
+from ppl.learning.spelling import Wanted, check_spellings
 from ppl.networks.checks import States, as_states, check_states
 
 KINDS = ("discrete", "gaussian")
@@ -20,7 +20,6 @@ KINDS = ("discrete", "gaussian")
 _FEW_LEVELS = 20  # so many distinct numbers may well be states
 _MANY_LEVELS = 100  # more distinct whole numbers than this are measurements
 _MOST_STATES = 1000
-_ALIKE = 0.82  # as smoke and smoker are, and age and agent are not
 
 
 @dataclass(frozen=True)
@@ -105,7 +104,7 @@ def read_dataset(
     roles = [name for name in (weights, interventions) if isinstance(name, str)]
     if clash := set(roles).intersection(nodes or ()):
         raise ModelError(f"{listing(clash)} holds weights or interventions. Take it out of the graph.")
-    wanted = None if nodes is None else _Wanted([*nodes, *roles])
+    wanted = None if nodes is None else Wanted([*nodes, *roles])
     columns = read_coded(table, declared, wanted)
     if wanted is not None:
         wanted.check_spelling(columns, declared)
@@ -137,40 +136,6 @@ def read_dataset(
     )
 
 
-class _Wanted(dict[str, None]):
-    """The names of the columns to read. It remembers which ones the table offered."""
-
-    def __init__(self, names: Sequence[str]) -> None:
-        super().__init__(dict.fromkeys(names))
-        self.offered: list[str] = []
-
-    def __contains__(self, name: Any) -> bool:
-        self.offered.append(name)
-        return super().__contains__(name)
-
-    def check_spelling(self, found: Collection[str], declared: Collection[str]) -> None:
-        """A node that is only spelt differently from its column must not pass for a hidden one."""
-        for name in (name for name in self if name not in found):
-            for column in self.offered:
-                if column not in found and _is_misspelt(name, column, 1 if name in declared else _ALIKE):
-                    raise DataError(
-                        f"The table has the column {column!r}, not {name!r}. Rename one of them, "
-                        "or drop the column if the node is meant to be hidden."
-                    )
-
-
-def _is_misspelt(name: str, column: str, likeness: float) -> bool:
-    """Names that differ in their digits, as x10 and x100 do, are different names."""
-    from difflib import SequenceMatcher
-
-    digits, others = (list(filter(str.isdigit, each)) for each in (name, column))
-    return digits == others and SequenceMatcher(None, _squeezed(name), _squeezed(column)).ratio() >= likeness
-
-
-def _squeezed(name: str) -> str:
-    return "".join(filter(str.isalnum, name.casefold()))
-
-
 def _declared(name: str, listed: Any) -> States:
     states = as_states(range(listed) if isinstance(listed, int) else listed)
     check_states(name, states)
@@ -186,19 +151,8 @@ def _found_states(name: str, column: Coded | None) -> States:
             "Drop it if it labels the rows, or else group its values."
         )
     if not column.declared:
-        _check_spellings(name, [state for state in states if isinstance(state, str)])
+        check_spellings(name, [state for state in states if isinstance(state, str)])
     return states
-
-
-def _check_spellings(name: str, states: Sequence[str]) -> None:
-    spellings: dict[str, str] = {}
-    for state in states:
-        plain = unicodedata.normalize("NFKC", state).casefold().strip().removesuffix(".")
-        if spellings.setdefault(plain, state) != state and len(set(plain)) > 1:  # AA and Aa are genotypes
-            raise DataError(
-                f"The column {name!r} has both {spellings[plain]!r} and {state!r}. "
-                "Spell each state in one way, or list them in `states=` if they do differ."
-            )
 
 
 def _is_measured(columns: Mapping[str, Coded], declared: Collection[str]) -> bool:

@@ -14,7 +14,7 @@ Given = tuple[int, ...]
 
 _MOST_TESTS = 10**7
 _MOST_AT_ONCE = 2**18
-_WORTH_PRUNING = 3  # the level from which the sets around a hub are too many to try them all
+_PRUNED_LEVEL, _HUB = 3, 10  # the level and the degree from which a node has too many sets to try them all
 
 
 def pc(test: Test, alpha: float, knowledge: Knowledge) -> tuple[Pattern, set[Arc]]:
@@ -52,7 +52,7 @@ def _skeleton(
     strongest = p_values.argsort(axis=1, kind="stable")
     around, made = [order[row[order]].tolist() for order, row in zip(strongest, joined, strict=True)], 0
     for level in range(1, max_given + 1):
-        blocks = _blocks(joined) if level >= _WORTH_PRUNING else {}
+        blocks = _blocks(joined) if level >= _PRUNED_LEVEL and joined.sum(axis=1).max() >= _HUB else {}
         around = [
             [other for other in others if is_joined[other]]
             for others, is_joined in zip(around, joined.tolist(), strict=True)
