@@ -21,6 +21,7 @@ from ppl.inference.gibbs.engine import Gibbs
 from ppl.inference.gibbs.fallback import FallbackPosterior
 from ppl.inference.importance.engine import Importance
 from ppl.inference.mcmc.engine import NUTS
+from ppl.inference.particles.engine import SMC
 from ppl.inference.problem import Problem
 from ppl.inference.rewrites import Unsummable
 from ppl.networks import Network
@@ -69,8 +70,11 @@ def choose(problem: Problem) -> tuple[Run, str]:
     try:
         program = problem.program
     except RandomControlFlow as error:
+        from ppl.inference.exact.enumeration import Unlistable
+
         reason = f"control flow depends on a site ({error.line})"
-        return _or_sample(Enumerate().run, Importance()), f"Enumeration was chosen, because {reason}."
+        listed = _or_sample(Enumerate().run, Importance())
+        return _or_sample(listed, SMC(), Unlistable), f"Enumeration was chosen, because {reason}."
     unknowns = program.unknowns(program.relevant)
     continuous = [node.name for node in unknowns if not node.is_discrete]
     if cuts := thresholds(program):

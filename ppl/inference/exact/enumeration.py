@@ -16,7 +16,6 @@ from ppl.handlers import Site, condition
 from ppl.handlers.named import ByName
 from ppl.inference.problem import Problem
 from ppl.inference.reexecution import Run, Runner
-from ppl.inference.rewrites import Unsummable
 from ppl.results.cases import WeightedPosterior
 
 _WINDOW = 64  # values of a large support that are opened at a time
@@ -27,7 +26,7 @@ _PATIENCE = (
 )
 
 
-class Unlistable(Unsummable):
+class Unlistable(ModelError):
     """Some run of the model draws a site whose values cannot be listed, so it must be sampled."""
 
 
