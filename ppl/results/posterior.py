@@ -183,7 +183,8 @@ class Posterior(ABC):
 
     def explain(self) -> str:
         """In words, what was run and why, and what its checks found."""
-        remarks = getattr(self.origin, "remarks", tuple)()  # a prediction says what its effects rest on
+        # A prediction says what its effects rest on.
+        remarks: Iterable[str] = getattr(self.origin, "remarks", tuple)()
         return "\n".join([*self.explanation, *remarks, *self.diagnostics.problems])
 
     def __repr__(self) -> str:
