@@ -44,8 +44,8 @@ class Frame(NamedTuple):
     """Some draws in centred coordinates, and the location and log scale of each weighted element in them."""
 
     position: np.ndarray
-    loc: np.ndarray
-    log_scale: np.ndarray
+    loc: Any
+    log_scale: Any
 
 
 class Centring:

@@ -184,6 +184,7 @@ def _summed(terms: Sum, axes: Sequence[int]) -> Sum:
     _require(0 < math.prod(extents) * len(terms) <= _MOST_TERMS)
 
     def at(index: tuple[int, ...]) -> Callable[[np.ndarray], np.ndarray]:
-        return lambda array: np.moveaxis(array, tuple(axes), range(len(axes)))[(*index, ...)]
+        place: Any = (*index, ...)
+        return lambda array: np.moveaxis(array, tuple(axes), range(len(axes)))[place]
 
     return [term.mapped(at(index)) for term in terms for index in np.ndindex(*extents)]

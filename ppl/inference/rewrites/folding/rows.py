@@ -15,7 +15,7 @@ class Pick(NamedTuple):
     """For each element, the flat position that it reads in `source`."""
 
     source: Value
-    index: np.ndarray
+    positions: np.ndarray
 
 
 class Term(NamedTuple):
@@ -30,7 +30,7 @@ class Term(NamedTuple):
     @property
     def is_shared(self) -> bool:
         """Whether every row multiplies its column by the same unknown number."""
-        return all(is_uniform(pick.index) for pick in self.picks)
+        return all(is_uniform(pick.positions) for pick in self.picks)
 
     def shared_factor(self, known: Known) -> Any:
         return math.prod(jnp.ravel(known[source])[int(index.flat[0])] for source, index in self.picks)
@@ -108,7 +108,8 @@ def coefficients(terms: Sequence[Term], known: Known) -> Any:
     while done < len(terms):
         source = terms[done].picks[0].source
         run = [
-            [(each.source, each.index.flat[0]) for each in term.picks] for term in terms[done:][: source.size]
+            [(each.source, each.positions.flat[0]) for each in term.picks]
+            for term in terms[done:][: source.size]
         ]
         is_whole = run == [[(source, position)] for position in range(source.size)]
         parts.append(jnp.ravel(known[source] if is_whole else terms[done].shared_factor(known)))

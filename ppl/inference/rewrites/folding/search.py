@@ -97,7 +97,7 @@ class _Site:
         columns = [
             self.seen,
             *(term.column for term in terms),
-            *(pick.index for term in terms for pick in term.picks),
+            *(pick.positions for term in terms for pick in term.picks),
         ]
         if (cells := find_cells(columns, rows, _MOST_DISTINCT * rows)) is None:
             return None
@@ -119,10 +119,10 @@ class _Site:
         if type(family) is Bernoulli and np.isin(seen, (0, 1)).all():
             logits = family.logits if "logits" in vars(family) else _before(family.probs, "logistic")
             signs = 2 * seen - 1
-            return logits and self._of_predictor(logits, lambda eta: log_sigmoid_total(signs * eta))
+            return self._of_predictor(logits, lambda eta: log_sigmoid_total(signs * eta))
         if type(family) is Poisson and (seen == np.abs(np.round(seen))).all():
             log_rate = _before(family.rate, "exp")
-            return log_rate and self._of_predictor(
+            return self._of_predictor(
                 log_rate,
                 lambda eta: (
                     (jnp.where(seen > 0, seen * eta, 0) - jnp.exp(eta)).sum() - log_factorial(seen).sum()
@@ -130,8 +130,10 @@ class _Site:
             )
         return None
 
-    def _of_predictor(self, value: Value, total: Callable[[Any], Any]) -> Total | None:
+    def _of_predictor(self, value: Value | None, total: Callable[[Any], Any]) -> Total | None:
         """A plain regression's columns are laid out afresh, with the rows last, for vector instructions."""
+        if value is None:
+            return None
         with suppress(Opaque):
             form = self.form(value)
             if not isinstance(form, Applied) and all(term.is_shared for term in form):

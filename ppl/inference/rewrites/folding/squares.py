@@ -37,7 +37,7 @@ def gaussian_total(name: str, seen: np.ndarray, mean: Sum, scale: Sum, constant:
     response = seen - sum(term.column.astype(float) for term in mean if not term.picks)
     columns = np.stack([*(term.column for term in (*grouped, *shared)), -response]) / spread.column
     within = [_rotate_out(columns[first:], cells) for first in range(turns)]
-    pooled = np.linalg.qr(columns[len(grouped) :].T, "r")
+    pooled: Any = np.linalg.qr(columns[len(grouped) :].T, "r")
     constant -= np.log(spread.column, dtype=float).sum() + 0.5 * rows * math.log(2 * math.pi)
 
     def compute(known: Known) -> Any:
@@ -62,13 +62,13 @@ def gaussian_total(name: str, seen: np.ndarray, mean: Sum, scale: Sum, constant:
 def _cells_of(terms: Sum, rows: int, most: float) -> tuple[Cells, Sum] | None:
     """The cells within which each term has one factor, and terms that give those factors."""
     picks = [pick for term in terms for pick in term.picks]
-    if (cells := find_cells((pick.index for pick in picks), rows, most)) is None:
+    if (cells := find_cells((pick.positions for pick in picks), rows, most)) is None:
         return None
-    varying = [pick for pick in picks if not is_uniform(pick.index)]
-    if not (varying and all(np.array_equal(pick.index, varying[0].index) for pick in varying)):
+    varying = [pick for pick in picks if not is_uniform(pick.positions)]
+    if not (varying and all(np.array_equal(pick.positions, varying[0].positions) for pick in varying)):
         return cells, [term.mapped(lambda array: array[cells.examples]) for term in terms]
     groups = np.arange(min(pick.source.size for pick in varying))  # as cells, they need no gather
-    return Cells(varying[0].index, groups), [
+    return Cells(varying[0].positions, groups), [
         term.mapped(lambda array: array[:1] if is_uniform(array) else groups) for term in terms
     ]
 
