@@ -333,6 +333,14 @@ def test_lack_of_overlap_is_named(method):
         ppl.effect({"z": z > 0, "x": z > 0, "y": b}, BACK_DOOR, "x", "y", method=method)
 
 
+def test_a_row_that_holds_much_of_the_weight_is_named():
+    z, a, b, *_ = noise(0, 2000)
+    x = coin(z, a)
+    z[0], x[0] = -7, 1
+    with pytest.warns(ppl.ConvergenceWarning, match="one row has so unlikely a value of 'x'"):
+        ppl.effect({"z": z, "x": x, "y": x + z + b}, BACK_DOOR, "x", "y")
+
+
 def test_a_rare_treatment_is_not_a_lack_of_overlap():
     z, a, b, *_ = noise(0, 20_000)
     x = coin(z - 5.5, a)

@@ -7,7 +7,7 @@ tried against a flexible one, and stands only if the answer hardly moves.
 from contextlib import suppress
 
 from ppl.causal.estimation.design import MOST_TERMS, Term, crossed, is_spline, mentions
-from ppl.causal.estimation.overlap import check_overlap
+from ppl.causal.estimation.overlap import check_overlap, check_weights
 from ppl.causal.estimation.regression import Estimate, Fit, Undetermined
 from ppl.causal.estimation.selection import admits
 from ppl.causal.estimation.study import Study
@@ -27,14 +27,15 @@ def ipw(study: Study) -> Estimate:
     check_overlap(study, weighting=True)
     study = study.stratified()
     fits = treatment_models(study)
-    estimate = weights(study, fits).contrast(study.response)
+    estimate = (weighting := weights(study, fits)).contrast(study.response)
     if curves := _curves(study, fits[0]):
         with suppress(Undetermined):
             flexible = [fit.extended(curves) for fit in fits]
-            other = weights(study, flexible).contrast(study.response)
+            other = (reweighting := weights(study, flexible)).contrast(study.response)
             if _matters(other.value - estimate.value, estimate):
-                fits, estimate = flexible, other
+                fits, weighting, estimate = flexible, reweighting, other
     note_treatment_models(study, fits)
+    check_weights(study, weighting.signed)
     return estimate
 
 
@@ -46,6 +47,7 @@ def doubly_robust(study: Study) -> Estimate:
     (fit, _), fits = _outcome_model(study), treatment_models(study)
     weighting = weights(study, fits)
     note_treatment_models(study, fits)
+    check_weights(study, weighting.signed)
     if models := study.notes[before:]:
         study.notes[before:] = [f"At least one of the two regressions is right. {' '.join(models)}"]
     differences, gradient = fit.contrast(study.arms)

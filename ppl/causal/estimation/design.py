@@ -16,7 +16,7 @@ from ppl.core.errors import DataError, TooLarge
 from ppl.core.names import listing
 
 MOST_TERMS = 2000
-_BLOCK = 2**18  # entries, to stay in the cache
+_BLOCK = 2**16  # entries, to stay in the cache and in memory that the allocator keeps
 _MOST_STRATA = 64
 
 
@@ -134,12 +134,12 @@ class Design:
     def at(self, setting: Setting) -> Design:
         return replace(self, setting=setting)
 
-    def blocks(self) -> Iterable[tuple[slice, np.ndarray]]:
-        """Ranges of rows, each with its part of the matrix. A matrix of one block is made only once."""
-        count, step = len(self.sample), max(_BLOCK // max(len(self.terms), 1), 2048)
-        if count <= step:
+    def blocks(self, dtype: type = float) -> Iterable[tuple[slice, np.ndarray]]:
+        """Ranges of rows, each with its part of the matrix. One block of doubles is made only once."""
+        count, step = len(self.sample), max(_BLOCK // max(len(self.terms), 1), 4096)
+        if count <= step and dtype is float:
             return [self._whole]
-        return (self._block(slice(start, min(start + step, count))) for start in range(0, count, step))
+        return (self._block(slice(start, min(start + step, count)), dtype) for start in range(0, count, step))
 
     def times(self, coefficients: np.ndarray) -> np.ndarray:
         """A value for each row of the sample."""
@@ -156,7 +156,7 @@ class Design:
     def _whole(self) -> tuple[slice, np.ndarray]:
         return self._block(slice(0, len(self.sample)))
 
-    def _block(self, rows: slice) -> tuple[slice, np.ndarray]:
+    def _block(self, rows: slice, dtype: type = float) -> tuple[slice, np.ndarray]:
         def feature(name: str, level: int, knots: tuple[float, ...]) -> np.ndarray | float:
             values = (self.setting or {}).get(name, self.sample.variables[name].values)
             values = values[rows] if isinstance(values, np.ndarray) else values
@@ -165,12 +165,11 @@ class Design:
             return 1.0 * (values == level) if level else values
 
         features = {each: feature(*each) for each in set().union(*self.terms)}
-        block = np.empty((len(self.terms), rows.stop - rows.start))
+        block = np.empty((len(self.terms), rows.stop - rows.start), dtype)
         for row, term in zip(block, self.terms, strict=True):
-            factors = [features[each] for each in term] + [1.0] * (2 - len(term))
-            np.multiply(factors[0], factors[1], out=row)
-            for other in factors[2:]:
-                row *= other
+            row[:] = features[term[0]] if term else 1.0
+            for other in term[1:]:
+                row *= features[other]
         return rows, block
 
 

@@ -33,9 +33,10 @@ def two_stage(study: Study, instruments: Sequence[str], level: float) -> Instrum
     for response in [*(sample.column(term) for term in moved), y] if study.covariates else ():
         terms = list(study.regress(response, terms).design.terms)
     controls, full = Design(sample, terms), Design(sample, [*terms, *moved])
-    first, x_left, y_left = Fit(full, x), Fit(controls, x), Fit(controls, y)
+    first, y_left = Fit(full, x), Fit(controls, y)
+    x_left, noise, freedom = Fit(controls, x).residual, first.residual, first.freedom
     study.note_model(f"The mean of the instruments, or else that of {study.outcome!r},", y_left)
-    shift, count = first.mean - x_left.mean, x_left.freedom - first.freedom
+    shift, count = x_left - noise, y_left.freedom - freedom
     power = shift @ shift
     if not count or power <= 1e-20 * (x @ x):
         raise DataError(
@@ -43,9 +44,13 @@ def two_stage(study: Study, instruments: Sequence[str], level: float) -> Instrum
             f"{study.treatment!r} at all. Choose another."
         )
     value = float(shift @ y_left.residual / power)
-    influence = (y_left.residual - value * x_left.residual) * shift
-    influence *= len(y) / power * sqrt(len(y) / (x_left.freedom - 1 or 1))
-    estimate, noise = Estimate(value, influence), (x - first.mean) * shift * sqrt(len(y) / first.freedom)
+    influence = np.multiply(x_left, -value, out=x_left)
+    influence += y_left.residual
+    influence *= shift
+    influence *= len(y) / power * sqrt(len(y) / (y_left.freedom - 1 or 1))
+    estimate = Estimate(value, influence)
+    noise *= shift
+    noise *= sqrt(len(y) / freedom)
     strength = float(power**2 / spread / count) if (spread := noise @ noise) else inf
     if strength >= WEAK:
         return Instrumented(estimate, strength, None)
@@ -54,7 +59,7 @@ def two_stage(study: Study, instruments: Sequence[str], level: float) -> Instrum
         f"{strength:.3g}, below {WEAK}). The value and its standard error mislead; only the interval "
         "(Anderson and Rubin's) can be trusted. Find a stronger instrument, or more rows."
     )
-    drift = shift * Fit(full, y).residual * sqrt(len(y) / first.freedom)
+    drift = shift * Fit(full, y).residual * sqrt(len(y) / freedom)
     return Instrumented(estimate, strength, _anderson_rubin(value, power, noise, drift, count, level))
 
 

@@ -40,7 +40,7 @@ def _settings(study: Study) -> tuple[Setting, Setting]:
     """A slope is taken at the mean treatment."""
     if study.contrast is None:
         study.notes.append(f"The slope is that at the mean of {study.treatment!r}.")
-    return {study.treatment: float(np.mean(study.low))}, {study.treatment: float(np.mean(study.high))}
+    return {study.treatment: study.low}, {study.treatment: study.high}
 
 
 def _models(study: Study) -> tuple[Study, list[Term], list[Term]]:

@@ -14,6 +14,7 @@ _EXTREME = 100  # the odds of an arm are this many times smaller than over all r
 _ROWS = 2500  # of the smaller arm, which are enough to tell
 _SHARE = 0.05  # of the rows
 _EXPECTED = 10  # an arm's absence is no accident where this many rows were due
+_HEAVIEST, _MANY = 0.2, 100  # the share of its arm's weight that one of so many rows may hold
 
 
 def check_overlap(study: Study, weighting: bool = False) -> None:
@@ -34,6 +35,16 @@ def check_overlap(study: Study, weighting: bool = False) -> None:
             f"Lack of overlap (positivity): {findings[0]}. There the effect of {study.treatment!r} is "
             "extrapolated, not measured. Keep only rows that could have had either treatment, or adjust for "
             "another set."
+        )
+
+
+def check_weights(study: Study, signed: np.ndarray) -> None:
+    """Add a problem if one row stands for much of its arm."""
+    share = np.abs(signed).max() / len(signed) if study.dose.states and study.fewest >= _MANY else 0
+    if share > _HEAVIEST and not study.problems:
+        study.problems.append(
+            f"Lack of overlap (positivity): one row has so unlikely a value of {study.treatment!r} "
+            f'that it holds {share:.0%} of its arm\'s weight. Check that row, or use method="regression".'
         )
 
 

@@ -81,7 +81,10 @@ class Fit:
 
     @cached_property
     def residual(self) -> np.ndarray:
-        return self.response - self.mean
+        if self.logistic:
+            return self.response - self.mean
+        fitted = self.design.times(self.coefficients)
+        return np.subtract(self.response, fitted, out=fitted)  # fresh memory costs more than the sum
 
     @cached_property
     def glance(self) -> tuple[slice | np.ndarray, Sample]:
@@ -106,7 +109,8 @@ class Fit:
         if np.linalg.norm(gradient @ self._null) > 1e-6 * np.linalg.norm(gradient @ self._basis) + 1e-12:
             raise Undetermined
         direction = self._inverse @ gradient * np.sqrt(len(self.response) / self.freedom)
-        return self.residual * self.design.times(direction)
+        values = self.design.times(direction)
+        return np.multiply(values, self.residual, out=values)
 
     def slope(self, mean: np.ndarray) -> np.ndarray | float:
         """The derivative of the mean in the linear predictor."""

@@ -58,22 +58,23 @@ def _is_curve(term: Term, names: Collection[str]) -> bool:
 def _is_exact(fit: Fit) -> bool:
     response = fit.response[fit.glance[0]]
     rounding = 1e-12 * response.var() + 1e-24 * np.abs(response).max() ** 2
-    return bool(np.mean(fit.residual**2) <= rounding)
+    return bool(fit.residual @ fit.residual <= rounding * len(fit.residual))
 
 
 def _wanted_terms(fit: Fit) -> list[Term]:
     """The products of a term and a feature with the largest score statistics, if those are evident."""
-    terms, squared = fit.design.terms, fit.residual**2
+    terms, unit = fit.design.terms, np.sqrt(fit.residual @ fit.residual / len(fit.residual))
     features = [at for at, term in enumerate(terms) if len(term) == 1 and not is_spline(term)]
     if len(terms) * len(features) > _MOST_CANDIDATES or fit.freedom < 4 * len(terms):
         return []
     score, variance = np.zeros((2, len(terms), len(features)))
-    for rows, block in fit.design.blocks():
-        weighted = block[features] * fit.residual[rows]
+    for rows, block in fit.design.blocks(np.float32):  # precise enough for a test, and twice as quick
+        weighted = block[features]
+        weighted *= (fit.residual[rows] / unit).astype(np.float32)
         score += block @ weighted.T
-        variance += np.square(block) @ np.square(weighted, out=weighted).T
+        variance += np.square(block, out=block) @ np.square(weighted, out=weighted).T
     # Where classes are separated, residuals of one sign vanish together, which is no evidence.
-    statistic = score**2 / (variance + squared.mean())
+    statistic = score**2 / (variance + 1)
     evident = sorted(np.argwhere(statistic > _EVIDENT**2).tolist(), key=lambda at: -statistic[tuple(at)])
     products = (term for a, b in evident for term in crossed([terms[a]], [terms[features[b]]]))
     fresh = (term for term in products if len(term) <= _HIGHEST_DEGREE and term not in terms)

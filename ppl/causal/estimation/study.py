@@ -40,7 +40,8 @@ _HIGHEST_CURVE = 4
 class Study:
     """The effect is `scale` times the change in the outcome as the treatment goes from `low` to `high`.
 
-    Those are in the sample's coding, and `contrast` gives them in the table's; it is None for a slope.
+    Those are in the sample's coding, and `contrast` gives them in the table's. It is None for a slope, and
+    they are then small steps from each row's own dose.
     `terms` is None if the data are to choose them. Estimators add to `notes` and `problems`.
     """
 
@@ -52,8 +53,8 @@ class Study:
     covariates: Sequence[str]
     mediators: Sequence[str]
     contrast: tuple[Hashable, Hashable] | None
-    low: float | np.ndarray
-    high: float | np.ndarray
+    low: float
+    high: float
     scale: float
     terms: Sequence[Term] | None
     is_stratified: bool = False
@@ -66,7 +67,9 @@ class Study:
 
     @property
     def arms(self) -> list[tuple[float, Setting]]:
-        return [(self.scale, {self.treatment: self.high}), (-self.scale, {self.treatment: self.low})]
+        start = self.dose.values if self.contrast is None else 0
+        high, low = ({self.treatment: start + end} for end in (self.high, self.low))
+        return [(self.scale, high), (-self.scale, low)]
 
     @cached_property
     def fewest(self) -> int:
@@ -151,7 +154,7 @@ def read_study(
 def _response(name: str, column: np.ndarray, order: States) -> tuple[np.ndarray, Hashable | None]:
     """The outcome as numbers. If it is 0 or 1, also the state that counts as 1."""
     if column.dtype != object:
-        return column.astype(float), 1 if ((column == 0) | (column == 1)).all() else None
+        return column.astype(float, copy=False), 1 if ((column == 0) | (column == 1)).all() else None
     states, codes = coded(column)
     if len(states) != 2:
         raise DataError(
@@ -164,7 +167,7 @@ def _response(name: str, column: np.ndarray, order: States) -> tuple[np.ndarray,
 
 def _arms(
     name: str, dose: Variable, contrast: Sequence[Hashable] | None, order: States
-) -> tuple[tuple[Hashable, Hashable] | None, float | np.ndarray, float | np.ndarray, float]:
+) -> tuple[tuple[Hashable, Hashable] | None, float, float, float]:
     if len(dose.states) == 1:
         raise DataError(
             f"The treatment {name!r} is {dose.states[0]!r} in every row, so there is no overlap and nothing "
@@ -188,7 +191,7 @@ def _arms(
                 raise DataError(f"Only one row has {name}={dose.states[code]}. A standard error needs more.")
         return (dose.states[low], dose.states[high]), low, high, 1.0
     if contrast is None:
-        return None, dose.values - _STEP, dose.values + _STEP, 1 / (2 * _STEP * dose.scale)
+        return None, -_STEP, _STEP, 1 / (2 * _STEP * dose.scale)
     try:
         start, end = np.array(contrast, dtype=float).tolist()
     except ValueError:
