@@ -171,10 +171,12 @@ def _joint(posterior: Posterior) -> tuple[dict[str, np.ndarray], np.ndarray] | N
     bits = np.dot(sizes, [math.log2(len(each.values or ())) for each in unseen])
     if not (0 < bits <= math.log2(_MOST_CASES) and posterior.outcomes([]).exact):
         return None
+    if np.ndim(posterior.log_evidence):  # rows of evidence have no one total
+        return None
     columns, probs, exact = posterior.outcomes(
         [(each.name, at) for each, size in zip(unseen, sizes, strict=True) for at in range(size)]
     )
-    if not exact or np.ndim(posterior.log_evidence):  # rows of evidence have no one total
+    if not exact:
         return None
     tables = np.split(np.stack(columns, 1)[probs > 0], np.cumsum(sizes)[:-1], 1)
     return {
@@ -184,7 +186,7 @@ def _joint(posterior: Posterior) -> tuple[dict[str, np.ndarray], np.ndarray] | N
 
 
 def _known(posterior: Posterior, name: str) -> dict[str, Any]:
-    known = {}
+    known: dict[str, Any] = {}
     with suppress(ModelError, TooLarge):
         known["mean"], known["sd"] = np.asarray(posterior.mean(name))[()], np.asarray(posterior.sd(name))[()]
         known["quantiles"] = np.asarray(posterior.quantile(name, LEVELS))
