@@ -16,7 +16,7 @@ from ppl.handlers.named import ByName, Reexecution
 from ppl.handlers.stack import Forward, isolated
 from ppl.handlers.tracing import repeated_name
 from ppl.inference.forward import random_keys
-from ppl.inference.particles.noise import key_of
+from ppl.inference.particles.noise import key_of, sampled
 from ppl.inference.problem import Problem
 from ppl.inference.variables import axes, listed_values
 from ppl.program.faults import distribution_fault, partly_missing
@@ -222,7 +222,7 @@ def _remember(cache: dict[Hashable, Any], key: Hashable, value: Any) -> None:
 
 @partial(jax.jit, static_argnums=2)
 def _draws(distribution: Any, words: Any, count: int) -> Any:
-    return distribution.sample(key_of((words[0], words[1])), (count,))
+    return sampled(lambda key: distribution.sample(key, (count,)), key_of((words[0], words[1])))
 
 
 class _Simulator(Weigher):

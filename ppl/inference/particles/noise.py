@@ -6,7 +6,7 @@ Two numbers along one dimension of the lattice differ by a constant, so no dimen
 """
 
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from functools import cache, partial, reduce
 from typing import Any
 
@@ -65,6 +65,14 @@ def key_of(stream: Stream, index: Any = 0, dimension: Any = 0, size: int = 0) ->
     return jax.random.wrap_key_data(_packed(stream, index, dimension), impl=_generator(size))
 
 
+def sampled(sample: Callable[[Array], Any], key: Array) -> Any:
+    """`sample(key)`. A user's distribution may call `jax.random.poisson`, which takes only JAX's own keys."""
+    try:
+        return sample(key)
+    except NotImplementedError:
+        return sample(jax.random.wrap_key_data(jax.random.bits(key, (2,), np.uint32), impl="threefry2x32"))
+
+
 def draw(site: Site, stream: Stream, index: Any, dimension: int | None) -> Array:
     """The site's value. A short Gaussian vector goes by element, so that XLA vectorises over particles."""
     family, size = site.family, math.prod(site.shape)
@@ -72,7 +80,7 @@ def draw(site: Site, stream: Stream, index: Any, dimension: int | None) -> Array
     if dimension is None:
         stream, index, dimension = for_particle(stream, index), 0, 0
     if not (type(family) in (Normal, MultivariateNormal) and 1 < size <= _SHORT):
-        return site.law.sample(key_of(stream, index, dimension, room)).astype(site.dtype)
+        return sampled(site.law.sample, key_of(stream, index, dimension, room)).astype(site.dtype)
 
     def element(place: Array) -> Array:
         return jax.random.normal(key_of(branch(stream, place), index, dimension + place, min(room, 1)))

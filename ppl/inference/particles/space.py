@@ -139,7 +139,9 @@ class Space(Target):
         return run_batched(stage(self._draw, keys[0], lift=True).block, [keys], count)[0].astype(float)
 
     def _draw(self, words: Any) -> Any:
-        key = noise.key_of((words[0], words[1]))
+        return noise.sampled(self._prior_point, noise.key_of((words[0], words[1])))
+
+    def _prior_point(self, key: Any) -> Any:
         with isolated(), seed(key), Keep({}, {}, self.program), trace() as sites:
             self.program.model()
         parts = []

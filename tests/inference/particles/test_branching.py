@@ -5,11 +5,11 @@ from scipy import stats
 import ppl
 from ppl import dist
 
-SMALL = ppl.SMC(particles=100, replicates=5)
+SMALL = ppl.SMC(particles=150, replicates=6)
 
 
 def assert_evidence(posterior, expected):
-    assert abs(posterior.log_evidence - expected) < 4 * posterior.diagnostics.log_evidence_error < 0.7
+    assert abs(posterior.log_evidence - expected) < 4 * posterior.diagnostics.log_evidence_error < 0.5
 
 
 def signs(y):

@@ -73,6 +73,13 @@ def test_a_sampler_that_takes_more_numbers_than_its_site_has_leaves_the_lattice(
     assert cells.min() > 3
 
 
+def test_samplers_that_insist_on_the_keys_of_jax_get_one():
+    def count(key):
+        return jax.random.poisson(key, 3.0, (5,))
+
+    assert jax.eval_shape(lambda: noise.sampled(count, noise.key_of((1, 2)))).shape == (5,)
+
+
 def test_filtering_and_smoothing_are_those_of_kalman(fitted):
     log_evidence, mean, sd = exact(Y)
     assert_evidence(fitted, log_evidence)
