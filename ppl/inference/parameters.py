@@ -80,10 +80,10 @@ class StartingAt(Handler):
     def process(self, site: Site, forward: Forward) -> Site:
         if site.kind != "param" or site.name not in self.params:
             return forward(site)
-        start, (leaves, layout) = self.params[site.name], jax.tree.flatten_with_path(site.init)
-        paths = [jax.tree_util.keystr(path) for path, _ in leaves]
+        start = self.params[site.name]
+        paths = [jax.tree_util.keystr(path) for path, _ in jax.tree.leaves_with_path(site.init)]
         if isinstance(start, dict) and [*start] == paths:  # as a file holds a tree of the user's own class
-            start = layout.unflatten(start.values())
+            start = jax.tree.unflatten(jax.tree.structure(site.init), start.values())
         return forward(replace(site, init=start))
 
 

@@ -86,7 +86,7 @@ def _description(posterior: Posterior, evidence: Evidence, packer: Packer) -> di
             "constants": packer.pack(constants),
             "explanation": packer.pack(posterior.explanation),
             "diagnostics": plain({**measurements, "problems": diagnostics.problems}),
-            "params": packer.pack(posterior.params),
+            "params": packer.pack({name: _plain_tree(tree) for name, tree in posterior.params.items()}),
             "log_evidence": packer.pack(_attempt(lambda: posterior.log_evidence)),
             "answers": packer.pack(answers),
             "was_exact": posterior.outcomes([]).exact,
@@ -114,6 +114,15 @@ def _is_plain(value: Any) -> bool:
         Packer().pack(value)
         return True
     return False
+
+
+def _plain_tree(tree: Any) -> Any:
+    """A pytree of the user's own class becomes its leaves, by their paths."""
+    if _is_plain(tree):
+        return tree
+    import jax
+
+    return {jax.tree_util.keystr(path): leaf for path, leaf in jax.tree.leaves_with_path(tree)}
 
 
 def _attempt(question: Callable[[], Any]) -> Any:
