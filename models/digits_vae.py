@@ -1,4 +1,8 @@
-"""A variational autoencoder of the 8 by 8 digits that scikit-learn ships. Run it with `python -m`."""
+"""A variational autoencoder of the 8 by 8 digits that scikit-learn ships. Run it with `python -m`.
+
+SVI warns, and rightly: the encoder's Gaussians only resemble each picture's posterior, and the ELBO goes on
+rising slowly. What a VAE is judged by is that ELBO, and its pictures.
+"""
 
 from itertools import pairwise
 

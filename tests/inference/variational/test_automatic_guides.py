@@ -9,6 +9,9 @@ from scipy import stats
 import ppl
 from benchmarks.posteriors import references
 from ppl import constraints, dist
+from ppl.inference.variational.checks import Run, judge
+
+pytestmark = pytest.mark.usefixtures("quick_compiles")
 
 X = np.column_stack([np.ones(40), np.linspace(2000, 2039, 40)])
 Y = X @ [-50.0, 0.03] + np.random.default_rng(0).normal(size=40)
@@ -56,6 +59,7 @@ def test_the_mean_field_has_the_conditional_spreads_and_says_that_they_are_too_s
     gap = (np.log(np.diag(precision)).sum() - np.linalg.slogdet(precision)[1]) / 2
     report = posterior.diagnostics
     assert report.converged and not report.ok
+    assert report.elbo_history[-1] == pytest.approx(report.elbo, abs=0.3)
     assert report.elbo == pytest.approx(log_evidence - gap, abs=4 * report.elbo_error)
 
 
@@ -115,7 +119,7 @@ def test_an_intervention_cuts_the_evidence_off_from_what_is_upstream():
     assert np.all(posterior.draws("b") == 2)
 
 
-def test_params_maximise_the_evidence_and_predictions_use_them():
+def test_params_maximise_the_evidence_and_later_draws_use_them():
     def groups(y):
         centre, spread = ppl.param("centre", 0.0), ppl.param("spread", 1.0, constraints.positive)
         with ppl.plate("group", len(y)):
@@ -128,7 +132,6 @@ def test_params_maximise_the_evidence_and_predictions_use_them():
     assert posterior.params["spread"] == pytest.approx(math.sqrt(y.var() - 1), abs=0.1)
     assert posterior.log_evidence == pytest.approx(stats.norm(y.mean(), y.std()).logpdf(y).sum(), abs=0.02)
     assert posterior.mean("next") == pytest.approx(y.mean(), abs=0.1)
-    assert posterior.predict({"y": np.full(6, np.nan)}).mean("y").mean() == pytest.approx(y.mean(), abs=0.2)
 
 
 def test_a_flow_follows_a_curve_that_no_gaussian_can():
@@ -180,16 +183,24 @@ def test_an_improper_posterior_is_reported():
         ppl.infer(unidentified, engine=ppl.SVI(), seed=0)
 
 
-def test_many_dimensions_get_a_low_rank_guide():
-    def wide(y):
-        shared = ppl.sample("shared", dist.Normal(0, 1))
-        with ppl.plate("row", len(y)):
-            ppl.observe("y", dist.Normal(ppl.sample("own", dist.Normal(5 * shared, 100)), 100), y)
+def test_many_dimensions_find_the_direction_that_they_share():
+    def equicorrelated():
+        z = ppl.sample("z", dist.Flat(shape=(402,)))
+        ppl.factor("prior", -(z @ z - z.sum() ** 2 / 403))  # unit variances, and correlations of a half
 
-    y = np.random.default_rng(0).normal(5, 141, 500)
-    posterior = ppl.infer(wide, {"y": y}, engine=ppl.SVI(), seed=0)
+    posterior = ppl.infer(equicorrelated, engine=ppl.SVI(), seed=0)
     assert "low-rank" in posterior.explain()
-    assert_close(posterior, "shared", y.sum() / 4000 / 1.625, 1.625**-0.5, slack=0.05)
+    np.testing.assert_allclose(posterior.sd("z"), 1, rtol=0.07)
+    assert posterior.draws("z").mean(-1).std() == pytest.approx(math.sqrt(0.5), rel=0.06)
+
+
+@pytest.mark.parametrize("draws", [1000, 4000])
+def test_weights_betray_a_narrow_direction_that_no_single_element_shows(draws):
+    generator, run = np.random.default_rng(0), Run(1, True, "")
+    z = generator.standard_normal((draws, 50))
+    for direction in np.linalg.qr(generator.standard_normal((50, 40)))[0].T:
+        log_weights = (1 - 1 / 30) * (z @ direction) ** 2 / 2  # the spreads are a fifth too small
+        assert not judge(log_weights, {"z": z}, run).ok
 
 
 @pytest.mark.parametrize("name", ["kidiq_interaction", "diamonds", "kilpisjarvi", "arK"])

@@ -1,5 +1,6 @@
 import itertools
 import math
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -12,10 +13,13 @@ import ppl
 from models import big_regression, digits_vae
 from ppl import constraints, dist
 from ppl.inference.asking import pose
+from ppl.inference.variational.credit import find_independence
 from ppl.inference.variational.minibatches import Plates
 from ppl.inference.variational.pairing import Pairing
 from ppl.inference.variational.written import Elbo
 from ppl.program.evaluation import stage
+
+pytestmark = pytest.mark.usefixtures("quick_compiles")
 
 FIVE = np.arange(1.0, 6.0)
 NO_NOISE = np.zeros((1, 2), np.uint32), np.zeros((1, 0))
@@ -52,8 +56,8 @@ def assert_mean(estimates, expected):
     assert np.all(np.abs(np.mean(estimates, 0) - expected) <= 4 * error + 1e-12)
 
 
-def test_a_minibatch_of_numpy_data_is_scaled_to_its_plate():
-    elbo = estimator(normal_mean, point_guide, y=FIVE)
+def test_a_minibatch_is_scaled_to_its_plate():
+    elbo = estimator(lambda: normal_mean(jnp.asarray(FIVE)), lambda: point_guide(None))
     joint = jax.jit(jax.value_and_grad(lambda mu, rows: elbo.estimate({"loc": mu}, *NO_NOISE, rows)))
     assert joint(0.0, np.array([0, 1])) == pytest.approx((-11.76363120, 7.5))
     batches = map(np.array, itertools.combinations(range(5), 2))
@@ -67,7 +71,7 @@ def test_minibatches_reach_the_optimum_of_the_whole(guide):
     assert posterior.sd("mu") == pytest.approx(math.sqrt(1 / 6), rel=0.06)
     evidence = stats.multivariate_normal(cov=1 + np.eye(5)).logpdf(FIVE)
     assert posterior.log_evidence == pytest.approx(evidence, abs=0.01)
-    assert posterior.predict().draws("y").shape == (4, 1000, 5)
+    assert posterior.diagnostics.elbo_history[-1] == pytest.approx(evidence, abs=0.3)
 
 
 def test_refitting_a_written_guide_compiles_nothing(compilations):
@@ -176,12 +180,17 @@ def test_a_model_that_reads_its_batch_as_a_whole_is_not_split():
     assert posterior.params["loc"] == pytest.approx(50 / 6, abs=0.03)
 
 
-def test_an_amortised_guide_and_its_model_are_learned_together():
-    def model(y):
-        shift = ppl.param("shift", 0.0)
-        with ppl.plate("row", len(y), subsample=10) as rows:
-            ppl.observe("y", dist.Normal(ppl.sample("z", dist.Normal(shift, 1)), 1), y[rows])
+class Shift(NamedTuple):
+    by: float
 
+
+def shifted(y):
+    shift = ppl.param("shift", Shift(0.0))
+    with ppl.plate("row", len(y), subsample=10) as rows:
+        ppl.observe("y", dist.Normal(ppl.sample("z", dist.Normal(shift.by, 1)), 1), y[rows])
+
+
+def test_an_amortised_guide_and_its_model_are_learned_together_and_saved(tmp_path):
     def guide(y):
         line = ppl.param("line", {"slope": 0.0, "offset": 0.0, "log scale": 0.0})
         with ppl.plate("row", len(y), subsample=10) as rows:
@@ -189,12 +198,57 @@ def test_an_amortised_guide_and_its_model_are_learned_together():
 
     y = np.random.default_rng(0).normal(2, math.sqrt(2), 50)
     engine = ppl.SVI(guide, optax.adam(optax.cosine_decay_schedule(0.05, 4000)), steps=4000)
-    posterior = ppl.infer(model, {"y": y}, engine=engine, seed=0)
+    posterior = ppl.infer(shifted, {"y": y}, engine=engine, seed=0)
     assert posterior.diagnostics.steps == 4000
-    assert posterior.params["shift"] == pytest.approx(y.mean(), abs=0.03)
+    assert posterior.params["shift"].by == pytest.approx(y.mean(), abs=0.03)
     expected = {"slope": 0.5, "offset": y.mean() / 2, "log scale": -math.log(2) / 2}
     assert posterior.params["line"] == pytest.approx(expected, abs=0.03)
     np.testing.assert_allclose(posterior.mean("z"), (y + y.mean()) / 2, atol=0.07)
+
+    posterior.save(tmp_path / "fit.nc")
+    loaded = ppl.load(tmp_path / "fit.nc", model=shifted)
+    assert loaded.params["line"] == posterior.params["line"]
+    fewer_than_a_batch = {"y": np.full(2, np.nan)}
+    np.testing.assert_allclose(loaded.predict(fewer_than_a_batch).mean("y"), y.mean(), atol=0.12)
+
+
+def test_independent_rows_are_weighed_apart():
+    def guide(y):
+        with ppl.plate("row", len(y)):
+            ppl.sample("z", dist.Normal(y / 2 + errors, math.sqrt(0.5)))
+
+    def model(y):
+        with ppl.plate("row", len(y)):
+            ppl.observe("y", dist.Normal(ppl.sample("z", dist.Normal(0, 1)), 1), y)
+
+    data, errors = {"y": np.linspace(-2, 2, 500)}, np.full(500, 0.07)  # jointly, a few draws would count
+    assert ppl.infer(model, data, engine=ppl.SVI(guide), seed=0).diagnostics.ok
+    errors[7] = 0.3
+    with pytest.warns(ppl.ConvergenceWarning, match="in row 7 of 'row'"):
+        ppl.infer(model, data, engine=ppl.SVI(guide), seed=0)
+
+
+def test_rows_that_a_term_joins_are_not_weighed_apart():
+    def guide():
+        with ppl.plate("row", 3):
+            return ppl.sample("z", dist.Normal(0, 1))
+
+    pairing = Pairing(pose(lambda: ppl.factor("tie", -(jnp.diff(guide()) ** 2))), guide)
+    assert find_independence(pairing.guide, pairing.marginal, ["z"]) is None
+
+
+def test_a_guide_fills_the_gaps_of_an_observation_and_keeps_the_rest():
+    def model():
+        x = ppl.observe("x", dist.Normal(0, 1), np.array([1, np.nan]))
+        ppl.observe("y", dist.Normal(x, 1), np.array([1.0, 2.0]))
+
+    def guide():
+        ppl.sample("x", dist.Normal(np.array([9.0, 1.0]), math.sqrt(0.5)))
+
+    posterior = ppl.infer(model, engine=ppl.SVI(guide), seed=0)
+    np.testing.assert_allclose(posterior.mean("x"), 1, atol=0.05)
+    evidence = stats.norm.logpdf([1, 0, 2], scale=[1, 1, math.sqrt(2)]).sum()
+    assert posterior.log_evidence == pytest.approx(evidence)
 
 
 def positive():
@@ -219,6 +273,13 @@ def test_a_guide_that_does_not_fit_its_model_is_refused(sites, message):
         ppl.infer(positive, engine=ppl.SVI(lambda: [ppl.sample(*pair) for pair in sites.items()]))
 
 
+def test_a_param_cannot_stand_in_for_a_site_or_be_a_function():
+    with pytest.raises(ppl.ModelError, match="'y' has the name of a site"):
+        ppl.infer(positive, engine=ppl.SVI(lambda: ppl.param("y", 0.0)))
+    with pytest.raises(ppl.ModelError, match="Call any initialiser first"):
+        ppl.param("weights", jax.random.normal)
+
+
 def test_a_large_regression_on_minibatches_matches_newtons_method_on_all_its_rows():
     data = big_regression.simulated(rows=20_000, features=4)
     posterior = ppl.infer(big_regression.big_regression, data, engine=ppl.SVI(), seed=0)
@@ -235,7 +296,7 @@ def test_a_large_regression_on_minibatches_matches_newtons_method_on_all_its_row
 
 def test_the_autoencoder_beats_independent_pixels():
     images = digits_vae.digits()["images"][:128]
-    with pytest.warns(ppl.ConvergenceWarning):  # no encoder is exact for 128 pictures at once
+    with pytest.warns(ppl.ConvergenceWarning):  # a Gaussian from so small an encoder is never exact
         posterior = ppl.infer(
             digits_vae.digits_vae, {"images": images}, engine=ppl.SVI(digits_vae.guide, steps=400), seed=0
         )
