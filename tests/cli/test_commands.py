@@ -163,7 +163,7 @@ def test_a_drawing_of_a_program_shows_its_parameters(run):
         ("infer m.py", "m.py:"),
         ("infer m.py:con", "Did you mean 'coin'"),
         ("infer m.py:broken", "m.py, line 16: ZeroDivisionError"),
-        ("infer m.py:broken --out fit.nc", ".csv"),
+        ("infer m.py:broken --out fit.txt", ".nc or .csv"),
         ("infer m.py:broken --out none/fit.csv", "folder"),
         ("infer m.py:broken --data y.csv --out y.csv", "also an input"),
         ("infer m.py:coin --data n.json", "n.json, line 1, column 2"),
