@@ -97,7 +97,7 @@ def log_gamma(x: Array) -> Array:
     pair = small * (small + 9)  # (x + k)(x + 9 - k) is this plus k(9 - k)
     product = pair * (pair + 8) * (pair + 14) * (pair + 18) * (pair + 20)
     z = jnp.where(is_small, x + 10, x)
-    inverse, series = 1 / z, 0.0
+    inverse, series = 1 / z, jnp.zeros_like(z)
     for coefficient in _STIRLING:
         series = coefficient + inverse * inverse * series
     value = (z - 0.5) * (jnp.log(z) - 1) + (LOG_SQRT_2PI - 0.5) + inverse * series

@@ -45,7 +45,7 @@ def solve(problem: Problem) -> Posterior:
         return announced(_exact_or_gibbs(problem))
     posed, notes = without_equations(problem)
     run, reason = (problem.engine.run, "") if problem.engine else choose(posed)
-    posterior = (run if problem.engine else _or_sample(run, Importance(), Unsummable))(posed)
+    posterior = (run if problem.engine else _or_sample(run, SMC(), Unsummable))(posed)
     posterior.explanation = (*notes, *posterior.explanation)
     if not (posterior.origin and posterior.params):  # else it knows the model at the params that it learned
         posterior.origin = problem

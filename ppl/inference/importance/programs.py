@@ -29,6 +29,7 @@ from ppl.results.weights import require_usable
 
 _AFFORDABLE_WORK = 2**32
 _WORK_OF_A_DRAW = 100  # for its key, and for pooling it
+_WORK_OF_A_LOOP = 2000  # for an element that is drawn by rejection
 _AUDITED_NUMBERS = 2**18
 _LARGEST_BATCH = 2**15
 
@@ -57,6 +58,9 @@ class ProgramSource:
         self.staged = stage(self._weighed, np.zeros(2, np.uint32), lift=True)
         cost = work(self.staged.block) + _WORK_OF_A_DRAW
         self.batch = min(1 << max(BATCH_ELEMENTS // cost, 1).bit_length() - 1, _LARGEST_BATCH)
+        looping = (op for op in self.staged.block.all_ops() if op.name in ("while", "random_gamma"))
+        cost += _WORK_OF_A_DRAW * sum(node.value.size for node in self.unknowns)
+        cost += _WORK_OF_A_LOOP * sum(max(value.size for value in op.outputs) for op in looping)
         self.affordable = max(_AFFORDABLE_WORK // cost, 1000)
 
     def propose(self, count: int, generator: np.random.Generator) -> tuple[np.ndarray, Rows]:

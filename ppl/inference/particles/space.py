@@ -136,7 +136,7 @@ class Space(Target):
         if not (self.has_prior and self.dimension):
             return _WIDTH * generator.standard_t(_DEGREES, (count, self.dimension))
         keys = random_keys(generator, count)
-        return run_batched(stage(self._draw, keys[0], lift=True).block, [keys], count)[0].astype(float)
+        return np.hstack(run_batched(stage(self._draw, keys[0], lift=True).block, [keys], count), dtype=float)
 
     def _draw(self, words: Any) -> Any:
         return noise.sampled(self._prior_point, noise.key_of((words[0], words[1])))
@@ -157,7 +157,7 @@ class Space(Target):
                     site.value,
                 )
             parts.append(jnp.ravel(free if node.missing is None else free[node.missing]))
-        return jnp.concatenate(parts)
+        return parts  # XLA can take minutes to compile them joined
 
     def start(self, x: np.ndarray, generator: Generator) -> Cloud:
         """The particles at draws from the prior. Raises if all have zero weight, or if some are broken."""

@@ -85,7 +85,7 @@ def require_support_apart(program: Program, node: Node, finite: set[str], counts
     if culprits := [name for name in sites_read(program, inputs, bounding) if name in finite]:
         raise Unsummable(
             f"The support of {node.site.place} depends on {listing(culprits)}, which is discrete. "
-            "Use `ppl.Importance()`, or sample it on a fixed range, then shift and scale that."
+            "Use `ppl.SMC()`, or sample it on a fixed range, then shift and scale that."
         )
 
 

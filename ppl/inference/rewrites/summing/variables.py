@@ -72,7 +72,7 @@ class Variables:
         if others := [name for name in latent if name not in self.numbers]:
             raise Unsummable(
                 f"The range of {node.site.place} depends on {listing(others)}, and has no bound that is "
-                "known beforehand, so it cannot be summed out. Use `ppl.Importance()`, `ppl.SMC()`, or a "
+                "known beforehand, so it cannot be summed out. Use `ppl.SMC()`, or a "
                 "Categorical over a fixed range."
             )
         low, high = run_batched(cases.block, list(cases.points(cases.inputs).values()), cases.count)

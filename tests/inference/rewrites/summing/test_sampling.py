@@ -132,7 +132,7 @@ def invalid_in_one_case(w):
     [
         (too_many_together, ppl.TooLarge, r"'y'.*40 of 'z'.*1\.1e\+12 cases"),
         (all_pairs, ppl.TooLarge, "30 of 'z'"),
-        (moving_support, ppl.ModelError, "support of 'x'.*depends on 'z'.*Importance"),
+        (moving_support, ppl.ModelError, "support of 'x'.*depends on 'z'.*SMC"),
         (moving_least_count, ppl.ModelError, "support of 'n'.*depends on 'z'"),
         (range_set_by_a_continuous_site, ppl.ModelError, "range of 'z'.*depends on 'w'"),
         (index_past_the_end, ppl.Error, "'y'.*index"),
