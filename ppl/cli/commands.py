@@ -34,7 +34,7 @@ def _cluster(address: str | None) -> AbstractContextManager[Any]:
     try:
         from distributed import Client
     except ImportError:
-        raise DataError("--scheduler needs Dask. Run `pip install 'ppl-jax[distributed]'`.") from None
+        raise DataError("--scheduler needs Dask. Install ppl with its `distributed` extra.") from None
     try:
         return Client(address, set_as_default=False)
     except (OSError, ValueError) as error:
