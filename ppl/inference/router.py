@@ -121,7 +121,11 @@ def _exact_for_now(problem: Problem) -> Posterior:
     """An exact posterior plans each question when it is asked, and only then knows whether it fits."""
     exact = _EXACT.run(problem)
     exact.origin = problem
-    return FallbackPosterior.around(exact, lambda: announced(Gibbs().run(problem)))
+    return FallbackPosterior.around(exact, partial(_by_gibbs, problem))
+
+
+def _by_gibbs(problem: Problem) -> Posterior:
+    return announced(Gibbs().run(problem))
 
 
 _exact_or_gibbs = _or_sample(_exact_for_now, Gibbs())
