@@ -11,7 +11,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from ppl.distributions import Distribution, Expanded, Independent
+from ppl.distributions import Distribution
+from ppl.distributions.wrappers.reshaped import unwrapped
 
 Kind = Literal["sample", "deterministic", "factor", "param", "subsample"]
 Shape = tuple[int, ...]
@@ -81,7 +82,7 @@ class Site:
     @property
     def family(self) -> Distribution:
         """The distribution inside any expansion or regrouping of axes."""
-        return next(part for part in self.law.nested() if not isinstance(part, Expanded | Independent))
+        return unwrapped(self.law)
 
     @property
     def shape(self) -> Shape:

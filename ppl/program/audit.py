@@ -129,6 +129,13 @@ def _verdict(distribution: Any, _: Any) -> Any:
     return jnp.where(wrong, int(Verdict.WRONG), doubtful.astype(int))
 
 
+def known_rows(nodes: Iterable[Node], count: int) -> dict[str, np.ndarray]:
+    """`count` rows of each random site's observation or stand-in, for the points of an audit."""
+    return {
+        node.name: np.broadcast_to(node.known_value, (count, *node.shape)) for node in nodes if node.is_random
+    }
+
+
 def require_sound(
     program: Program, nodes: Sequence[Node], points: Mapping[str, Any], count: int, tolerant: bool = False
 ) -> None:

@@ -12,9 +12,8 @@ from ppl.core.errors import ConvergenceWarning, DataError, ModelError
 from ppl.core.names import listing
 from ppl.results.convergence import mcse_mean
 from ppl.results.posterior import Posterior
-from ppl.results.weights import log_mean, pareto_smooth
+from ppl.results.weights import MOST_PARETO_K, log_mean, pareto_smooth
 
-_MOST_PARETO_K = 0.7
 _COLUMNS_AT_A_TIME = 1024
 
 
@@ -54,7 +53,7 @@ def compare(posteriors: Mapping[str, Posterior]) -> pd.DataFrame:
     if doubtful := [name for name in order if table.loc[name, "unreliable"]]:
         warnings.warn(
             f"Some observations sway {listing(doubtful)} too much for this estimate (Pareto k is above "
-            f"{_MOST_PARETO_K}), so the score may be too high. Refit without them, or allow for outliers.",
+            f"{MOST_PARETO_K}), so the score may be too high. Refit without them, or allow for outliers.",
             ConvergenceWarning,
             stacklevel=2,
         )
@@ -70,7 +69,7 @@ def _row(scores: _Scores, best: np.ndarray) -> dict[str, float]:
         "elpd_diff": (best - held_out).sum(),
         "dse": root * (best - held_out).std(),
         "pareto_k": np.fmax.reduce(scores.pareto_k),
-        "unreliable": int((scores.pareto_k > _MOST_PARETO_K).sum()),
+        "unreliable": int((scores.pareto_k > MOST_PARETO_K).sum()),
     }
 
 

@@ -12,12 +12,7 @@ from ppl.distributions.base import Distribution
 from ppl.distributions.linalg import cholesky, half_log_det, solve_lower
 from ppl.distributions.multivariate.normal import MultivariateNormal
 from ppl.distributions.special import LOG_SQRT_2PI
-from ppl.distributions.wrappers.reshaped import Reshaped
-
-
-def unwrapped(emission: Distribution) -> Distribution:
-    """The family inside any `to_event` and `expand`."""
-    return unwrapped(emission.base) if isinstance(emission, Reshaped) else emission
+from ppl.distributions.wrappers.reshaped import unwrapped
 
 
 def log_table(emission: Distribution, y: Array) -> Array:

@@ -20,8 +20,9 @@ from ppl.distributions.sequential import em
 from ppl.distributions.sequential.base import observations
 from ppl.distributions.sequential.baum_welch import baum_welch
 from ppl.distributions.sequential.calling import call, crop, over_batch
-from ppl.distributions.sequential.emissions import log_table, unwrapped
+from ppl.distributions.sequential.emissions import log_table
 from ppl.distributions.sequential.markov_chain import FiniteChain
+from ppl.distributions.wrappers.reshaped import unwrapped
 from ppl.sequences import markov
 from ppl.sequences.loops import Length
 

@@ -16,7 +16,8 @@ from ppl.distributions.discrete.categorical import Categorical
 from ppl.distributions.discrete.poisson import Poisson
 from ppl.distributions.linalg import cholesky, solve_lower
 from ppl.distributions.multivariate.normal import MultivariateNormal
-from ppl.distributions.sequential.emissions import seen_root, unwrapped
+from ppl.distributions.sequential.emissions import seen_root
+from ppl.distributions.wrappers.reshaped import unwrapped
 from ppl.sequences.linalg import product, symmetric
 from ppl.sequences.loops import sweep
 

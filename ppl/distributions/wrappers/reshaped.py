@@ -42,3 +42,8 @@ class Reshaped(Distribution):
         if "base" in vars(self) and any(name in part.arg_constraints for part in self.base.nested()):
             return getattr(self.base, name)
         return object.__getattribute__(self, name)
+
+
+def unwrapped(law: Distribution) -> Distribution:
+    """The family inside any `to_event` and `expand`."""
+    return unwrapped(law.base) if isinstance(law, Reshaped) else law

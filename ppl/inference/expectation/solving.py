@@ -26,7 +26,7 @@ from ppl.inference.rewrites.gaussian.sites import Linearity, Unsuited, is_flat
 from ppl.inference.runner import running
 from ppl.inference.variables import describe_all
 from ppl.program.affine import Degree
-from ppl.program.audit import require_sound
+from ppl.program.audit import known_rows, require_sound
 from ppl.program.compilation import compile_block
 from ppl.program.evaluation import stage
 from ppl.results import Diagnostics, Posterior
@@ -211,11 +211,7 @@ def _sites(model: LatentGaussian, rows: np.ndarray) -> dict[str, np.ndarray]:
 
 def _audit(model: LatentGaussian, rows: np.ndarray, tolerant: bool = True) -> None:
     nodes = [node for name, node in model.program.nodes.items() if name in model.program.relevant]
-    seen = {
-        node.name: np.broadcast_to(node.known_value, (len(rows), *node.shape))
-        for node in nodes
-        if node.is_random
-    }
+    seen = known_rows(nodes, len(rows))
     require_sound(model.program, nodes, seen | _sites(model, rows), len(rows), tolerant)
 
 

@@ -15,7 +15,7 @@ from ppl.inference.rewrites.gaussian.sites import Linearity, Unsuited, is_flat, 
 from ppl.inference.rewrites.gaussian.system import Solution
 from ppl.inference.variables import describe_all
 from ppl.program import Program
-from ppl.program.audit import require_sound
+from ppl.program.audit import known_rows, require_sound
 from ppl.results import Posterior
 
 _MOST_EAGER = 2**25  # numbers in the draws, above which they wait until they are asked for
@@ -56,8 +56,7 @@ def _check(plan: Plan, solution: Solution, is_impossible: np.ndarray) -> None:
     if plan.cases.plate:  # a case may be possible in some rows only
         is_impossible = is_impossible[:, :-1].all(1, keepdims=True) | is_impossible[:, -1:]
     if (cases := np.flatnonzero(~is_impossible)).size:
-        random = [node for node in program.nodes.values() if node.is_random]
-        points = {node.name: np.broadcast_to(node.known_value, (len(cases), *node.shape)) for node in random}
+        points = known_rows(program.nodes.values(), len(cases))
         for name in points.keys() & plan.rows:
             points[name] = np.nan_to_num(solution.moments[name][0][cases], posinf=0, neginf=0)
         nodes = [node for name, node in program.nodes.items() if name in plan.names or name in plan.rows]

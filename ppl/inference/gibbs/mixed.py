@@ -19,7 +19,7 @@ from ppl.inference.mcmc.metric import Metric, fit_metric
 from ppl.inference.problem import Problem
 from ppl.inference.runner import Runner, running
 from ppl.inference.variables import describe_all
-from ppl.program.audit import first_fault, require_sound
+from ppl.program.audit import first_fault, known_rows, require_sound
 from ppl.program.compilation import run_batched
 from ppl.results.cases import SampledPosterior
 from ppl.results.posterior import CHAINS, DRAWS
@@ -147,10 +147,7 @@ class _Run:
     def _points(self, values: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
         """Some rows of the values, with the observations beside them."""
         rows = np.linspace(0, len(next(iter(values.values()))) - 1, _AUDITED_POINTS).astype(int)
-        random = (
-            node for node in map(self.kernel.program.nodes.__getitem__, self.kernel.names) if node.is_random
-        )
-        seen = {node.name: np.broadcast_to(node.known_value, (len(rows), *node.shape)) for node in random}
+        seen = known_rows((self.kernel.program.nodes[name] for name in self.kernel.names), len(rows))
         return seen | {name: each[rows] for name, each in values.items()}
 
     def _judge(self, values: dict[str, np.ndarray], sweeps: Sweeps) -> ChainDiagnostics:

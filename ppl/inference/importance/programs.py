@@ -20,7 +20,7 @@ from ppl.inference.mcmc.target import refuse_exact_equality
 from ppl.inference.problem import Problem
 from ppl.inference.variables import describe_all
 from ppl.program import Node, read_program
-from ppl.program.audit import require_sound
+from ppl.program.audit import known_rows, require_sound
 from ppl.program.compilation import BATCH_ELEMENTS, run_batched, work
 from ppl.program.evaluation import stage
 from ppl.program.faults import partly_missing
@@ -80,8 +80,7 @@ class ProgramSource:
     def _audit(self, rows: Rows, count: int) -> None:
         random = [node for node in self.nodes if node.is_random]
         count = min(count, 1 + _AUDITED_NUMBERS // (1 + sum(node.value.size for node in random)))
-        points = {node.name: np.broadcast_to(node.known_value, (count, *node.shape)) for node in random}
-        points |= {name: column[:count] for name, column in rows.items()}
+        points = known_rows(random, count) | {name: column[:count] for name, column in rows.items()}
         require_sound(self.program, self.nodes, points, count, tolerant=True)
 
     def _proposed(self) -> list[str]:

@@ -17,13 +17,12 @@ from ppl.inference.runner import running
 from ppl.networks import Network
 from ppl.results import Diagnostics, Posterior
 from ppl.results.cases import SampledPosterior, WeightedDraws
-from ppl.results.weights import effective_size, pareto_smooth
+from ppl.results.weights import MOST_PARETO_K, effective_size, pareto_smooth
 
 _FEWEST_EFFECTIVE = 400
 _FEWEST_FOR_TABLES = 10_000  # at which four standard errors of a probability are 0.02
 _GOAL_RANGE = 4000, 20_000
 _MOST_KEPT_NUMBERS = 2**25
-_MOST_PARETO_K = 0.7
 _TOGETHER = 4  # batches that run side by side. A fixed number, so that threads never change the result
 
 
@@ -66,7 +65,7 @@ def weigh(problem: Problem, settings: Importance) -> Posterior:
     problems: tuple[str, ...] = ()
     if effective < enough:
         problems = (f"Only about {effective:.0f} of the {pool.tried} weighted draws count. {remedy}",)
-    elif k > _MOST_PARETO_K:
+    elif k > MOST_PARETO_K:
         problems = (f"A few weights dominate (Pareto k is {k:.2f}), so errors are understated. {remedy}",)
     variables, arrays = source.completed(rows, len(log_weights))
     return WeightedDraws(

@@ -13,8 +13,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from ppl.distributions import Expanded, Independent, LogNormal
+from ppl.distributions import LogNormal
 from ppl.distributions.continuous.location_scale import LocationScale
+from ppl.distributions.wrappers.reshaped import unwrapped
 from ppl.inference.mcmc.target import Target
 from ppl.program import Node, Program
 from ppl.program.compilation import BATCH_ELEMENTS, run_batched, work
@@ -152,8 +153,7 @@ def _candidates(target: Target) -> list[_Element]:
         is_plain = name in moving and not node.site.time_shape and node.observation is None
         if not (is_plain and node.value.size and level < _MOST_LEVELS):
             continue
-        law = node.layout.unflatten(node.parameters)
-        family = next(part for part in law.nested() if not isinstance(part, Expanded | Independent))
+        family = unwrapped(node.layout.unflatten(node.parameters))
         if not isinstance(family, LocationScale | LogNormal):
             continue
         loc, scale = family.loc, family.scale

@@ -12,6 +12,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from ppl.core.hashing import scrambled
+
 GOING, TURNED, DIVERGED = 0, 1, 2
 MOST_ENERGY_ERROR = 1000.0
 
@@ -172,8 +174,6 @@ def _put(array: Array, index: Array, row: Array) -> Array:
 
 
 def uniform(seed: Array, counter: Any) -> Array:
-    """MurmurHash3's finaliser on a counter: a few integer operations, where `jax.random` would be a loop."""
+    """A hash of a counter: a few integer operations, where `jax.random` would be a loop."""
     bits = seed + jnp.asarray(counter).astype(np.uint32) * np.uint32(0x9E3779B9)
-    bits = (bits ^ (bits >> 16)) * np.uint32(0x85EBCA6B)
-    bits = (bits ^ (bits >> 13)) * np.uint32(0xC2B2AE35)
-    return (bits ^ (bits >> 16)).astype(float) * 2.0**-32
+    return scrambled(bits).astype(float) * 2.0**-32

@@ -11,7 +11,7 @@ from ppl.core.errors import ModelError
 from ppl.core.names import listing
 from ppl.inference.rewrites.marginal import Marginal
 from ppl.program import Node, Program
-from ppl.program.audit import require_sound
+from ppl.program.audit import known_rows, require_sound
 from ppl.program.compilation import run_batched
 from ppl.program.evaluation import stage
 from ppl.program.ir import Block
@@ -92,12 +92,7 @@ class Target:
 
     def with_all_sites(self, values: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
         """The rows of `values`, and as many of the observations and of stand-ins for removed sites."""
-        count = len(next(iter(values.values())))
-        random = (node for node in self.nodes if node.is_random)
-        return {
-            **{node.name: np.broadcast_to(node.known_value, (count, *node.shape)) for node in random},
-            **values,
-        }
+        return {**known_rows(self.nodes, len(next(iter(values.values())))), **values}
 
     def moving_elements(self, values: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
         """A column for each element that can move: not one that was seen, or that a constraint fixes."""

@@ -16,6 +16,7 @@ import numpy as np
 from jax import Array, lax
 from jax.extend.random import define_prng_impl
 
+from ppl.core.hashing import scrambled
 from ppl.distributions import MultivariateNormal, Normal
 from ppl.handlers import Site
 
@@ -33,7 +34,9 @@ def branch(stream: Stream, number: Any) -> Stream:
     salt = jnp.asarray(number).astype(np.uint32) * np.uint32(0x9E3779B9)
 
     def turn(count: Any, words: Stream) -> Stream:
-        return words[1], words[0] + _mixed(words[1] + jnp.asarray(count, np.uint32) * np.uint32(0x7F4A7C15))
+        return words[1], words[0] + scrambled(
+            words[1] + jnp.asarray(count, np.uint32) * np.uint32(0x7F4A7C15)
+        )
 
     left, right = jnp.broadcast_arrays(jnp.asarray(stream[0], np.uint32), stream[1] ^ salt)
     if jax.__version_info__ < (0, 11):  # whose compiler takes minutes over the unrolled rounds
@@ -89,12 +92,6 @@ def draw(site: Site, stream: Stream, index: Any, dimension: int | None) -> Array
     if isinstance(family, MultivariateNormal):
         return family.loc + (family.scale_tril * z[..., None, :]).sum(-1)
     return family.loc + family.scale * z  # type: ignore[attr-defined]
-
-
-def _mixed(word: Any) -> Any:
-    word = (word ^ (word >> 16)) * np.uint32(0x85EBCA6B)
-    word = (word ^ (word >> 13)) * np.uint32(0xC2B2AE35)
-    return word ^ (word >> 16)
 
 
 def _packed(stream: Stream, index: Any = 0, dimension: Any = 0) -> Array:

@@ -9,12 +9,11 @@ import numpy as np
 from ppl.core.errors import ModelError
 from ppl.core.names import listing
 from ppl.results import Diagnostics
-from ppl.results.weights import effective_size, normalise, pareto_smooth
+from ppl.results.weights import MOST_PARETO_K, effective_size, normalise, pareto_smooth
 
-_MOST_PARETO_K = 0.7
 # A spread that is far too small along a direction shared by many elements hardly moves any one of them.
 # Only the weights' tail shows it, so they must then have a finite variance.
-_MANY_ELEMENTS, _MOST_PARETO_K_OF_MANY = 16, 0.5
+_MANY_ELEMENTS, MOST_PARETO_K_OF_MANY = 16, 0.5
 _JUDGED_ROWS = 16
 _EVEN_SHARE = 0.5  # of the draws that count, above which a tail is too slight for its shape to matter
 _MOST_SHIFT = 0.18  # of a mean, in standard deviations
@@ -102,7 +101,7 @@ def _verdict(log_weights: np.ndarray, columns: Mapping[str, np.ndarray] | None) 
     smoothed, k = pareto_smooth(log_weights)
     ess, impossible = float(effective_size(log_weights)), np.isinf(log_weights).mean()
     has_many = columns is not None and sum(rows.shape[1] for rows in columns.values()) > _MANY_ELEMENTS
-    most_k = _MOST_PARETO_K_OF_MANY if has_many else _MOST_PARETO_K
+    most_k = MOST_PARETO_K_OF_MANY if has_many else MOST_PARETO_K
     if impossible > 0.01 and columns is not None:
         fault = f"{impossible:.0%} of its draws are impossible under the model"
     elif k > most_k and ess < _EVEN_SHARE * len(log_weights):

@@ -8,8 +8,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from ppl.distributions import Bernoulli, Distribution, Expanded, Independent, LogNormal, Normal, Poisson
+from ppl.distributions import Bernoulli, Distribution, LogNormal, Normal, Poisson
 from ppl.distributions.special import log_factorial
+from ppl.distributions.wrappers.reshaped import unwrapped
 from ppl.inference.rewrites.folding.cells import find_cells
 from ppl.inference.rewrites.folding.logistic import log_sigmoid_total
 from ppl.inference.rewrites.folding.reading import Opaque, Reader
@@ -30,8 +31,7 @@ _MOST_DISTINCT = 0.25  # the share of rows, above which weights do not pay
 
 
 def total_of(program: Program, node: Node) -> Total | None:
-    law = node.layout.unflatten(node.parameters)
-    family = next(part for part in law.nested() if not isinstance(part, Expanded | Independent))
+    family = unwrapped(node.layout.unflatten(node.parameters))
     if node.missing is not None and node.law.event_dim:
         return None
     site = _Site(program, node)

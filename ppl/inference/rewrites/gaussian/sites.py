@@ -8,9 +8,10 @@ import jax.numpy as jnp
 from jax import Array
 
 from ppl.core.errors import ModelError
-from ppl.distributions import Distribution, Expanded, Independent, MultivariateNormal, Normal
+from ppl.distributions import MultivariateNormal, Normal
 from ppl.distributions.arrays import diagonal
 from ppl.distributions.linalg import whiten
+from ppl.distributions.wrappers.reshaped import unwrapped
 from ppl.inference.rewrites.gaussian import is_flat
 from ppl.inference.rewrites.gaussian.algebra import linearised
 from ppl.program import Node, Program
@@ -28,8 +29,7 @@ class Unsuited(ModelError):
 
 def family(node: Node, parameters: Sequence[Any]) -> Any:
     """The site's distribution with these leaves, inside any expansion or regrouping of axes."""
-    law: Distribution = node.layout.unflatten(parameters)
-    return next(part for part in law.nested() if not isinstance(part, Expanded | Independent))
+    return unwrapped(node.layout.unflatten(parameters))
 
 
 def _kind(node: Node) -> Any:
