@@ -56,8 +56,7 @@ class Unconstrained:
                 f"The site {node.site.place} can take no starting value: its support is not fixed."
             )
         if node.is_discrete:
-            low, _ = node.law.fixed.bounds or (0, None)
-            return np.ravel(np.where(np.isfinite(low), np.log(value - low + 0.5), value + 0.5))
+            return np.ravel(count_coordinates(node.law.fixed, value + 0.5))
         return np.ravel(node.law.fixed.bijection().inverse(value))
 
 
@@ -94,6 +93,12 @@ def _counted(support: Constraint, free: Any) -> tuple[Any, Any]:
     real = jnp.where(has_least, low + jnp.exp(free), free)
     log_jacobian = jnp.where(jnp.abs(real) < _LARGEST_COUNT, jnp.where(has_least, free, 0), -jnp.inf)
     return jnp.floor(real).astype(int), log_jacobian.sum(tuple(range(-support.event_dim, 0)))
+
+
+def count_coordinates(support: Constraint, real: Any) -> Any:
+    """The inverse of `_counted`, for a number that lies in its integer's interval."""
+    low = support.bounds[0] if support.bounds else 0
+    return jnp.where(jnp.isfinite(low), jnp.log(real - low), real)
 
 
 def _merged(node: Node, value: Any) -> Any:

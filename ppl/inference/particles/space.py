@@ -24,7 +24,7 @@ from ppl.inference.rewrites.marginal import Marginal
 from ppl.program import Node, Program
 from ppl.program.compilation import compile_around, run_batched, run_once, work
 from ppl.program.evaluation import stage
-from ppl.program.unconstrained import Unconstrained
+from ppl.program.unconstrained import Unconstrained, count_coordinates
 from ppl.results.weights import require_usable
 
 _BATCH_WORK = 2**20
@@ -148,7 +148,10 @@ class Space(Target):
         for number, node in enumerate(self.unknowns):
             site = sites[node.name]
             if node.is_discrete:
-                free = jnp.log(site.value + jax.random.uniform(jax.random.fold_in(key, number), node.shape))
+                real = site.value + jax.random.uniform(jax.random.fold_in(key, number), node.shape)
+                free = map_steps(
+                    lambda law, value: count_coordinates(law.support, value), site.law, site.varying, real
+                )
             else:
                 free = map_steps(
                     lambda law, value: law.support.bijection().inverse(value),

@@ -150,3 +150,15 @@ def test_zero_and_nan_weights_name_the_step_and_site():
 def test_bad_settings_are_refused(settings):
     with pytest.raises(ppl.ModelError, match=next(iter(settings))):
         ppl.SMC(**settings)
+
+
+def test_a_count_that_starts_above_zero():
+    def model():
+        ppl.observe("y", dist.Normal(ppl.sample("n", dist.Truncated(dist.Poisson(2.0), low=3)), 2.0), 4.0)
+
+    n = np.arange(3, 40)
+    joint = stats.poisson(2).pmf(n) / stats.poisson(2).sf(2) * stats.norm(n, 2).pdf(4)
+    posterior = ppl.infer(model, engine=ppl.SMC(), seed=0)
+    checks = posterior.diagnostics
+    assert abs(posterior.mean("n") - n @ joint / joint.sum()) < 4 * posterior.sd("n") / np.sqrt(checks.ess)
+    assert abs(posterior.log_evidence - np.log(joint.sum())) < 4 * checks.log_evidence_error
