@@ -40,3 +40,10 @@ def available_cores() -> int:
     if sys.platform == "linux":
         return len(os.sched_getaffinity(0))
     return os.cpu_count() or 1
+
+
+def on_accelerator() -> bool:
+    """Whether JAX computes on something other than the CPU by default."""
+    import jax
+
+    return jax.default_backend() != "cpu"
