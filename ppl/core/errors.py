@@ -1,8 +1,13 @@
 """Everything that ppl raises or warns of. Each message names the cause and the remedy."""
 
+import os
+import sys
+import warnings
 from collections.abc import Callable
 from functools import cached_property
 from typing import Any
+
+PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
 
 
 class Error(Exception):
@@ -60,3 +65,13 @@ class Interrupted(KeyboardInterrupt):
 
 class ConvergenceWarning(UserWarning):
     """A run failed its own checks, so its answers may be wrong."""
+
+
+def warn(message: str) -> None:
+    """Issue a `ConvergenceWarning` at the user's line. At a line of ours, Python would show it only once."""
+    frame, level = sys._getframe(), 1
+    while frame.f_back and (
+        frame.f_code.co_filename.startswith(PACKAGE) or frame.f_globals.get("__name__") == "functools"
+    ):
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, ConvergenceWarning, stacklevel=level)

@@ -10,14 +10,15 @@ from ppl.core.errors import DataError
 
 def watched(name: str, array: np.ndarray) -> np.ndarray:
     """The array, which refuses to compare its gaps if it has any."""
-    if not _gaps(array).any():
+    if not gaps_in(array).any():
         return array
     view = array.view(_WithGaps)
     view.name = name
     return view
 
 
-def _gaps(array: np.ndarray) -> np.ndarray:
+def gaps_in(array: np.ndarray) -> np.ndarray:
+    """Which cells are empty, or a lone False if none can be."""
     array = np.asarray(array)
     if array.dtype == object:
         return np.equal(array, np.array(None)) | (array != array)
@@ -33,7 +34,7 @@ class _WithGaps(np.ndarray):
 
 def _watch(comparison: Any) -> None:
     def compare(self: _WithGaps, other: Any) -> Any:
-        if other is not self and other is not None and (gaps := _gaps(self)).any():
+        if other is not self and other is not None and (gaps := gaps_in(self)).any():
             raise DataError(
                 f"The argument {self.name!r} is missing at position {gaps.argmax()}, and the model "
                 "compares it. Drop or fill such rows first, or give it a distribution with `ppl.observe`."

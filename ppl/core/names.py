@@ -5,6 +5,11 @@ from collections.abc import Collection, Hashable, Iterable, Sequence
 from ppl.core.errors import DataError, Error, ModelError
 
 
+def as_names(names: str | Iterable[str]) -> list[str]:
+    """A lone name is one name, not a sequence of letters."""
+    return [names] if isinstance(names, str) else list(names)
+
+
 def listing(items: Iterable[object], most: int = 12) -> str:
     """The items, quoted so that control characters stay text, and cut short after `most`."""
     shown = [repr(str(item) if isinstance(item, str) else item) for item in items]

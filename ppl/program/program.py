@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Container, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -13,6 +13,7 @@ import numpy as np
 from ppl.distributions.constraints import Constraint
 from ppl.graphs.sets import closure
 from ppl.handlers.site import Frame, Site
+from ppl.handlers.values import finite_range
 from ppl.program.evaluation import evaluate, lifted
 from ppl.program.ir import Block, Value
 from ppl.program.slicing import slice_between
@@ -96,6 +97,25 @@ class Node:
         assert self.missing is not None
         return np.asarray(self.missing.any(tuple(range(-self.law.event_dim, 0))))
 
+    @property
+    def unseen(self) -> np.ndarray:
+        """Which elements of a latent site were not seen."""
+        return np.ones(self.shape, bool) if self.missing is None else self.missing
+
+    @property
+    def unseen_count(self) -> int:
+        return self.value.size if self.missing is None else int(self.missing.sum())
+
+    @property
+    def is_partly_seen(self) -> bool:
+        """Whether one of its vectors has both entries that were seen and gaps."""
+        return self.missing is not None and not self.missing[self.gaps].all()
+
+    @property
+    def span(self) -> range | None:
+        """The values of a finite site, unless they depend on something traced."""
+        return finite_range(self.law.fixed)
+
     @cached_property
     def known_value(self) -> np.ndarray:
         """The observation with something harmless in its gaps, or a stand-in if there is none."""
@@ -135,9 +155,21 @@ class Program:
         return children
 
     @cached_property
+    def evidence(self) -> list[str]:
+        return [name for name, node in self.nodes.items() if node.is_evidence]
+
+    @cached_property
     def relevant(self) -> frozenset[str]:
         """The evidence and its ancestors. The other sites are barren: they can be drawn afterwards."""
-        return frozenset(self.ancestors(name for name, node in self.nodes.items() if node.is_evidence))
+        return frozenset(self.ancestors(self.evidence))
+
+    def among(self, names: Container[str]) -> list[Node]:
+        """The sites of these names, in order."""
+        return [node for name, node in self.nodes.items() if name in names]
+
+    def only(self, names: Container[str]) -> Program:
+        """The part with these sites, which must include their ancestors."""
+        return replace(self, nodes={node.name: node for node in self.among(names)})
 
     def unknowns(self, names: Iterable[str]) -> list[Node]:
         """The sites among `names` that inference must find. A gap that none of them reads is dropped."""
@@ -151,7 +183,7 @@ class Program:
     def _drops_gaps(self, node: Node, chosen: set[str]) -> bool:
         if node.missing is None or not chosen.isdisjoint(self.children[node.name]):
             return False
-        return node.law.is_proper and bool(node.missing[node.gaps].all())
+        return node.law.is_proper and not node.is_partly_seen
 
     def inputs_of(self, node: Node, cuts: Iterable[str] = ()) -> list[str]:
         """The random sites, and deterministic ones in `cuts`, that the node's own formula reads."""

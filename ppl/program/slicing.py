@@ -24,6 +24,11 @@ def reads(op: Op) -> list[Value]:
     return found
 
 
+def used_by(block: Block) -> set[Value]:
+    """The values that the block reads or gives. An input that is not among them plays no part."""
+    return {*block.outputs, *(value for op in block.ops for value in reads(op))}
+
+
 def _needed(outputs: Sequence[Value], cuts: Collection[Value], scope: object) -> tuple[list[Op], set[Value]]:
     """The operations of one scope that `outputs` need, and every value that they touch."""
     live: set[Value] = set()
