@@ -1,69 +1,117 @@
-"""The application, and the options that its commands share."""
+"""Functions as commands, and the options that they share. A parameter's annotation says how it is typed.
 
+The parser is argparse, since typer and what it imports take longer to load than most commands take to run.
+"""
+
+import argparse
+import inspect
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import redirect_stdout
-from functools import wraps
+from functools import partial
 from pathlib import Path
-from typing import Annotated, Any
-
-import typer
+from types import UnionType
+from typing import Annotated, Any, NamedTuple, NoReturn, get_args, get_origin
 
 from ppl.cli.output import Report
+from ppl.core.names import choices
 
-app = typer.Typer(
-    add_completion=False,
-    no_args_is_help=True,
-    pretty_exceptions_enable=False,
-    rich_markup_mode=None,  # markup would swallow E[y]
-    context_settings={"help_option_names": ["--help", "-h"], "max_content_width": 100},
-)
+_ABOUT = """\
+Ask questions of Bayesian networks and probabilistic programs.
+
+  ppl query asia.bif "P(lung=yes | dysp=yes, do(smoke=no))"
+  ppl infer radon.py:radon --data radon.csv --out fit.nc
+"""
+_COMMANDS: dict[str, Callable[..., Report]] = {}
 
 
-def option(name: str, metavar: str, text: str, **limits: Any) -> Any:
-    return typer.Option(name, metavar=metavar, help=text, show_default=False, **limits)
+class Mistyped(Exception):
+    """The command line itself is at fault."""
 
+
+class Parameter(NamedTuple):
+    """An option, or with no `flag` an argument that is known by its place."""
+
+    flag: str | None
+    metavar: str
+    text: str
+    least: float | None = None
+
+
+option = Parameter
+argument = partial(Parameter, None)
 
 _MODEL = "A network file (.bif, .xmlbif, .net, .xdsl or .uai, perhaps .gz), or file.py:function."
-Model = Annotated[str, typer.Argument(metavar="MODEL", help=_MODEL)]
+Model = Annotated[str, argument("MODEL", _MODEL)]
 Data = Annotated[Path | None, option("--data", "FILE", "The model's arguments: CSV or JSON, perhaps .gz.")]
 Given = Annotated[list[str] | None, option("--given", "NAME=VALUE", "What was seen. May be repeated.")]
 Do = Annotated[list[str] | None, option("--do", "NAME=VALUE", "An intervention. May be repeated.")]
 Evidence = Annotated[Path | None, option("--evidence", "FILE", "What was seen, as a UAI evidence file.")]
 Engine = Annotated[str | None, option("--engine", "NAME", "Such as exact or nuts. Default: by the model.")]
-Draws = Annotated[int | None, option("--draws", "N", "Draws in each chain. Alone, it picks nuts.", min=1)]
-Chains = Annotated[int | None, option("--chains", "N", "Chains to run. Alone, it picks nuts.", min=1)]
-Seed = Annotated[int | None, option("--seed", "N", "The same seed gives the same result.", min=0)]
-Json = Annotated[bool, typer.Option("--json", help="Print one JSON object, for programs.")]
+Draws = Annotated[int | None, option("--draws", "N", "Draws in each chain. Alone, it picks nuts.", least=1)]
+Chains = Annotated[int | None, option("--chains", "N", "Chains to run. Alone, it picks nuts.", least=1)]
+Seed = Annotated[int | None, option("--seed", "N", "The same seed gives the same result.", least=0)]
+Json = Annotated[bool, option("--json", "", "Print one JSON object, for programs.")]
 
 
-def command(function: Callable[..., Report]) -> Callable[..., None]:
-    @wraps(function)
-    def run(**options: Any) -> None:
+def command(function: Callable[..., Report]) -> Callable[..., Report]:
+    _COMMANDS[function.__name__] = function
+    return function
+
+
+def run(words: Sequence[str]) -> None:
+    name, *rest = words or [""]
+    if name in _COMMANDS:
+        options = vars(_parser(name).parse_intermixed_args(rest))
         with redirect_stdout(sys.stderr):  # what a model prints must not mix with the answer
-            report = function(**options)
+            report = _COMMANDS[name](**options)
         report.show(options["as_json"])
-
-    return app.command()(run)
-
-
-def _print_version(asked: bool) -> None:
-    if asked:
+    elif name == "--version":
         from importlib.metadata import version
 
         print(f"ppl {version('ppl-jax')}")
-        raise typer.Exit
+    elif name in ("", "-h", "--help"):
+        print(f"usage: ppl [--help] [--version] COMMAND ...\n\n{_ABOUT}\ncommands:")
+        for each, function in sorted(_COMMANDS.items()):
+            summary = (function.__doc__ or "").partition("\n")[0]
+            print(f"  {each:<10}{summary}")
+        sys.exit(0 if name else 2)
+    else:
+        raise Mistyped(f"There is no command named {name!r}. {choices(name, sorted(_COMMANDS))}")
 
 
-@app.callback()
-def _options(
-    version: Annotated[
-        bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Show the version.")
-    ] = False,
-) -> None:
-    """Ask questions of Bayesian networks and probabilistic programs.
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise Mistyped(f"{message}. See `{self.prog} --help`.")
 
-    \b
-      ppl query asia.bif "P(lung=yes | dysp=yes, do(smoke=no))"
-      ppl infer radon.py:radon --data radon.csv --out fit.nc
-    """
+
+class _Bounded(argparse.Action):
+    """Stores a number that is at least `const`."""
+
+    def __call__(self, parser: Any, namespace: Any, value: Any, flag: str | None = None) -> None:
+        if not value >= self.const:
+            parser.error(f"{flag} is {value}. Give a number from {self.const} up")
+        setattr(namespace, self.dest, value)
+
+
+def _parser(name: str) -> _Parser:
+    function, layout = _COMMANDS[name], partial(argparse.RawDescriptionHelpFormatter, max_help_position=28)
+    parser = _Parser(
+        f"ppl {name}", description=inspect.getdoc(function), formatter_class=layout, allow_abbrev=False
+    )
+    for key, parameter in inspect.signature(function).parameters.items():
+        kind, (flag, metavar, text, least) = get_args(parameter.annotation)
+        kind = get_args(kind)[0] if isinstance(kind, UnionType) else kind
+        settings: dict[str, Any] = {"metavar": metavar, "type": kind}
+        if kind is bool:
+            settings = {"action": "store_true"}
+        elif get_origin(kind) is list:
+            settings |= {"type": str, "action": "append"}
+        elif get_origin(kind) is tuple:
+            settings = {"metavar": tuple(metavar.split()), "nargs": len(get_args(kind))}
+        elif least is not None:
+            settings |= {"action": _Bounded, "const": least}
+        if parameter.default is not parameter.empty:
+            settings |= {"default": parameter.default, **({"dest": key} if flag else {"nargs": "?"})}
+        parser.add_argument(flag or key, help=text, **settings)
+    return parser

@@ -3,10 +3,8 @@
 from pathlib import Path
 from typing import Annotated, Any
 
-import typer
-
 import ppl
-from ppl.cli.app import Data, Json, command, option
+from ppl.cli.app import Data, Json, argument, command, option
 from ppl.cli.inputs import load_data, load_model
 from ppl.cli.output import Report, answer_lines, table
 from ppl.syntax.storage import decode, read_bytes
@@ -14,8 +12,8 @@ from ppl.syntax.storage import decode, read_bytes
 _GRAPH = (
     'Text such as "z -> x -> y", a .txt or .graph file that holds it, a network file, or file.py:function.'
 )
-Source = Annotated[str, typer.Argument(metavar="GRAPH", help=_GRAPH)]
-Table = Annotated[Path, typer.Argument(metavar="TABLE", help="A CSV file, perhaps .gz.")]
+Source = Annotated[str, argument("GRAPH", _GRAPH)]
+Table = Annotated[Path, argument("TABLE", "A CSV file, perhaps .gz.")]
 Missing = Annotated[str, option("--missing", "error|drop", "What to do about empty cells. Default: error.")]
 Names = list[str] | None
 
@@ -38,18 +36,17 @@ def _load_graph(source: str) -> Any:
 @command
 def identify(
     source: Source,
-    text: Annotated[str, typer.Argument(metavar="QUERY", help='Such as "P(y | do(x))", in quotes.')],
+    text: Annotated[str, argument("QUERY", 'Such as "P(y | do(x))", in quotes.')],
     hidden: Annotated[Names, _names("--hidden", "A node that is not observed.")] = None,
     data: Data = None,
     rows: Annotated[Path | None, option("--table", "FILE", "Evaluate the formula on this CSV file.")] = None,
-    latex: Annotated[bool, typer.Option("--latex", help="Print the formula as LaTeX.")] = False,
+    latex: Annotated[bool, option("--latex", "", "Print the formula as LaTeX.")] = False,
     as_json: Json = False,
 ) -> Report:
     """Write a causal quantity in the observed variables, or show why that cannot be done.
 
-    \b
-      ppl identify "x -> m -> y; x <-> y" "P(y | do(x))"
-      ppl identify asia.bif "P(dysp=yes | do(bronc=yes))" --hidden smoke --table visits.csv
+    ppl identify "x -> m -> y; x <-> y" "P(y | do(x))"
+    ppl identify asia.bif "P(dysp=yes | do(bronc=yes))" --hidden smoke --table visits.csv
     """
     model = _load_graph(source)
     estimand = ppl.identify(
@@ -73,8 +70,8 @@ def identify(
 def effect(
     rows: Table,
     source: Source,
-    treatment: Annotated[str, typer.Argument(metavar="TREATMENT", help="The column to intervene on.")],
-    outcome: Annotated[str, typer.Argument(metavar="OUTCOME", help="The column that it may affect.")],
+    treatment: Annotated[str, argument("TREATMENT", "The column to intervene on.")],
+    outcome: Annotated[str, argument("OUTCOME", "The column that it may affect.")],
     method: Annotated[
         str | None,
         option(
@@ -98,8 +95,7 @@ def effect(
 ) -> Report:
     """Estimate an average causal effect from a table.
 
-    \b
-      ppl effect trial.csv "age -> dose -> pain; age -> pain" dose pain
+    ppl effect trial.csv "age -> dose -> pain; age -> pain" dose pain
     """
     found = ppl.effect(
         rows,

@@ -4,10 +4,23 @@ from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 from typing import Annotated, Any
 
-import typer
-
 import ppl
-from ppl.cli.app import Chains, Data, Do, Draws, Engine, Evidence, Given, Json, Model, Seed, command, option
+from ppl.cli.app import (
+    Chains,
+    Data,
+    Do,
+    Draws,
+    Engine,
+    Evidence,
+    Given,
+    Json,
+    Mistyped,
+    Model,
+    Seed,
+    argument,
+    command,
+    option,
+)
 from ppl.cli.inputs import assignments, check_writable, findings, is_saved, load_data, load_model, make_engine
 from ppl.cli.output import Report, answer_lines, complain, write_csv
 from ppl.cli.reports import outline_report, posterior_report
@@ -53,7 +66,7 @@ def _write(posterior: Any, out: Path) -> None:
 @command
 def query(
     source: Model,
-    text: Annotated[str, typer.Argument(metavar="QUERY", help="The question, in quotes.")],
+    text: Annotated[str, argument("QUERY", "The question, in quotes.")],
     data: Data = None,
     given: Given = None,
     do: Do = None,
@@ -66,7 +79,6 @@ def query(
 ) -> Report:
     """Answer a question about probabilities or expectations.
 
-    \b
       P(lung=yes | dysp=yes, do(smoke=no))    a probability
       P(lung | xray=yes)                      a marginal
       E[y | do(x=1)] - E[y | do(x=0)]         an effect
@@ -154,7 +166,7 @@ def summary(
             posterior.plot(sites, plot)
         return posterior_report(posterior, sites)
     if sites or plot:
-        raise typer.BadParameter("--site and --plot are for a saved posterior. See `ppl infer`.")
+        raise Mistyped("--site and --plot are for a saved posterior. See `ppl infer`.")
     from ppl.queries.outline import outline
 
     model = load_model(source)
@@ -163,8 +175,8 @@ def summary(
 
 @command
 def convert(
-    source: Annotated[Path, typer.Argument(metavar="SOURCE", help="The network file to read.")],
-    target: Annotated[Path, typer.Argument(metavar="TARGET", help="The file to write.")],
+    source: Annotated[Path, argument("SOURCE", "The network file to read.")],
+    target: Annotated[Path, argument("TARGET", "The file to write.")],
     as_json: Json = False,
 ) -> Report:
     """Write a network file in another format.
@@ -179,12 +191,10 @@ def convert(
 @command
 def draw(
     source: Model,
-    target: Annotated[
-        Path | None, typer.Argument(metavar="[TARGET]", help="A .svg, .png, .pdf or .dot file to write.")
-    ] = None,
+    target: Annotated[Path | None, argument("TARGET", "A .svg, .png, .pdf or .dot file to write.")] = None,
     out: Annotated[Path | None, option("--out", "FILE", "The same as TARGET.")] = None,
     data: Data = None,
-    marginals: Annotated[bool, typer.Option("--marginals", help="Put bars on the nodes.")] = False,
+    marginals: Annotated[bool, option("--marginals", "", "Put bars on the nodes.")] = False,
     given: Given = None,
     do: Do = None,
     evidence: Evidence = None,
@@ -198,7 +208,7 @@ def draw(
     from ppl.graphs.drawing import drawing_suffix
 
     if target and out:
-        raise typer.BadParameter("Give TARGET or --out, not both.")
+        raise Mistyped("Give TARGET or --out, not both.")
     if path := target or out:
         drawing_suffix(path)
         check_writable(path, source, data, evidence)

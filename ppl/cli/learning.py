@@ -4,13 +4,12 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Annotated, Any
 
-import typer
-
 import ppl
-from ppl.cli.app import Json, Seed, command, option
+from ppl.cli.app import Json, Mistyped, Seed, argument, command, option
 from ppl.cli.inputs import check_writable
 from ppl.cli.output import Report, answer_lines, table
 from ppl.core.errors import ModelError
+from ppl.core.tables import read_coded
 
 _GRAPH = "Learn only the parameters of this graph: text such as 'a -> b', or a network file."
 _OUT = "Write the network to this .bif, .xmlbif, .net, .xdsl or .uai file."
@@ -18,7 +17,7 @@ _OUT = "Write the network to this .bif, .xmlbif, .net, .xdsl or .uai file."
 
 @command
 def learn(
-    source: Annotated[Path | None, typer.Argument(metavar="[TABLE]", help="A CSV file, perhaps .gz.")] = None,
+    source: Annotated[Path | None, argument("TABLE", "A CSV file, perhaps .gz.")] = None,
     data: Annotated[Path | None, option("--data", "FILE", "The same as TABLE.")] = None,
     graph: Annotated[str | None, option("--graph", "GRAPH", _GRAPH)] = None,
     out: Annotated[Path | None, option("--out", "FILE", _OUT)] = None,
@@ -31,13 +30,15 @@ def learn(
     alpha: Annotated[float | None, option("--alpha", "LEVEL", "For pc: the level of each test.")] = None,
     required: Annotated[list[str] | None, option("--required", "EDGES", "As in 'a -> b'.")] = None,
     forbidden: Annotated[list[str] | None, option("--forbidden", "EDGES", "As in 'a -> b; c -- d'.")] = None,
-    max_parents: Annotated[int | None, option("--max-parents", "N", "For any one variable.", min=0)] = None,
+    max_parents: Annotated[int | None, option("--max-parents", "N", "For any one variable.", least=0)] = None,
     columns: Annotated[
         list[str] | None, option("--column", "NAME", "Use only this. May be repeated.")
     ] = None,
-    bootstrap: Annotated[int | None, option("--bootstrap", "N", "Resamples, for confidence.", min=0)] = None,
+    bootstrap: Annotated[
+        int | None, option("--bootstrap", "N", "Resamples, for confidence.", least=0)
+    ] = None,
     pseudo_count: Annotated[
-        float | None, option("--pseudo-count", "N", "Added to each count: 1.", min=0)
+        float | None, option("--pseudo-count", "N", "Added to each count: 1.", least=0)
     ] = None,
     prior_weight: Annotated[
         float | None, option("--prior-weight", "N", "Update the --graph file, each row worth N cases.")
@@ -54,12 +55,11 @@ def learn(
 ) -> Report:
     """Learn a network's graph and parameters from a table.
 
-    \b
-      ppl learn patients.csv --method ges --out patients.bif
-      ppl learn patients.csv --graph "smoke -> lung" --query "P(lung | smoke=yes)"
+    ppl learn patients.csv --method ges --out patients.bif
+    ppl learn patients.csv --graph "smoke -> lung" --query "P(lung | smoke=yes)"
     """
     if (source is None) == (data is None):
-        raise typer.BadParameter("Give the table once, as TABLE or as --data.")
+        raise Mistyped("Give the table once, as TABLE or as --data.")
     path = source or data
     if out is not None:
         check_writable(out, path, graph if _is_file(graph) else None)
@@ -74,14 +74,15 @@ def learn(
         bootstrap=bootstrap,
     )
     search |= _given(required="; ".join(required or ()) or None, forbidden="; ".join(forbidden or ()) or None)
+    rows = path if graph is not None or columns else read_coded(path, {})  # so that it is read only once
     if graph is None:
-        structure = ppl.learn_structure(path, **shared, **search)
+        structure = ppl.learn_structure(rows, **shared, **search)
     elif search:
-        raise typer.BadParameter("With --graph there is no search. Drop it, or the options of the search.")
+        raise Mistyped("With --graph there is no search. Drop it, or the options of the search.")
     else:
         structure = ppl.read(graph) if _is_file(graph) else ppl.Graph(graph)
     network = ppl.learn_parameters(
-        structure, path, **shared, **_given(pseudo_count=pseudo_count, prior_weight=prior_weight)
+        structure, rows, **shared, **_given(pseudo_count=pseudo_count, prior_weight=prior_weight)
     )
     if out is not None:
         if not isinstance(network, ppl.Network):

@@ -75,6 +75,8 @@ def _check_lengths(columns: Mapping[str, np.ndarray]) -> None:
 
 def _coded(name: str, values: Any) -> Coded:
     """pandas has codes at hand, or finds them fastest. Its -1 for an empty cell picks the last value."""
+    if isinstance(values, Coded):
+        return values
     dtype = getattr(values, "dtype", None)
     if hasattr(values, "factorize") and getattr(dtype, "kind", "") == "O":
         held = getattr(values, "array", values)
