@@ -13,7 +13,8 @@ from ppl.core.names import listing
 from ppl.inference.exact.networks import numbered
 from ppl.inference.exact.posterior import exact_posterior
 from ppl.inference.exact.sites import DiscreteSite
-from ppl.inference.messages.field import Field, batched, make_field
+from ppl.inference.messages.building import batched, make_field
+from ppl.inference.messages.field import Field
 from ppl.inference.problem import Problem
 from ppl.networks import Network
 from ppl.results import Variable
