@@ -21,10 +21,10 @@ _EXPORTS = {
     "ppl.handlers": "decide deterministic factor index observe param plate sample scan utility",
     "ppl.networks": "Decision Network Table Utility read",
     "ppl.results": "Posterior",
-    "ppl.inference": (
-        "Engine Enumerate Exact HMC Importance Kalman Metropolis NUTS ParticleMCMC Rejection SMC "
-        "condition do graph infer simulate"
-    ),
+    "ppl.inference": "Engine Enumerate Exact Kalman condition do graph infer simulate",
+    "ppl.inference.mcmc.engine": "HMC Metropolis NUTS",
+    "ppl.inference.importance.engine": "Importance Rejection",
+    "ppl.inference.particles.engine": "ParticleMCMC SMC",
     "ppl.inference.gibbs.engine": "Gibbs",
     "ppl.inference.messages.engine": "BeliefPropagation MeanField",
     "ppl.inference.calibration": "calibrate",

@@ -1,15 +1,14 @@
 """Tables over numbered discrete variables, and the distribution that their product defines."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
 NONE = -1  # no variable
 
 
-@dataclass(frozen=True, eq=False)
-class Factor:
+class Factor(NamedTuple):
     """A table with an axis for each variable of `scope`, which has no repeats and may be empty.
 
     `child` is the variable over which the table sums to one, if it is a conditional distribution: such a
@@ -22,16 +21,14 @@ class Factor:
     log: bool = False
 
 
-@dataclass(frozen=True, eq=False)
-class FactorGraph:
+class FactorGraph(NamedTuple):
     """The product of `factors`. Variable i takes the codes 0 to `sizes[i] - 1`."""
 
     sizes: Sequence[int]
     factors: Sequence[Factor]
 
 
-@dataclass(frozen=True, eq=False)
-class Batch:
+class Batch(NamedTuple):
     """Factors side by side, along the first axis of `scopes` and `children` and the last of `tables`.
 
     A factor whose scope holds `NONE` is constant along that axis.

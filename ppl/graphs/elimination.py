@@ -4,7 +4,6 @@ Variables are numbers, and the graph is given by `scopes`: the variables of each
 """
 
 import math
-import random
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from heapq import heapify, heappop, heappush
@@ -74,7 +73,9 @@ def find_elimination(
     for attempt in range(1, _MOST_ATTEMPTS if best.cost < _HOPELESS else 0):
         if attempt * effort >= min(best.cost * runs, _MOST_EFFORT):
             break
-        generator = random.Random(attempt)
+        from random import Random
+
+        generator = Random(attempt)
         noise = {variable: 1 + generator.random() * (attempt % 3 + 1) / 2 for variable in variables}
         weights = dict.fromkeys(variables, 1) if attempt % 2 else weighted
         other = _min_fill(distinct, weighted, weights, last, noise, best.cost)

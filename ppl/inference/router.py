@@ -9,21 +9,14 @@ from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 from itertools import takewhile
-from pathlib import Path
-from traceback import walk_stack
 from typing import TYPE_CHECKING
 
 from ppl.core.errors import ConvergenceWarning, ModelError, TooLarge
 from ppl.core.names import listing
 from ppl.inference.exact.engine import Enumerate, Exact
-from ppl.inference.functions import thresholds, without_equations
 from ppl.inference.gibbs.engine import Gibbs
 from ppl.inference.gibbs.fallback import FallbackPosterior
-from ppl.inference.importance.engine import Importance
-from ppl.inference.mcmc.engine import NUTS
-from ppl.inference.particles.engine import SMC
 from ppl.inference.problem import Problem
-from ppl.inference.rewrites import Unsummable
 from ppl.networks import Network
 from ppl.results import Posterior
 
@@ -36,13 +29,17 @@ Run = Callable[[Problem], Posterior]
 _EXACT = Exact()
 _MOST_ENUMERATED = 3  # elements of unbounded counts
 _MANY_ELEMENTS = 4096  # from which planning an elimination is too dear to try in vain
-_PACKAGE = f"{Path(__file__).parents[1]}{os.sep}"
+_PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
 
 
 def solve(problem: Problem) -> Posterior:
     """Run the engine that was asked for, or else the one that suits."""
     if isinstance(problem.model, Network) and problem.engine is None:
         return announced(_exact_or_gibbs(problem))
+    from ppl.inference.functions import without_equations
+    from ppl.inference.particles.engine import SMC
+    from ppl.inference.rewrites import Unsummable
+
     posed, notes = without_equations(problem)
     run, reason = (problem.engine.run, "") if problem.engine else choose(posed)
     posterior = (run if problem.engine else _or_sample(run, SMC(), Unsummable))(posed)
@@ -57,6 +54,8 @@ def solve(problem: Problem) -> Posterior:
 def announced(posterior: Posterior) -> Posterior:
     """The posterior, after one warning at the user's line if it failed its checks."""
     if not posterior.diagnostics.ok:
+        from traceback import walk_stack
+
         files = (frame.f_code.co_filename for frame, _ in walk_stack(sys._getframe()))
         ours = list(takewhile(lambda file: file.startswith(_PACKAGE) or file.endswith("functools.py"), files))
         warnings.warn(" ".join(posterior.diagnostics.problems), ConvergenceWarning, stacklevel=len(ours) + 1)
@@ -64,7 +63,11 @@ def announced(posterior: Posterior) -> Posterior:
 
 
 def choose(problem: Problem) -> tuple[Run, str]:
+    from ppl.inference.functions import thresholds
     from ppl.inference.gaussian.suitability import plan_if_exact, prior_plan
+    from ppl.inference.importance.engine import Importance
+    from ppl.inference.mcmc.engine import NUTS
+    from ppl.inference.particles.engine import SMC
     from ppl.program import RandomControlFlow
 
     try:

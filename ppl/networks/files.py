@@ -3,8 +3,7 @@
 from collections.abc import Hashable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from importlib import import_module
-from os import PathLike
-from pathlib import Path
+from os import PathLike, fspath
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -36,7 +35,6 @@ _FORMATS = {
 
 def read(path: str | PathLike[str]) -> Network:
     """The network in a BIF, XMLBIF, Hugin NET, GeNIe XDSL or UAI file, gzipped or not."""
-    path = Path(path)
     name = _format(path)
     with _naming(path), collector_paused():
         content = read_bytes(path)
@@ -52,14 +50,16 @@ def read(path: str | PathLike[str]) -> Network:
 
 def read_evidence(network: Network, path: str | PathLike[str]) -> dict[str, Hashable]:
     names = network.variables
-    with _naming(Path(path)):
+    with _naming(path):
         seen = _syntax("uai").parse_evidence(
-            decode(read_bytes(Path(path))), [len(network.states(name)) for name in names]
+            decode(read_bytes(path)), [len(network.states(name)) for name in names]
         )
     return {names[variable]: network.states(names[variable])[code] for variable, code in seen.items()}
 
 
 def write(network: Network, path: str | PathLike[str]) -> None:
+    from pathlib import Path
+
     path = Path(path)
     name = _format(path)
     if network.evidence:
@@ -84,11 +84,11 @@ def write(network: Network, path: str | PathLike[str]) -> None:
         write_lines(path, _syntax(name).render(nodes))
 
 
-def _format(path: Path) -> str:
-    suffix = "." + path.name.lower().removesuffix(".gz").rpartition(".")[2]
+def _format(path: str | PathLike[str]) -> str:
+    suffix = "." + fspath(path).lower().removesuffix(".gz").rpartition(".")[2]
     if suffix not in _FORMATS:
         raise DataError(
-            f"The suffix of {str(path)!r} names no network format. Use one of {listing(_FORMATS)}."
+            f"The suffix of {fspath(path)!r} names no network format. Use one of {listing(_FORMATS)}."
         )
     return _FORMATS[suffix]
 
@@ -103,11 +103,11 @@ def _parse_xml(content: bytes) -> list[records.Node]:
 
 
 @contextmanager
-def _naming(path: Path) -> Iterator[None]:
+def _naming(path: str | PathLike[str]) -> Iterator[None]:
     try:
         yield
     except ParseError as error:
-        raise ParseError(error.message, str(path), error.line, error.column) from None
+        raise ParseError(error.message, fspath(path), error.line, error.column) from None
 
 
 def _from_nodes(listed: Sequence[records.Node]) -> Network:
@@ -139,7 +139,7 @@ def _from_nodes(listed: Sequence[records.Node]) -> Network:
 def _to_record(network: Network, name: str, keeps_noisy: bool) -> records.Node:
     node = network.nodes[name]
     states = () if isinstance(node, Utility) else tuple(map(str, node.states))
-    if records.UNDECODED.search(name + "".join(states)):
+    if records.is_undecoded(name + "".join(states)):
         raise ModelError(f"The name or a state of {name!r} is not valid Unicode, so no file can hold it.")
     if isinstance(node, Utility):
         return records.Node(name, "utility", states, node.parents, node.values)

@@ -2,17 +2,14 @@
 
 from __future__ import annotations
 
-import html
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from os import PathLike
-from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 import numpy as np
-from numpy.typing import ArrayLike
 
 from ppl.core.errors import ModelError
 from ppl.core.names import require_known
@@ -23,6 +20,7 @@ from ppl.results.variable import Variable
 if TYPE_CHECKING:
     import pandas as pd
     import xarray as xr
+    from numpy.typing import ArrayLike
 
 CHAINS, DRAWS = 4, 1000  # the default layout of draws
 MOST_POINTWISE = 2**25  # numbers in a site's log likelihood, above which it is made only on request
@@ -171,12 +169,16 @@ class Posterior(ABC):
 
     def save(self, path: str | PathLike[str]) -> None:
         """Write a netCDF file for `ppl.load` or ArviZ. It includes the data."""
+        from pathlib import Path
+
         from ppl.results.files import save
 
         save(self, Path(path))
 
     def plot(self, names: Iterable[str] | None = None, path: str | PathLike[str] | None = None) -> Any:
         """A Matplotlib figure of `names` (default: all unobserved sites), saved to `path` if there is one."""
+        from pathlib import Path
+
         from ppl.results.plots import plot
 
         return plot(self, self._reported(names), None if path is None else Path(path))
@@ -192,13 +194,15 @@ class Posterior(ABC):
         return f"<Posterior of {len(self.variables)} sites{verdict}>"
 
     def _repr_html_(self) -> str:
+        from html import escape
+
         small = [
             name for name in self._reported(None) if math.prod(self.variables[name].shape) <= _MOST_DISPLAYED
         ]
         table = self.summary(small[:_MOST_DISPLAYED]).to_html(
             max_rows=40, float_format="{:.4g}".format, na_rep=""
         )
-        return table + "".join(f"<p>{html.escape(line)}</p>" for line in self.explain().splitlines())
+        return table + "".join(f"<p>{escape(line)}</p>" for line in self.explain().splitlines())
 
     def _reported(self, names: Iterable[str] | None) -> list[str]:
         if names is None:

@@ -10,8 +10,6 @@ from ppl.core.errors import ParseError
 if TYPE_CHECKING:
     from lark import Lark
 
-_WORD = re.compile(r"\w{1,30}|.", re.DOTALL)
-
 
 def error_at(text: str, offset: int, message: str, file: str | None = None) -> ParseError:
     """A `ParseError` at the line and column of `text[offset]`."""
@@ -20,7 +18,7 @@ def error_at(text: str, offset: int, message: str, file: str | None = None) -> P
 
 def unexpected(text: str, offset: int, expected: str, file: str | None = None) -> ParseError:
     """A `ParseError` saying what was `expected` at `text[offset]`, and what stands there."""
-    word = _WORD.match(text, offset)
+    word = re.compile(r"\w{1,30}|.", re.DOTALL).match(text, offset)
     found = repr(word.group()) if word else "the end of the text"
     return error_at(text, offset, f"Expected {expected}, but found {found}.", file)
 

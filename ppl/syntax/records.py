@@ -17,7 +17,10 @@ MOST_PARENTS = 60
 
 Kind = Literal["chance", "noisy_max", "decision", "utility"]
 
-UNDECODED = re.compile("[\ud800-\udfff]")
+
+def is_undecoded(text: str) -> bool:
+    """Whether it holds the stand-ins for bytes that were not UTF-8."""
+    return not text.isascii() and bool(re.search("[\ud800-\udfff]", text))
 
 
 @dataclass
@@ -53,8 +56,8 @@ class Catalogue:
 
     def declare(self, name: str, kind: Kind, states: Sequence[str], place: Span) -> None:
         if name in self._nodes:
-            raise place.error(f"{name!r} was already declared on line {self._nodes[name].place.line}.")
-        if UNDECODED.search(name + "".join(states)):
+            raise place.error(f"{name!r} was already declared on line {self[name].place.position[0]}.")
+        if is_undecoded(name + "".join(states)):
             raise place.error(f"The name or a state of {name!r} is not UTF-8 text. Save the file as UTF-8.")
         if kind == "utility":
             states = ()
@@ -72,7 +75,7 @@ class Catalogue:
             if other not in self._nodes:
                 raise place.error(f"{other!r} is not declared. {choices(other, self._nodes)}")
         if name in self._defined:
-            raise place.error(f"{name!r} was already defined on line {self._nodes[name].place.line}.")
+            raise place.error(f"{name!r} was already defined on line {self[name].place.position[0]}.")
         for parent in parents:
             if self._nodes[parent].kind == "utility":
                 raise place.error(f"{name!r} depends on the utility {parent!r}, which is not supported.")

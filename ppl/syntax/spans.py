@@ -11,30 +11,40 @@ from ppl.core.errors import ParseError
 
 STRING = r'"(?:[^"\\]++|\\[\s\S])*+"'
 
-_WORD = re.compile(r"[^\s,()]+")
 _SEPARATORS = str.maketrans(",()", "   ")
 _ESCAPES = {"\\": "\\\\", '"': '\\"', "\n": "\\n", "\r": "\\r", "\t": "\\t", "\0": "\\0"}
 _UNESCAPES = {escape: character for character, escape in _ESCAPES.items()}
 
 
 class Span(NamedTuple):
-    """Some text, and the line and column at which it starts."""
+    """Some text, which lies at `offset` in the `whole` that starts at `line` and `column`.
+
+    Lines are counted only for a message.
+    """
 
     value: str
     line: int = 1
     column: int = 1
+    whole: str = ""
+    offset: int = 0
 
     @classmethod
     def of(cls, token: Any) -> "Span":
         return cls(token.value, token.line, token.column)
 
+    @property
+    def position(self) -> tuple[int, int]:
+        """The line and column at which the text itself starts."""
+        _, line, column, whole, offset = self
+        lines = whole.count("\n", 0, offset)
+        return line + lines, offset - whole.rfind("\n", 0, offset) if lines else column + offset
+
     def part(self, start: int, end: int | None = None) -> "Span":
-        lines = self.value.count("\n", 0, start)
-        column = start - self.value.rfind("\n", 0, start) if lines else self.column + start
-        return Span(self.value[start:end], self.line + lines, column)
+        value, line, column, whole, offset = self
+        return Span(value[start:end], line, column, whole or value, offset + start)
 
     def words(self) -> Iterator[re.Match[str]]:
-        return _WORD.finditer(self.value)
+        return re.finditer(r"[^\s,()]+", self.value)
 
     def word(self, index: int) -> "Span":
         """The word of that number, or the end of the text if there are too few."""
@@ -42,7 +52,7 @@ class Span(NamedTuple):
         return self.part(*match.span()) if match else self.part(len(self.value.rstrip()))
 
     def error(self, message: str) -> ParseError:
-        return ParseError(message, None, self.line, self.column)
+        return ParseError(message, None, *self.position)
 
     def numbers(self, count: int | None = None, owner: str = "") -> np.ndarray:
         """The finite numbers that it lists, between spaces, commas or parentheses: `count` for `owner`."""

@@ -1,35 +1,48 @@
 """Files to text and back: gzip, a limit on size, and writes that never leave half a file."""
 
-import gzip
+from __future__ import annotations
+
 import io
 import os
-import shutil
-import zlib
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
-from pathlib import Path
-from typing import BinaryIO
+from typing import TYPE_CHECKING, BinaryIO
 
 from ppl.core.errors import DataError, ParseError
+
+if TYPE_CHECKING:
+    from pathlib import Path
 
 MOST_BYTES = 2**28
 
 
-def read_bytes(path: Path) -> bytes:
+def read_bytes(path: str | os.PathLike[str]) -> bytes:
     """The contents, unpacked if they are gzipped. Browsers unpack downloads and keep the name."""
-    content = bytearray()
     try:
-        with path.open("rb") as file:
-            stream = gzip.GzipFile(fileobj=file) if file.peek(2).startswith(b"\x1f\x8b") else file
-            while len(content) <= MOST_BYTES and (chunk := stream.read(2**20)):
-                content += chunk
+        with open(path, "rb") as file:
+            content = _within_limit(file)
+    except OSError as error:
+        raise DataError(f"Cannot read {os.fspath(path)!r}: {error.strerror}.") from error
+    return _unpacked(content) if content.startswith(b"\x1f\x8b") else content
+
+
+def _unpacked(content: bytes) -> bytes:
+    import gzip
+    import zlib
+
+    try:
+        return _within_limit(gzip.GzipFile(fileobj=io.BytesIO(content)))
     except (gzip.BadGzipFile, EOFError, zlib.error) as error:
         raise ParseError(f"The gzip data is damaged or cut short ({error}). Fetch the file again.") from None
-    except OSError as error:
-        raise DataError(f"Cannot read {str(path)!r}: {error.strerror}.") from error
-    if len(content) > MOST_BYTES:
-        raise ParseError(f"The file holds more than {MOST_BYTES >> 20} MiB, which is the limit.")
-    return bytes(content)
+
+
+def _within_limit(stream: io.BufferedIOBase) -> bytes:
+    chunks, size = [], 0
+    while chunk := stream.read(2**16):
+        chunks.append(chunk)
+        if (size := size + len(chunk)) > MOST_BYTES:
+            raise ParseError(f"The file holds more than {MOST_BYTES >> 20} MiB, which is the limit.")
+    return b"".join(chunks)
 
 
 def decode(content: bytes) -> str:
@@ -45,6 +58,8 @@ def write_lines(path: Path, lines: Iterable[str]) -> None:
     """Replace the file in one step, gzipped if its name ends in .gz."""
     content = "".join(f"{line}\n" for line in lines).encode()
     if path.suffix.lower() == ".gz":
+        import gzip
+
         content = gzip.compress(content, 6, mtime=0)
     with replacing(path) as file:
         file.write(content)
@@ -58,7 +73,7 @@ def replacing(path: Path) -> Iterator[BinaryIO]:
     try:
         with draft.open("xb") as file:
             if target.exists():
-                shutil.copymode(target, draft)
+                draft.chmod(target.stat().st_mode)
             yield file
             file.flush()
             os.fsync(file.fileno())

@@ -1,16 +1,19 @@
 """Named sites over the numbered variables of a factor graph, and what their marginals alone can answer."""
 
+from __future__ import annotations
+
 from abc import abstractmethod
 from collections.abc import Hashable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
-from numpy.typing import ArrayLike
 
 from ppl.core.errors import ModelError
 from ppl.results import Posterior, Variable
+
+if TYPE_CHECKING:
+    from numpy.typing import ArrayLike
 
 
 class DiscreteSite(NamedTuple):
@@ -29,7 +32,6 @@ class DiscreteSite(NamedTuple):
         return np.asarray(self.variable.values)[codes]
 
 
-@dataclass(eq=False, repr=False, kw_only=True)
 class TabulatedPosterior(Posterior):
     """A posterior that has exact marginals, and so exact means, spreads and quantiles."""
 

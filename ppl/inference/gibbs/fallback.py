@@ -1,18 +1,22 @@
 """A posterior that is exact for each question that fits in memory, and turns to a sampler for the others."""
 
+from __future__ import annotations
+
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from numpy.typing import ArrayLike
 
 from ppl.core.errors import TooLarge
 from ppl.core.records import Mode
 from ppl.results import Posterior
 from ppl.results.posterior import Assignments, Element, Marginal, Outcomes
+
+if TYPE_CHECKING:
+    from numpy.typing import ArrayLike
 
 _REASON = "But some questions were too large for exact inference, so Gibbs sampling answered those."
 
@@ -26,7 +30,7 @@ class FallbackPosterior(Posterior):
     _too_wide: tuple[frozenset[int], ...] = ()  # the parts of the graph that questions have failed on
 
     @classmethod
-    def around(cls, exact: Posterior, sample: Callable[[], Posterior]) -> "FallbackPosterior":
+    def around(cls, exact: Posterior, sample: Callable[[], Posterior]) -> FallbackPosterior:
         return cls(
             variables=exact.variables,
             explanation=exact.explanation,
