@@ -1,8 +1,12 @@
-"""Process-wide settings that must be in place before JAX starts."""
+"""The machine and its devices, and the settings of JAX that suit them."""
 
 import os
 import sys
+from collections.abc import Mapping
 from functools import cache
+from typing import Any
+
+from ppl.core.errors import ModelError
 
 # Before jaxlib 0.12, only a loop below this size is compiled to one kernel, and only a flag raises it.
 _EXTRA_OPTIONS = "--xla_backend_extra_options="
@@ -47,3 +51,27 @@ def on_accelerator() -> bool:
     import jax
 
     return jax.default_backend() != "cpu"
+
+
+def for_backend(cpu_options: Mapping[str, Any]) -> dict[str, Any]:
+    """Compiler options that were chosen for the CPU, or none if XLA will compile for something else."""
+    import jax
+
+    return dict(cpu_options) if jax.default_backend() == "cpu" else {}
+
+
+def sharding_devices() -> int:
+    """How many devices share the rows of large data: `PPL_DEVICES`, or else all the accelerators.
+
+    A CPU is often presented as several devices for another library's sake, so those are used only if asked.
+    """
+    import jax
+
+    present = jax.local_device_count()
+    wanted = os.environ.get("PPL_DEVICES") or str(present if on_accelerator() else 1)
+    if not (wanted.isdecimal() and 1 <= int(wanted) <= present):
+        raise ModelError(
+            f"PPL_DEVICES is {wanted!r}, but must be a number from 1 to the {present} that JAX finds. A CPU "
+            "counts as several with XLA_FLAGS=--xla_force_host_platform_device_count=N."
+        )
+    return int(wanted)

@@ -10,7 +10,9 @@ import jax
 import numpy as np
 from jax.extend.core import ClosedJaxpr, Jaxpr
 
+from ppl.core import runtime
 from ppl.core.context import IS_JOB, WORKERS
+from ppl.program import sharding
 from ppl.program.evaluation import split_invariants, with_invariants
 from ppl.program.folding import fold
 from ppl.program.ir import CUSTOM_DERIVATIVES, Block, Op, Value, convert_baked
@@ -78,27 +80,26 @@ def _hashable(item: Any) -> Hashable:
 class Compiled:
     """A function of arrays. Called by a runner's job while there is an executor, it runs on a worker."""
 
-    def __init__(self, executable: Any, whole: Function, constants: list[Any], options: Options) -> None:
-        self.executable, self._whole, self._options = executable, whole, options
-        # Large constants go to the device once. Scalars are quicker to pass than to put there.
-        self._constants = [jax.device_put(array) if array.size > 256 else array for array in constants]
+    def __init__(
+        self, executable: Any, placed: list[Any], is_sharded: bool, pack: Callable[[Any], Any]
+    ) -> None:
+        self.executable, self._placed, self._is_sharded, self._pack = executable, placed, is_sharded, pack
         self._parcel: Parcel | None = None
         self._lock = threading.Lock()
 
     def here(self, *arguments: Any) -> Any:
-        return self.executable(self._constants, *arguments)
+        if not self._is_sharded:
+            return self.executable(self._placed, *arguments)
+        with sharding.TURN:
+            return jax.device_get(self.executable(self._placed, *jax.device_get(arguments)))
 
     def __call__(self, *arguments: Any) -> Any:
         if (workers := WORKERS.get()) is None or not IS_JOB.get():
             return self.here(*arguments)
         if workers.share_memory:
             return workers.call_here(lambda: jax.block_until_ready(self.here(*arguments)))
-        from ppl.core.workers import Parcel
-        from ppl.program.shipping import portable
-
         with self._lock:
-            if self._parcel is None:
-                self._parcel = Parcel(portable(self._whole, self._constants, arguments, self._options))
+            self._parcel = self._parcel or self._pack(arguments)
         leaves = workers.call(self._parcel, *jax.device_get(jax.tree.leaves(arguments)))
         return self.executable.out_tree.unflatten(leaves)
 
@@ -119,28 +120,48 @@ def compile_around(
     constants = [folded.get(value, value.constant) for value in structure.constants]
     leaves, layout = jax.tree.flatten(examples)
     arguments = layout, tuple((np.shape(leaf), np.result_type(leaf)) for leaf in leaves)
-    key = structure.key, build, static, arguments, _hashable(sorted((options or {}).items()))
+    options, splits = _supported(options), sharding.splits(block, constants)
+    placed = list(map(_placed, constants, splits))
+    machine = runtime.on_accelerator(), splits, _hashable(sorted(options.items()))
+    key = structure.key, build, static, arguments, machine
 
     def whole(constants: list[Any], *arguments: Any) -> Any:
         function = with_invariants(block, dict(zip(structure.constants, constants, strict=True)))
         return build(function, *static, *arguments)
 
+    def on_devices(placed: list[Any], *arguments: Any) -> Any:
+        pairs = zip(placed, splits, strict=True)
+        return whole([split.trimmed(array) if split else array for array, split in pairs], *arguments)
+
+    def pack(arguments: Any) -> "Parcel":
+        from ppl.core.workers import Parcel
+        from ppl.program.shipping import portable
+
+        return Parcel(portable(whole, constants, arguments, options))
+
     with _lock:
         executable = _cache.get(key)
     if executable is None:
-        executable = jax.jit(whole).lower(constants, *examples).compile(_supported(options))
+        executable = jax.jit(on_devices).lower(placed, *examples).compile(options)
     with _lock:
         _cache[key] = executable
         _cache.move_to_end(key)
         if len(_cache) > MOST_CACHED:
             _cache.popitem(last=False)
-    return Compiled(executable, whole, constants, _supported(options))
+    return Compiled(executable, placed, any(splits), pack)
+
+
+def _placed(constant: Any, split: sharding.Split | None) -> Any:
+    """Constants go to the device once, though on a CPU small ones are quicker to pass than to put there."""
+    if split:
+        return split.placed(constant)
+    return jax.device_put(constant) if constant.size > 256 or runtime.on_accelerator() else constant
 
 
 def _supported(options: Options | None) -> dict[str, Any]:
     """The options, and where there is still a choice, the code generator that compiles sooner."""
     quicker = {"xla_cpu_use_fusion_emitters": False} if jax.__version_info__ < (0, 11) else {}
-    return {**quicker, **_NO_FUSED_SUMS, **(options or {})}
+    return runtime.for_backend({**quicker, **_NO_FUSED_SUMS, **(options or {})})
 
 
 def work(block: Block) -> int:

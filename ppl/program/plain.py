@@ -12,6 +12,7 @@ from typing import Any
 
 import jax.numpy as jnp
 
+from ppl.core import runtime
 from ppl.distributions import linalg
 from ppl.program.ir import Op
 
@@ -32,6 +33,8 @@ def plain_forms(wanted: bool) -> Iterator[None]:
 def plain_form(op: Op, inputs: Sequence[Any]) -> Any | None:
     """The operation's result by plain operations, if it is one that had better be done so."""
     if op.name not in ("cholesky", "triangular_solve", "dot_general") or not _IS_WANTED.get():
+        return None
+    if runtime.on_accelerator():
         return None
     if any(value.dtype != jnp.result_type(float) for value in (*op.inputs, *op.outputs)):
         return None
