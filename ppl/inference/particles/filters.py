@@ -60,6 +60,7 @@ class Filter:
     def _run(
         self, traced: Traced, build: Callable[..., Any], static: tuple[Any, ...], *arguments: Any
     ) -> Any:
+        """The results stay on the device."""
         key = build, static
         with self._lock:
             if key not in self._compiled:
@@ -70,10 +71,11 @@ class Filter:
                     static=(build, traced.staged.layout, static),
                     options=ONE_KERNEL,
                 )
-        return jax.tree.map(np.asarray, self._compiled[key](*arguments))
+        return self._compiled[key](*arguments)
 
     def run(self, key: np.ndarray, parameters: Arrays) -> tuple[Setting, Iterator[Stretch]]:
         start = self._run(self.model.start, sweeps.begin, (self.scheme,), key, parameters, self.model.initial)
+        start = _fetched(start)
         even = np.full(self.scheme.size, 1 / self.scheme.size, jax.dtypes.canonicalize_dtype(float))
         setting, columns = Setting(key, start.shared, start.values), self.model.columns(start.columns)
         return setting, self.resume(setting, Particles(start.carries, even), columns, 0, self.model.length)
@@ -88,14 +90,18 @@ class Filter:
             chunk = Chunk(
                 np.int32(first + offset), size, [column[rows] for column in columns], self._unpinned
             )
-            advance = partial(self._advance, setting, particles, chunk, remembers=False)
+            advance = partial(self._moved, setting, particles, chunk)
             after, statistics, _ = remember(advance, setting.key, particles, chunk.first, size)
             yield Stretch(particles, chunk, after, statistics[:size])
             particles = after
 
     def history(self, setting: Setting, stretch: Stretch) -> History:
         """Memory is spared by running the steps again, which gives the same particles."""
-        return self._advance(setting, stretch.before, stretch.chunk, remembers=True)[2]
+        return _fetched(self._advance(setting, stretch.before, stretch.chunk, remembers=True)[2])
+
+    def _moved(self, setting: Setting, before: Particles, chunk: Chunk) -> Any:
+        """The host keeps each chunk's last particles, since all of them would not fit on a card."""
+        return _fetched(self._advance(setting, before, chunk, remembers=False))
 
     def _advance(self, setting: Setting, before: Particles, chunk: Chunk, remembers: bool) -> Any:
         static = self.scheme, self.length, remembers
@@ -111,7 +117,8 @@ class Filter:
             for name, value in self.model.latent.items()
         }
         for stretch in reversed(stretches):
-            chunk, history = stretch.chunk, self.history(setting, stretch)
+            chunk = stretch.chunk
+            *_, history = self._advance(setting, stretch.before, chunk, remembers=True)
             chosen, values = self._run(
                 self.model.step,
                 sweeps.retrace,
@@ -122,11 +129,11 @@ class Filter:
                 chunk,
                 history,
             )
-            for name, rows in values.items():
+            for name, rows in _fetched(values).items():
                 paths[name][:, chunk.first : chunk.first + chunk.count] = rows[
                     chunk.count - 1 :: -1
                 ].swapaxes(0, 1)
-        return paths | {name: rows[chosen] for name, rows in setting.initial.items()}
+        return paths | {name: rows[np.asarray(chosen)] for name, rows in setting.initial.items()}
 
     def raise_failure(self, setting: Setting, stretch: Stretch) -> None:
         """Raise for the first step whose weights are all zero or not numbers, if there is one."""
@@ -140,6 +147,10 @@ class Filter:
                     scan = node.axes[0]
                     where = f" at {node.name}[{position}], step {position + 1} of the scan {scan.name!r}"
                     require_usable(total, f"{where}, after the site {node.site.place}")
+
+
+def _fetched(arrays: Any) -> Any:
+    return jax.tree.map(np.asarray, arrays)
 
 
 def _around(

@@ -1,4 +1,7 @@
-"""Choosing ancestors inside a compiled filter. The loops are serial, which on a CPU beats XLA's sums."""
+"""Choosing ancestors inside a compiled filter.
+
+On a CPU, serial loops beat XLA's running sums and sorts. On an accelerator, each turn would be a launch.
+"""
 
 from collections.abc import Sequence
 from functools import reduce
@@ -8,6 +11,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from ppl.core import runtime
+
 _MOST_COMPARED = 64
 
 
@@ -16,7 +21,16 @@ def systematic(weights: Array, offset: Array, places: Sequence[Array] = ()) -> A
     count = len(weights)
     starts = _before_in_order(weights, places) if places else _before(weights)
     first, stop = (jnp.ceil(level * count - offset).astype(np.int32) for level in (starts, starts + weights))
-    slots = jnp.where(stop > first, first, count)
+    return _claimants(jnp.where(stop > first, first, count))
+
+
+def _claimants(slots: Array) -> Array:
+    """For each place, the particle whose slot is the last one up to there."""
+    count = len(slots)
+    unclaimed, numbers = jnp.full(count + 1, -1, np.int32), lax.iota(np.int32, count)
+    if runtime.on_accelerator():
+        claims = unclaimed.at[slots].max(numbers)[:count]
+        return jnp.maximum(pick(claims, lax.cummax(jnp.where(claims < 0, 0, numbers))), 0)
 
     def claim(index: Array, claims: Array) -> Array:
         return put(claims, at(slots, index), index.astype(np.int32))
@@ -25,7 +39,7 @@ def systematic(weights: Array, offset: Array, places: Sequence[Array] = ()) -> A
         latest = jnp.where(claim < 0, latest, claim)
         return latest, latest
 
-    claims = lax.fori_loop(0, count, claim, jnp.full(count + 1, -1, np.int32))
+    claims = lax.fori_loop(0, count, claim, unclaimed)
     return lax.scan(spread, jnp.int32(0), claims[:count])[1]
 
 
@@ -37,6 +51,8 @@ def multinomial(weights: Array, levels: Array) -> Array:
 
 def _before(weights: Array) -> Array:
     """The total of the weights before each."""
+    if runtime.on_accelerator():
+        return jnp.pad(jnp.cumsum(weights[:-1]), (1, 0))
     return lax.scan(lambda total, weight: (total + weight, total), jnp.zeros((), weights.dtype), weights)[1]
 
 
@@ -54,9 +70,12 @@ def _buckets(weights: Array, places: Sequence[Array], bits: int) -> Array:
 
 
 def _before_in_order(weights: Array, places: Sequence[Array]) -> Array:
-    """The same, after a counting sort into about one bucket for each particle."""
+    """The same, after a sort into about one bucket for each particle."""
     bits = (len(weights) - 1).bit_length()
     buckets = _buckets(weights, places, bits)
+    if runtime.on_accelerator():
+        order = jnp.argsort(buckets, stable=True)
+        return jnp.zeros_like(weights).at[order].set(_before(pick(weights, order)), unique_indices=True)
 
     def add(totals: Array, particle: tuple[Array, Array]) -> tuple[Array, Array]:
         bucket, weight = particle

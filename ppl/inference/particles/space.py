@@ -10,6 +10,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from ppl.core import runtime
 from ppl.core.errors import ModelError, TooLarge
 from ppl.core.runtime import ONE_KERNEL
 from ppl.handlers import seed, trace
@@ -27,7 +28,7 @@ from ppl.program.evaluation import stage
 from ppl.program.unconstrained import Unconstrained, count_coordinates
 from ppl.results.weights import require_usable
 
-_BATCH_WORK = 2**20
+_BATCH_WORK, _ACCELERATED_BATCH_WORK = 2**20, 2**28  # what a cache holds, and what a card does
 _DEGREES, _WIDTH = 3.0, 2.0  # of the Student distribution that stands in for a prior that cannot be drawn
 
 
@@ -82,7 +83,8 @@ class Space(Target):
         self.has_prior = all(is_drawable(node) and not node.is_weighted for node in unknowns)
         self.dtype = jax.dtypes.canonicalize_dtype(float)
         self.staged = stage(self._evaluate, np.zeros(self.dimension), np.ones(()))
-        self.batch = -(-size // math.ceil(size / max(_BATCH_WORK // (1 + work(self.staged.block)), 8)))
+        budget = _ACCELERATED_BATCH_WORK if runtime.on_accelerator() else _BATCH_WORK
+        self.batch = -(-size // math.ceil(size / max(budget // (1 + work(self.staged.block)), 8)))
 
     @cached_property
     def compiled(self) -> Callable[..., Any]:

@@ -53,6 +53,18 @@ def test_each_particle_has_its_share_of_offspring_in_order():
     assert stats.spearmanr(places[ancestors], np.arange(200))[0] > 0.99
 
 
+@pytest.mark.parametrize("dimensions", [0, 2])
+def test_an_accelerator_finds_the_same_ancestors_without_a_loop(dimensions, monkeypatch, quick_compiles):
+    generator = np.random.default_rng(1)
+    weights = generator.dirichlet(np.full(300, 0.3)) * (np.arange(300) % 7 > 0)
+    inputs = weights / weights.sum(), 0.3, list(generator.normal(size=(dimensions, 300)))
+    serial = jax.jit(systematic)(*inputs)
+    monkeypatch.setattr("ppl.core.runtime.on_accelerator", lambda: True)
+    lowered = jax.jit(lambda *inputs: systematic(*inputs)).lower(*inputs)
+    assert "while" not in lowered.as_text()
+    assert np.array_equal(lowered.compile()(*inputs), serial)
+
+
 def test_noise_is_uniform_for_one_particle_and_even_across_them():
     def level(seed, index):
         return jax.random.uniform(noise.key_of((seed, np.uint32(7)), index, 0, 1))
