@@ -6,7 +6,6 @@ from dataclasses import dataclass, field
 from functools import cached_property, partial
 from typing import Any
 
-import jax
 import numpy as np
 
 from ppl.core.errors import ConvergenceWarning, ModelError, TooLarge
@@ -19,6 +18,7 @@ from ppl.learning.undirected.contrastive import Contrastive, annealed_log_likeli
 from ppl.learning.undirected.pseudolikelihood import pseudolikelihood
 from ppl.program.compilation import compile_block, run_once
 from ppl.program.evaluation import stage
+from ppl.program.gradients import stage_gradient
 from ppl.results import Diagnostics
 
 OBJECTIVES = ("likelihood", "pseudolikelihood", "contrastive")
@@ -114,7 +114,7 @@ def _score(
 
 
 def _maximise(function: Callable[[Any], Any], start: np.ndarray) -> tuple[np.ndarray, float, np.ndarray]:
-    block = stage(jax.value_and_grad(function), start).block
+    block = stage_gradient(function, start)
     compiled = compile_block(block)
 
     def loss(x: np.ndarray) -> tuple[float, np.ndarray]:

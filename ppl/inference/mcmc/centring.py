@@ -9,7 +9,6 @@ from collections.abc import Sequence
 from itertools import groupby
 from typing import Any, NamedTuple
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 
@@ -20,6 +19,7 @@ from ppl.inference.mcmc.target import Target
 from ppl.program import Node, Program
 from ppl.program.compilation import BATCH_ELEMENTS, run_batched, work
 from ppl.program.evaluation import stage
+from ppl.program.gradients import stage_gradient
 from ppl.program.ir import Value
 from ppl.program.slicing import reads
 
@@ -63,7 +63,7 @@ class Centring:
             return
         origin = np.zeros(target.coordinates.dimension)
         self._frame = stage(self._centred, origin, self.settings)
-        self.block = stage(jax.value_and_grad(self._log_density), origin, self.settings).block
+        self.block = stage_gradient(self._log_density, origin, self.settings)
         self._rows = int(np.clip(BATCH_ELEMENTS // (8 * work(self._frame.block)), 1, _MOST_ROWS))
 
     @property

@@ -1,4 +1,4 @@
-"""A chain, and moving several of them on threads."""
+"""A stack of chains, and moving it in groups, on threads."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -15,22 +15,43 @@ from ppl.inference.mcmc.nuts import Point
 from ppl.inference.runner import Runner
 
 _CHUNK_SECONDS = 0.25  # of estimated work, between chances to stop or to keep a checkpoint
+_CALL_SECONDS = 1e-3  # of estimated work, below which chains had better share a call
 
 
 @dataclass
-class Chain:
-    point: Point
+class Chains:
+    """Each array has a row for each chain. They have one `metric`, or a stack of their own."""
+
+    points: Point
     metric: Metric
-    step: float
-    generator: np.random.Generator
-    steps_taken: int = 0
-    pace: float = 1.0  # steps to a transition, of late
+    step: np.ndarray
+    generators: Sequence[np.random.Generator]  # a group draws from that of its first chain
+    pace: np.ndarray  # steps to a transition, of late
+    steps_taken: np.ndarray
+
+    @classmethod
+    def start(
+        cls, points: Point, metric: Metric, step: np.ndarray, generator: np.random.Generator
+    ) -> "Chains":
+        return cls(points, metric, step, generator.spawn(len(step)), np.ones(len(step)), np.zeros(len(step)))
+
+    def __len__(self) -> int:
+        return len(self.step)
+
+    def __getitem__(self, rows: slice) -> "Chains":
+        """Some chains that have one metric. Moving them moves these."""
+        points, others = (each[rows] for each in self.points), (self.pace[rows], self.steps_taken[rows])
+        return Chains(Point(*points), self.metric, self.step[rows], self.generators[rows], *others)
+
+    def move_to(self, points: Point) -> None:
+        for own, new in zip(self.points, points, strict=True):
+            own[:] = new
 
 
 class _Chunk(NamedTuple):
     draws: Draws
     averaging: Averaging
-    end: Point
+    ends: Point
 
 
 @dataclass(frozen=True)
@@ -39,53 +60,82 @@ class Driver:
     centring: Centring
     runner: Runner
 
-    def adapt(self, chain: Chain, count: int, target: float, depth: int | None = None) -> Draws:
-        """Move the chain on, tuning its step towards the `target` acceptance."""
-        return joined(list(self._chunks(chain, count, target, depth)))
+    def groups(self, chains: int, steps: float) -> list[slice]:
+        """The chains that go in one call, if each takes so many steps. Threads play no part in the choice."""
+        size = self.kernel.lanes
+        if not self.kernel.is_vectorised:
+            size = int(np.clip(_CALL_SECONDS / (steps * self.kernel.seconds_per_step), 1, size))
+        count = -(-chains // size)
+        return [slice(chains * index // count, chains * (index + 1) // count) for index in range(count)]
 
-    def adapt_all(self, chains: Sequence[Chain], count: int, target: float) -> Draws:
-        return joined(self.runner.map(lambda chain: self.adapt(chain, count, target), chains))
-
-    def draw_all(
-        self, chains: Sequence[Chain], parts: Sequence[list[Draws]], transitions: range, stride: int
-    ) -> None:
-        """Make the numbered transitions, adding to each chain's `parts` as they come.
-
-        Those hold no gradients, and the position of each `stride`-th transition.
-        """
-        self.runner.interleave(
-            map(own.append, self._chunks(chain, len(transitions), 0.0, None, transitions.start, stride))
-            for chain, own in zip(chains, parts, strict=True)
+    def evaluate(self, positions: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The log densities and gradients, with minus infinity where either is not finite."""
+        parts = self.runner.map(
+            lambda rows: self.kernel.evaluate(positions[rows]), self.groups(len(positions), 1)
         )
+        heights, gradients = map(np.concatenate, zip(*parts, strict=True))
+        return heights, gradients
+
+    def adapt(self, group: Chains, count: int, target: float, depth: int | None = None) -> Draws:
+        """Move one group on, tuning each step towards the `target` acceptance."""
+        return joined(list(self._chunks(group, range(count), target, depth)), axis=1)
+
+    def adapt_all(self, chains: Chains, count: int, target: float) -> Draws:
+        groups = self.groups(len(chains), count * chains.pace.mean())
+        return joined(self.runner.map(lambda rows: self.adapt(chains[rows], count, target), groups), axis=0)
+
+    def draw_all(self, chains: Chains, into: Draws, done: np.ndarray, end: int, stride: int) -> None:
+        """Go on from `done` transitions to `end`, filling in `into` and counting in `done` as they come.
+
+        That has room for no gradients, and for the position of each `stride`-th transition.
+        """
+
+        def fill(rows: slice, first: int) -> Iterator[None]:
+            for draws in self._chunks(chains[rows], range(first, end), stride=stride):
+                last = first + draws.steps.shape[1]
+                into.position[rows, first // stride : last // stride] = draws.position
+                for whole, part in zip(into[2:], draws[2:], strict=True):
+                    whole[rows, first:last] = part
+                done[rows] = first = last
+                yield
+
+        first = int(done[0])
+        groups = self.groups(len(chains), (end - first) * chains.pace.mean())
+        self.runner.interleave(fill(rows, first) for rows in groups)
 
     def _chunks(
-        self, chain: Chain, count: int, target: float, depth: int | None, first: int = 0, stride: int = 0
+        self, group: Chains, numbers: range, target: float = 0.0, depth: int | None = None, stride: int = 0
     ) -> Iterator[Draws]:
-        kernel, averaging = self.kernel, Averaging.start(chain.step, target)
-        depth, done = min(depth or kernel.max_depth, kernel.max_depth), 0
-        while done < count:
-            affordable = 1 + int(_CHUNK_SECONDS / (chain.pace * kernel.seconds_per_step))
-            rows = min(kernel.rows, count - done, affordable)
-            kept = slice((-first - done - 1) % stride, None, stride) if stride else None
-            inputs = kept, chain.point, chain.metric, averaging, rows, depth
-            move = partial(self._chunk, *inputs, chain.generator)
-            draws, averaging, chain.point = remember(
-                move, inputs, kernel.arguments, generator=chain.generator
-            )
-            steps = int(draws.steps.sum())
-            chain.steps_taken, chain.pace = chain.steps_taken + steps, max(steps / rows, 1)
-            done += rows
+        kernel, averaging, generator = self.kernel, Averaging.start(group.step, target), group.generators[0]
+        depth, done = min(depth or kernel.max_depth, kernel.max_depth), numbers.start
+        while done < numbers.stop:
+            pace = group.pace.max() if kernel.is_vectorised else group.pace.sum()
+            affordable = 1 + int(_CHUNK_SECONDS / (pace * kernel.seconds_per_step))
+            count = min(kernel.capacity(len(group)), numbers.stop - done, affordable)
+            kept = slice((-done - 1) % stride, None, stride) if stride else None
+            inputs = kept, group.points, group.metric, averaging, count, depth
+            move = partial(self._chunk, *inputs, generator)
+            draws, averaging, ends = remember(move, inputs, kernel.arguments, generator=generator)
+            steps = draws.steps.sum(1)
+            group.move_to(ends)
+            group.pace[:] = np.maximum(steps / count, 1)
+            group.steps_taken += steps
+            done += count
             yield draws
-            self.runner.advance(rows)
-        chain.step = float(np.exp(np.clip(averaging.mean_log_step, -60, 20)))
+            self.runner.advance(count * len(group))
+        if target:
+            group.step[:] = np.exp(np.clip(averaging.mean_log_step, -60, 20))
 
     def _chunk(self, kept: slice | None, *arguments: Any) -> _Chunk:
         draws, averaging = self.kernel.run(*arguments)
-        end = Point(draws.position[-1].copy(), draws.log_density[-1], draws.gradient[-1].copy())
+        ends = Point(*(each[:, -1].copy() for each in (draws.position, draws.log_density, draws.gradient)))
         if kept:
-            draws = draws._replace(position=draws.position[kept].copy(), gradient=np.empty(0))
-        return _Chunk(draws, averaging, end)
+            draws = draws._replace(position=draws.position[:, kept].copy(), gradient=np.empty(0))
+        return _Chunk(draws, averaging, ends)
 
 
-def joined(parts: Sequence[Draws]) -> Draws:
-    return Draws(*map(np.concatenate, zip(*parts, strict=True)))
+def joined(parts: Sequence[Draws], axis: int) -> Draws:
+    """More chains along axis 0, or more transitions along axis 1."""
+    if len(parts) == 1:
+        return parts[0]
+    return Draws(*(np.concatenate(each, axis) for each in zip(*parts, strict=True)))

@@ -1,4 +1,4 @@
-"""One compiled chunk of transitions, which serves warm-up and sampling alike."""
+"""One compiled chunk of transitions of some chains, which serves warm-up and sampling alike."""
 
 from collections.abc import Callable
 from functools import partial
@@ -9,18 +9,19 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from ppl.core.runtime import ONE_KERNEL
+from ppl.core import runtime
 from ppl.inference.mcmc import nuts
-from ppl.inference.mcmc.metric import MOST_DIRECTIONS, Metric
+from ppl.inference.mcmc.metric import MOST_DENSE_DIMENSION, MOST_DIRECTIONS, Metric
 from ppl.inference.mcmc.nuts import Move, Point
 from ppl.program.compilation import compile_around, work
 from ppl.program.ir import Block
 
 Transition = Callable[..., tuple[Point, Move]]  # hashable, with the arguments of `nuts.transition`
 
-_MOST_ROWS = 128
-_MOST_CHUNK_ELEMENTS = 2**20
-_MOST_DENSE_DIMENSION = 80
+_ROWS = 128, 1024  # the range of a call's capacity, where memory and time allow
+_USUAL_CHUNK_ELEMENTS, _MOST_CHUNK_ELEMENTS = 2**14, 2**20
+_MOST_CHUNK_WORK = 2**28
+_LANES, _MOST_LANED_DIMENSION = 12, 32
 _GROUP = 8  # directions applied at a time
 _ANYTHING_IS_BETTER = -1e30
 
@@ -36,7 +37,7 @@ class Averaging(NamedTuple):
     centre: Any
 
     @classmethod
-    def start(cls, step: float, target: float = 0.0) -> "Averaging":
+    def start(cls, step: Any, target: float = 0.0) -> "Averaging":
         return cls(target, 0.0, 0.0, np.log(step), np.log(step), np.log(step) + 1)
 
     def updated(self, acceptance: Array) -> "Averaging":
@@ -49,7 +50,7 @@ class Averaging(NamedTuple):
 
 
 class Draws(NamedTuple):
-    """Some transitions of one chain, a row for each."""
+    """Some transitions of some chains. Each array is (chain, transition, ...)."""
 
     position: np.ndarray
     gradient: np.ndarray
@@ -61,117 +62,167 @@ class Draws(NamedTuple):
 
 
 class Kernel:
-    """`block` maps a position, and any further `arguments`, to the log density and its gradient."""
+    """`block` maps a position, and any further `arguments`, to the log density and its gradient.
 
-    def __init__(self, block: Block, max_depth: int, transition: Transition = nuts.transition) -> None:
+    A call moves up to `lanes` chains. A CPU takes them in turn, which only saves calls. An accelerator takes
+    them all at once, so there it has a lane for each of `chains`.
+    """
+
+    def __init__(
+        self, block: Block, max_depth: int, transition: Transition = nuts.transition, chains: int = 1
+    ) -> None:
         position, *further = block.inputs
         self.arguments = tuple(np.zeros(value.shape) for value in further)
-        self.dimension, self.dtype = position.size, position.dtype
+        self.dimension, self.dtype, self.max_depth = position.size, position.dtype, max_depth
         self.gradient_cost = work(block)
-        self.rows = max(
-            1, min(_MOST_ROWS, _MOST_CHUNK_ELEMENTS // self.dimension, 2**28 // self.gradient_cost)
-        )
-        self.max_depth = max_depth
         # An estimate, since a measured time would make the draws depend on the machine.
         self.seconds_per_step = 3e-7 + 1e-8 * self.dimension + 3e-10 * self.gradient_cost
-        origin = np.zeros(self.dimension)
+        self.is_vectorised = runtime.on_accelerator()
+        rows = int(np.clip(_USUAL_CHUNK_ELEMENTS // self.dimension, *_ROWS))
+        if self.is_vectorised:
+            self.lanes = chains
+            self.rows = chains * max(1, min(_ROWS[0], _MOST_CHUNK_ELEMENTS // self.dimension))
+        else:
+            most = min(_MOST_CHUNK_ELEMENTS // self.dimension, _MOST_CHUNK_WORK // self.gradient_cost)
+            self.rows = max(1, min(rows, most))
+            self.lanes = min(self.rows, _LANES) if self.dimension <= _MOST_LANED_DIMENSION else 1
+        origin = np.zeros((1, self.dimension))
         example = self._arguments(
-            Point(origin, 0.0, origin), Metric.diagonal(origin + 1), Averaging.start(1), 1, 1
+            Point(origin, np.zeros(1), origin), Metric.diagonal(origin[0] + 1), Averaging.start(1), 1, 1
         )
-        noise = np.zeros((self.rows, self.dimension), self.dtype), np.zeros(self.rows, np.uint32)
         self.compiled = compile_around(
-            block, _chunk, *example, *noise, static=(transition, max_depth), options=ONE_KERNEL
+            block,
+            _all_at_once if self.is_vectorised else _in_turn,
+            *example,
+            static=(transition, max_depth),
+            options=runtime.ONE_KERNEL,
         )
+
+    def capacity(self, chains: int) -> int:
+        """The most transitions that each of so many chains can make in one call."""
+        return self.rows // (self.lanes if self.is_vectorised else chains)
+
+    def own_directions(self, chains: int) -> int:
+        """The most directions that each of so many chains can have in a metric of its own."""
+        return MOST_DIRECTIONS if chains == 1 or self.dimension <= MOST_DENSE_DIMENSION else 0
 
     def run(
         self,
-        point: Point,
+        points: Point,
         metric: Metric,
         averaging: Averaging,
         count: int,
         depth: int,
-        generator: np.random.Generator,
+        generator: np.random.Generator | None,
     ) -> tuple[Draws, Averaging]:
-        """Up to `rows` transitions from `point`."""
-        momenta = np.zeros((self.rows, self.dimension), self.dtype)
-        generator.standard_normal(dtype=self.dtype, out=momenta[:count])
-        seeds = generator.integers(2**32, size=self.rows, dtype=np.uint32)
-        tuned, rows = self.compiled(*self._arguments(point, metric, averaging, count, depth), momenta, seeds)
-        z, gradient, statistics = np.split(
-            np.asarray(rows)[:count], [self.dimension, 2 * self.dimension], axis=1
-        )
-        position = point.position + metric.displacement(z)
-        return Draws(position, metric.restore_gradient(gradient), *statistics.T.copy()), Averaging(
-            *np.asarray(tuned)
-        )
+        """`count` transitions from each of the `points`, under one metric or a stack of them."""
+        *arguments, momenta, seeds = self._arguments(points, metric, averaging, count, depth)
+        chains, size = points.position.shape
+        pitch = self.capacity(chains) if self.is_vectorised else count
 
-    def evaluate(self, position: np.ndarray) -> Point | None:
-        """The point, if its density and gradient are finite. A step of no length needs no other code."""
-        start = Point(position, _ANYTHING_IS_BETTER, np.zeros_like(position))
+        def by_chain(rows: np.ndarray) -> np.ndarray:
+            return rows[: chains * pitch].reshape(chains, pitch, -1)[:, :count]
+
+        if generator:
+            by_chain(momenta)[:] = generator.standard_normal((chains, count, size), self.dtype)
+            by_chain(seeds)[:] = generator.bit_generator.random_raw((chains, count, 1))
+        rows = by_chain(np.asarray(self.compiled(*arguments, momenta, seeds)))
+        position = points.position[:, None] + metric.displacement(rows[..., :size])
+        gradient = metric.restore_gradient(rows[..., size : 2 * size])
+        log_density, *others = rows[..., 2 * size :].transpose(2, 0, 1).astype(float, order="C")
+        tuned = Averaging(*(column[:, -1] for column in others[: len(averaging)]))
+        return Draws(position, gradient, log_density, *others[len(averaging) :]), tuned
+
+    def evaluate(self, positions: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The log density and gradient at up to `lanes` points. A step of no length needs no other code."""
+        starts = Point(positions, np.full(len(positions), _ANYTHING_IS_BETTER), np.zeros(positions.shape))
         still = Averaging.start(1.0)._replace(log_step=-np.inf)
-        draws, _ = self.run(
-            start, Metric.diagonal(np.ones_like(position)), still, 1, 1, np.random.default_rng(0)
-        )
-        found = draws.log_density[0] > 0.5 * _ANYTHING_IS_BETTER
-        return Point(position, draws.log_density[0], draws.gradient[0]) if found else None
+        draws, _ = self.run(starts, Metric.diagonal(np.ones(self.dimension)), still, 1, 1, None)
+        heights = draws.log_density[:, 0]
+        return np.where(heights > 0.5 * _ANYTHING_IS_BETTER, heights, -np.inf), draws.gradient[:, 0]
 
     def _arguments(
-        self, point: Point, metric: Metric, averaging: Averaging, count: int, depth: int
+        self, points: Point, metric: Metric, averaging: Averaging, count: int, depth: int
     ) -> tuple[Any, ...]:
-        size, rank = self.dimension, len(metric.stretches)
-        if size <= _MOST_DENSE_DIMENSION:
-            shape: Any = metric.displacement(np.eye(size))
+        """Those of `_in_turn`, with no noise in them yet."""
+        (chains, size), rank = points.position.shape, metric.stretches.shape[-1]
+        starts = np.zeros((self.lanes, 2 * size + 1 + len(averaging) + len(Move._fields)), self.dtype)
+        starts[:chains, :size] = points.position
+        starts[:chains, size : 2 * size] = metric.whiten_gradient(points.gradient[:, None])[:, 0]
+        for column, values in enumerate((points.log_density, *averaging), 2 * size):
+            starts[:chains, column] = values
+        if size <= MOST_DENSE_DIMENSION:
+            scales, stretch = np.zeros((self.lanes, size, size), self.dtype), None
+            scales[:chains] = metric.displacement(np.eye(size))
         else:
-            directions, stretches = np.zeros((MOST_DIRECTIONS, size)), np.zeros(MOST_DIRECTIONS)
-            directions[:rank], stretches[:rank] = metric.directions, metric.stretches - 1
-            shape = metric.scale, directions.reshape(-1, _GROUP, size), stretches.reshape(-1, _GROUP)
-        start = (
-            point.position,
-            Point(np.zeros(size), point.log_density, metric.whiten_gradient(point.gradient)),
-        )
-        floats = jax.tree.map(
-            lambda array: np.asarray(array, self.dtype), (self.arguments, start, shape, np.array(averaging))
-        )
-        return *floats, np.array([count, depth, -(-rank // _GROUP)], np.int32)
+            scales = np.zeros((self.lanes, size), self.dtype)
+            directions, excess = (np.zeros((MOST_DIRECTIONS, each), self.dtype) for each in (size, 1))
+            scales[:chains] = metric.scale
+            if rank:
+                directions[:rank], excess[:rank, 0] = metric.directions, metric.stretches - 1
+            stretch = directions.reshape(-1, _GROUP, size), excess.reshape(-1, _GROUP)
+        further = tuple(np.asarray(array, self.dtype) for array in self.arguments)
+        counts = np.array([chains, count, depth, -(-rank // _GROUP)], np.uint32)
+        noise = np.zeros((self.rows, size), self.dtype), np.zeros(self.rows, np.uint32)
+        return further, stretch, counts, starts, scales, *noise
 
 
-def _chunk(
+def _in_turn(
     density: Callable[..., list[Array]],
     transition: Transition,
     levels: int,
     arguments: tuple[Array, ...],
-    start: Any,
-    shape: Any,
-    averaging: Array,
+    stretch: tuple[Array, Array] | None,
     counts: Array,
+    starts: Array,
+    scales: Array,
     momenta: Array,
     seeds: Array,
-) -> tuple[Array, Array]:
-    """Small arrays are unpacked inside the loop, where that costs no kernels of their own."""
-    origin, first = start
+) -> Array:
+    """A row for each transition, chain after chain: the point, the averaging and the move.
 
-    def evaluate(z: Array) -> Point:
-        if isinstance(shape, tuple):
-            scale, stretch = shape[0], partial(_stretched, shape[1], shape[2], counts[2])
-            log_density, gradient = density(origin + scale * stretch(z), *arguments)
-            return Point(z, log_density, stretch(scale * gradient))
-        log_density, gradient = density(origin + z @ shape, *arguments)
-        return Point(z, log_density, shape @ gradient)
+    Each chain moves in whitened coordinates that are zero at its start. Small arrays are unpacked inside the
+    loop, where that costs no kernels of their own.
+    """
+    size = momenta.shape[1]
 
-    def advance(state: tuple[Any, Point, Array, Array]) -> tuple[Any, Point, Array, Array]:
-        row, point, averaging, rows = state
-        tuning = Averaging(*averaging)
-        step = jnp.exp(tuning.log_step)
-        point, move = transition(evaluate, point, momenta[row], step, seeds[row], counts[1], levels)
-        record = jnp.concatenate(
-            [point.position, point.gradient, jnp.array([point.log_density, *move], float)]
-        )
-        return row + 1, point, jnp.stack(tuning.updated(move.acceptance)), rows.at[row].set(record)
+    def advance(state: tuple[Any, Array, Array]) -> tuple[Any, Array, Array]:
+        row, last, rows = state
+        lane = lax.div(row, counts[1])
+        start, scale = starts[lane], scales[lane]
 
-    rows = jnp.zeros((len(momenta), 2 * origin.size + 1 + len(Move._fields)))
-    return lax.while_loop(
-        lambda state: state[0] < counts[0], advance, (np.uint32(0), first, averaging, rows)
-    )[2:]
+        def evaluate(z: Array) -> Point:
+            if stretch is None:
+                log_density, gradient = density(start[:size] + z @ scale, *arguments)
+                return Point(z, log_density, scale @ gradient)
+            stretched = partial(_stretched, *stretch, counts[3].astype(np.int32))
+            log_density, gradient = density(start[:size] + scale * stretched(z), *arguments)
+            return Point(z, log_density, stretched(scale * gradient))
+
+        last = jnp.where(row == lane * counts[1], start * (np.arange(len(start)) >= size), last)
+        point = Point(last[:size], last[2 * size], last[size : 2 * size])
+        tuning = Averaging(*last[2 * size + 1 : -len(Move._fields)])
+        step, depth = jnp.exp(tuning.log_step), counts[2].astype(np.int32)
+        point, move = transition(evaluate, point, momenta[row], step, seeds[row], depth, levels)
+        numbers = jnp.array([point.log_density, *tuning.updated(move.acceptance), *move], float)
+        last = jnp.concatenate([point.position, point.gradient, numbers])
+        return row + 1, last, rows.at[row].set(last)
+
+    rows = jnp.zeros((len(momenta), starts.shape[1]))
+    first = np.uint32(0), rows[0], rows
+    return lax.while_loop(lambda state: state[0] < counts[0] * counts[1], advance, first)[2]
+
+
+def _all_at_once(*inputs: Any) -> Array:
+    """`_in_turn` for each lane alone, in step with the others. Spare lanes make no transition."""
+    *shared, counts, starts, scales, momenta, seeds = inputs
+
+    def alone(lane: Array, *own: Array) -> Array:
+        return _in_turn(*shared, counts.at[0].set((lane < counts[0]).astype(counts.dtype)), *own)
+
+    lanes = len(starts)
+    own = (each.reshape(lanes, -1, *each.shape[1:]) for each in (starts, scales, momenta, seeds))
+    return jax.vmap(alone)(jnp.arange(lanes), *own).reshape(len(momenta), -1)
 
 
 def _stretched(directions: Array, excess: Array, groups: Array, vector: Array) -> Array:

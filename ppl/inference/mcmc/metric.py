@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 MOST_DIRECTIONS = 96
+MOST_DENSE_DIMENSION = 96  # up to which a sampler applies the metric as one matrix
 _MOST_FIT_ELEMENTS = 2**22
 _MOST_FIT_DIMENSION = 512
 _RIDGE = 1e-5
@@ -19,7 +20,8 @@ _SCALE_RANGE = 1e-20, 1e20
 class Metric(NamedTuple):
     """`x = scale * (z, stretched along each of some orthonormal directions)`.
 
-    With no directions it is diagonal, and with as many as dimensions it is dense.
+    With no directions it is diagonal, and with as many as dimensions it is dense. With a further, leading
+    axis on each array it is a stack of metrics, each for the rows of one chain.
     """
 
     scale: np.ndarray
@@ -28,7 +30,8 @@ class Metric(NamedTuple):
 
     @classmethod
     def diagonal(cls, scale: np.ndarray) -> "Metric":
-        return cls(np.clip(scale, *_SCALE_RANGE), np.zeros((0, scale.size)), np.zeros(0))
+        *stack, size = scale.shape
+        return cls(np.clip(scale, *_SCALE_RANGE), np.zeros((*stack, 0, size)), np.zeros((*stack, 0)))
 
     @property
     def kind(self) -> str:
@@ -36,80 +39,98 @@ class Metric(NamedTuple):
         return "diagonal" if rank == 0 else "dense" if rank >= self.scale.size - 1 else f"low-rank ({rank})"
 
     @property
-    def log_volume(self) -> float:
-        return float(np.log(self.scale).sum() + np.log(self.stretches).sum())
+    def log_volume(self) -> Any:
+        return np.log(self.scale).sum(-1) + np.log(self.stretches).sum(-1)
 
     def displacement(self, z: np.ndarray) -> np.ndarray:
-        return self.scale * self._stretched(z, self.stretches)
+        return _for_rows(self.scale) * self._stretched(z, self.stretches)
 
     def whiten_gradient(self, gradient: np.ndarray) -> np.ndarray:
-        return self._stretched(self.scale * gradient, self.stretches)
+        return self._stretched(_for_rows(self.scale) * gradient, self.stretches)
 
     def restore_gradient(self, whitened: np.ndarray) -> np.ndarray:
-        return self._stretched(whitened, 1 / self.stretches) / self.scale
+        return self._stretched(whitened, 1 / self.stretches) / _for_rows(self.scale)
 
     def _stretched(self, rows: np.ndarray, factors: np.ndarray) -> np.ndarray:
-        return rows + (rows @ self.directions.T * (factors - 1)) @ self.directions if len(factors) else rows
+        if not factors.size:
+            return rows
+        return rows + (rows @ self.directions.mT * _for_rows(factors - 1)) @ self.directions
 
 
-def fit_metric(draws: np.ndarray, gradients: np.ndarray, previous: Metric, gradient_cost: float) -> Metric:
+def _for_rows(vector: np.ndarray) -> np.ndarray:
+    return vector if vector.ndim == 1 else vector[:, None]
+
+
+def fit_metric(
+    draws: np.ndarray,
+    gradients: np.ndarray,
+    previous: Metric,
+    gradient_cost: float,
+    most_directions: int = MOST_DIRECTIONS,
+) -> Metric:
     """The diagonal fit, with those directions added that save more steps than they cost."""
-    x, g = draws - draws.mean(0), gradients - gradients.mean(0)
+    x, g = _centred(draws), _centred(gradients)
+    count, size = x.shape[-2:]
     with np.errstate(all="ignore"):
-        scale = np.sqrt(np.linalg.norm(x, axis=0) / np.linalg.norm(g, axis=0))
+        scale = (np.square(x).sum(-2) / np.square(g).sum(-2)) ** 0.25
     fitted = Metric.diagonal(np.where(np.isfinite(scale) & (scale > 0), scale, previous.scale))
-    size = scale.size
     most_rows = (
-        len(x) if size <= _MOST_FIT_DIMENSION else min(_MOST_FIT_DIMENSION // 2, _MOST_FIT_ELEMENTS // size)
+        count if size <= _MOST_FIT_DIMENSION else min(_MOST_FIT_DIMENSION // 2, _MOST_FIT_ELEMENTS // size)
     )
-    stride = -(-len(x) // max(most_rows, 1))
-    x, g = x[::stride] / fitted.scale, g[::stride] * fitted.scale
-    if size == 1 or len(x) < 3 or not (np.abs(x).max() < 1e100 and np.abs(g).max() < 1e100):
+    stride, units = -(-count // max(most_rows, 1)), _for_rows(fitted.scale)
+    x, g = x[..., ::stride, :] / units, g[..., ::stride, :] * units
+    if size == 1 or x.shape[-2] < 3 or not most_directions:
         return fitted
-    variances, directions = _principal_directions(x, g)
-    chosen = _worth_their_cost(variances, size, len(x), gradient_cost)
-    return Metric(fitted.scale, directions[chosen], np.sqrt(variances[chosen]))
+    is_tame = np.maximum(np.abs(x), np.abs(g)).max((-2, -1), keepdims=True) < 1e100
+    variances, directions = _principal_directions(np.where(is_tame, x, 0), np.where(is_tame, g, 0))
+    order = np.argsort(-np.abs(np.log(variances)))
+    variances = np.take_along_axis(variances, order, -1)
+    rank = _costs(variances, size, x.shape[-2], gradient_cost)[..., : most_directions + 1].argmin(-1)
+    stretches = np.where(np.arange(rank.max()) < rank[..., None], np.sqrt(variances[..., : rank.max()]), 1)
+    return Metric(fitted.scale, np.take_along_axis(directions, order[..., : rank.max(), None], -2), stretches)
 
 
 def fit_covariance(draws: np.ndarray, previous: Metric) -> Metric:
     """The fit to draws alone: their spreads, and their correlations once there are enough to show them."""
-    count, size = draws.shape
-    spread = draws.std(0)
+    count, size = draws.shape[-2:]
+    spread = draws.std(-2)
     fitted = Metric.diagonal(np.where(spread > 1e-12 * previous.scale, spread, previous.scale))
-    if not 1 < size <= MOST_DIRECTIONS or count < 3 * size:
+    if not 1 < size <= MOST_DENSE_DIMENSION or count < 3 * size:
         return fitted
-    x = (draws - draws.mean(0)) / fitted.scale
-    variances, directions = np.linalg.eigh(x.T @ x / count)
-    return Metric(fitted.scale, directions.T, np.sqrt(np.maximum(variances, _RIDGE**2)))
+    x = _centred(draws) / _for_rows(fitted.scale)
+    variances, directions = np.linalg.eigh(x.mT @ x / count)
+    return Metric(fitted.scale, directions.mT, np.sqrt(np.maximum(variances, _RIDGE**2)))
+
+
+def _centred(rows: np.ndarray) -> np.ndarray:
+    return rows - rows.mean(-2, keepdims=True)
 
 
 def _principal_directions(x: np.ndarray, g: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The eigenvalues and vectors of the matrix S that has S cov(g) S = cov(x)."""
-    count, size = x.shape
-    basis = np.linalg.qr(np.vstack([x, g]).T)[0] if 2 * count < size else None
+    count, size = x.shape[-2:]
+    basis = np.linalg.qr(np.concatenate([x, g], -2).mT)[0] if 2 * count < size else None
     if basis is not None:
         x, g = x @ basis, g @ basis
-    ridge = _RIDGE * np.eye(x.shape[1])
-    values, vectors = np.linalg.eigh(g.T @ g / count + ridge)
-    values = np.sqrt(np.maximum(values, _RIDGE))
+    ridge = _RIDGE * np.eye(x.shape[-1])
+    values, vectors = np.linalg.eigh(g.mT @ g / count + ridge)
+    values = _for_rows(np.sqrt(np.maximum(values, _RIDGE)))
     root, inverse_root = vectors * values, vectors / values
-    values, vectors = np.linalg.eigh(root.T @ (x.T @ x / count + ridge) @ root)
-    half = inverse_root @ vectors * np.maximum(values, _RIDGE**2) ** 0.25
-    variances, vectors = np.linalg.eigh(half @ half.T)
-    return np.maximum(variances, 1e-14), (vectors if basis is None else basis @ vectors).T
+    values, vectors = np.linalg.eigh(root.mT @ (x.mT @ x / count + ridge) @ root)
+    half = inverse_root @ vectors * _for_rows(np.maximum(values, _RIDGE**2) ** 0.25)
+    variances, vectors = np.linalg.eigh(half @ half.mT)
+    return np.maximum(variances, 1e-14), (vectors if basis is None else basis @ vectors).mT
 
 
-def _worth_their_cost(variances: np.ndarray, size: int, count: int, gradient_cost: float) -> Any:
-    """A trajectory's length follows the widest direction left, and its step the narrowest ones."""
-    order = np.argsort(-np.abs(np.log(variances)))
-    noise = min(
-        np.sqrt(size / count), _MOST_NOISE
-    )  # the spread of log variances that sampling alone would give
-    logs = np.log(variances[order])
-    logs = np.sign(logs) * np.maximum(np.abs(logs) - noise, 0)
-    left = np.exp(np.append(logs, 0.0))
-    ranks = np.arange(len(left))
-    widest = np.maximum.accumulate(left[::-1])[::-1]
-    stiffness = size + np.cumsum((left**-2 - 1)[::-1])[::-1]
-    cost = np.sqrt(widest) * stiffness**0.25 * (gradient_cost + size * (10 + ranks))
-    return order[: cost[: MOST_DIRECTIONS + 1].argmin()]
+def _costs(variances: np.ndarray, size: int, count: int, gradient_cost: float) -> np.ndarray:
+    """Of a transition, for each number of the leading directions that the metric might take in.
+
+    A trajectory's length follows the widest direction left, and its step the narrowest ones.
+    """
+    noise = min(np.sqrt(size / count), _MOST_NOISE)  # the spread of log variances from sampling alone
+    logs = np.log(variances[..., ::-1])
+    left = np.ones((*logs.shape[:-1], logs.shape[-1] + 1))
+    left[..., 1:] = np.exp(np.sign(logs) * np.maximum(np.abs(logs) - noise, 0))
+    widest, stiffness = np.maximum.accumulate(left, -1), size + np.cumsum(left**-2 - 1, -1)
+    steps = (np.sqrt(widest) * stiffness**0.25)[..., ::-1]
+    return steps * (gradient_cost + size * (10 + np.arange(left.shape[-1])))

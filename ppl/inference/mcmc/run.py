@@ -1,13 +1,12 @@
 """Drawing from tuned chains, judging the draws, and repairing a run that fails its checks."""
 
 import math
-from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
 
 from ppl.inference.mcmc import warmup
-from ppl.inference.mcmc.chains import Chain, Driver, joined
+from ppl.inference.mcmc.chains import Chains, Driver
 from ppl.inference.mcmc.checks import FEWEST_EFFECTIVE, MOST_DIVERGENT, ChainDiagnostics, Record, judge
 from ppl.inference.mcmc.engine import NUTS, ChainSampler
 from ppl.inference.mcmc.kernel import Draws
@@ -33,23 +32,27 @@ _STATISTICS = {
 class Run:
     """Each chain keeps one draw in every `stride` transitions, so a longer run needs no more memory."""
 
-    def __init__(
-        self, driver: Driver, target: Target, chains: Sequence[Chain], settings: ChainSampler
-    ) -> None:
+    def __init__(self, driver: Driver, target: Target, chains: Chains, settings: ChainSampler) -> None:
         self.driver, self.target, self.chains, self.settings = driver, target, chains, settings
         self.repair = isinstance(settings, NUTS) and settings.repair
         self.stricter = [each for each in STRICTER_TARGETS if self.repair and each > settings.target_accept]
         self.acceptance = settings.target_accept
-        self.stride = 1
-        self.draws: list[Draws] = []
-        self.parts: list[list[Draws]] = []  # while the chains are drawing, all that each has drawn
+        self._make_room(1)
+
+    def _make_room(self, stride: int) -> None:
+        """`draws` has no gradients, and holds so many transitions of each chain as `done` says."""
+        shape = len(self.chains), self.settings.draws
+        statistics = np.zeros((len(Draws._fields) - 2, shape[0], shape[1] * stride))
+        self.done, self.stride = np.zeros(shape[0], int), stride
+        self.draws = Draws(np.empty((*shape, self.driver.kernel.dimension)), np.empty(0), *statistics)
 
     def sample(self) -> tuple[dict[str, np.ndarray], ChainDiagnostics]:
         """The sites' draws, a row for each, and the verdict on them."""
         warmup.tune(self.driver, self.chains, self.settings.warmup, self.acceptance)
         while True:
             if not self._fill():
-                self.acceptance, self.draws, self.stride = self.stricter.pop(0), [], 1
+                self.acceptance = self.stricter.pop(0)
+                self._make_room(1)
                 warmup.retune(self.driver, self.chains, self.settings.warmup, self.acceptance)
                 continue
             self.driver.runner.begin("checking")
@@ -57,18 +60,19 @@ class Run:
             factor = min(self._lengthening(diagnostics), MOST_STRIDE // self.stride) if self.repair else 1
             if factor == 1:
                 return values, diagnostics
-            thinned = [each._replace(position=each.position[factor - 1 :: factor]) for each in self.draws]
-            self.draws, self.stride = thinned, self.stride * factor
+            self._lengthen(factor)
+
+    def _lengthen(self, factor: int) -> None:
+        (position, _, *statistics), done = self.draws, self.done
+        self._make_room(self.stride * factor)
+        for whole, part in zip(self.draws, (position[:, factor - 1 :: factor], _, *statistics), strict=True):
+            whole[tuple(map(slice, part.shape))] = part
+        self.done = done
 
     def cut_short(self) -> bool:
         """End an interrupted run at the last draw that all the chains have made, if there is one."""
-        if self.parts:
-            self.draws = [joined(own[:]) for own in self.parts] if all(self.parts) else []
-        count = min((len(draws.position) for draws in self.draws), default=0)
-        self.draws = [
-            Draws(position[:count], *(column[: count * self.stride] for column in columns))
-            for position, *columns in self.draws
-        ]
+        count, (position, _, *statistics) = self.done.min() // self.stride, self.draws
+        self.draws = Draws(position[:, :count], _, *(each[:, : count * self.stride] for each in statistics))
         return count > 0
 
     def so_far(self) -> tuple[dict[str, np.ndarray], ChainDiagnostics]:
@@ -76,13 +80,13 @@ class Run:
         with running(False) as runner:
             values, diagnostics = self._judged(runner)
         problem = (
-            f"The run was interrupted after {len(self.draws[0].position)} of {self.settings.draws} draws a "
+            f"The run was interrupted after {self.draws.position.shape[1]} of {self.settings.draws} draws a "
             "chain. Repeat it, with its checkpoint if it had one."
         )
         return values, replace(diagnostics, problems=(problem, *diagnostics.problems))
 
     def _judged(self, runner: Runner) -> tuple[dict[str, np.ndarray], ChainDiagnostics]:
-        positions = np.concatenate([draws.position for draws in self.draws])
+        positions = self.draws.position.reshape(-1, self.driver.kernel.dimension)
         values = self.target.sites(self.driver.centring.centred(positions))
         return values, judge(self.target.moving_elements(values), self._record(), runner)
 
@@ -102,9 +106,10 @@ class Run:
     def moves(self) -> dict[str, np.ndarray]:
         """The statistics of the transitions that led to the draws, by ArviZ's names."""
         kept = {
-            name: self._column(own)[:, self.stride - 1 :: self.stride] for name, own in _STATISTICS.items()
+            name: getattr(self.draws, own)[:, self.stride - 1 :: self.stride]
+            for name, own in _STATISTICS.items()
         }
-        step = np.full(kept["lp"].shape, self.chains[0].step)
+        step = np.full(kept["lp"].shape, self.chains.step[0])
         return kept | {
             "diverging": kept["diverging"] > 0,
             "n_steps": kept["n_steps"].astype(int),
@@ -113,22 +118,23 @@ class Run:
 
     def _fill(self) -> bool:
         """Draw up to the full length, unless so many transitions fail that smaller steps are due."""
-        total, done = self.settings.draws * self.stride, len(self.draws[0].energy) if self.draws else 0
+        total, done = self.settings.draws * self.stride, int(self.done[0])
         self.driver.runner.begin("sampling", len(self.chains) * (total - done))
         stages = _STAGES if self.stricter else 1
         for end in sorted(
-            {done + math.ceil((total - done) * stage / stages) for stage in range(1, stages + 1)}
+            {done + math.ceil((total - done) * (stage + 1) / stages) for stage in range(stages)}
         ):
-            self.parts = [[draws] for draws in self.draws] or [[] for _ in self.chains]
-            self.driver.draw_all(self.chains, self.parts, range(done, end), self.stride)
-            self.draws, self.parts, done = list(map(joined, self.parts)), [], end
-            if self.stricter and self._is_rough(total * len(self.chains)):
+            self.driver.draw_all(self.chains, self.draws, self.done, end, self.stride)
+            if self.stricter and self._is_rough(end):
                 return False
         return True
 
-    def _is_rough(self, count: int) -> bool:
-        record = self._record()
-        return record.diverged.sum() > MOST_DIVERGENT * count or record.stalled.sum() > _FEW_STALLS * count
+    def _is_rough(self, end: int) -> bool:
+        record, count = self._record(), self.draws.energy.size
+        return (
+            record.diverged.sum() > MOST_DIVERGENT * count
+            or record.stalled[:, :end].sum() > _FEW_STALLS * count
+        )
 
     def _lengthening(self, diagnostics: ChainDiagnostics) -> int:
         """How many times as long the run should be: until it has mixed, and further if that is cheap."""
@@ -141,15 +147,10 @@ class Run:
         if self.stride > 1 or correlation <= _NEGLIGIBLE_CORRELATION:
             return needed
         useful = math.ceil(math.log(_NEGLIGIBLE_CORRELATION) / math.log(correlation))
-        affordable = 1 + int(
-            _SPARE_SECONDS / (self._column("steps").sum() * self.driver.kernel.seconds_per_step)
-        )
+        affordable = 1 + int(_SPARE_SECONDS / (self.draws.steps.sum() * self.driver.kernel.seconds_per_step))
         return max(needed, min(useful, affordable))
 
-    def _column(self, name: str) -> np.ndarray:
-        return np.stack([getattr(draws, name) for draws in self.draws])
-
     def _record(self) -> Record:
-        steps = sum(chain.steps_taken for chain in self.chains)
-        diverged, stalled = self._column("diverged") > 0, self._column("acceptance") < _STALLED_ACCEPTANCE
-        return Record(diverged, stalled, self._column("energy"), self.stride, self.chains[0].step, steps)
+        diverged, stalled = self.draws.diverged > 0, self.draws.acceptance < _STALLED_ACCEPTANCE
+        step, steps = float(self.chains.step[0]), int(self.chains.steps_taken.sum())
+        return Record(diverged, stalled, self.draws.energy, self.stride, step, steps)

@@ -29,14 +29,17 @@ def sample_posterior(problem: Problem, settings: ChainSampler) -> Posterior:
         runner.begin("compiling")
         audit = runner.pool.submit(target.audit_at_random, problem.generator("audit"), count)
         centring = Centring(target, adapts=settings.uses_gradients)
-        driver = Driver(Kernel(centring.block, depth, settings.transition), centring, runner)
+        scouts = warmup.scout_count(settings.chains)
+        kernel = Kernel(centring.block, depth, settings.transition, max(scouts, settings.chains))
+        driver = Driver(kernel, centring, runner)
         audit.result()
-        wanted = max(warmup.SCOUTS, settings.chains)
-        starts = starting.find_starts(target, driver.kernel, wanted, settings.init or {}, generator)
+        starts = starting.find_starts(target, driver.evaluate, scouts, settings.init or {}, generator)
         acceptance = warmup.SCOUT_ACCEPTANCE if settings.uses_gradients else settings.target_accept
         chains, dropped = warmup.scout(driver, starts, settings.chains, generator, acceptance)
         run = Run(driver, target, chains, settings)
-        note = f"{dropped} of {len(starts)} starts were dropped for ending where there is little mass."
+        note = (
+            f"{dropped} of {len(starts.position)} starts were dropped for ending where there is little mass."
+        )
         notes = [note] if dropped else []
         try:
             values, diagnostics = run.sample()
@@ -51,7 +54,7 @@ def _posterior(
     problem: Problem, run: Run, notes: list[str], values: dict[str, np.ndarray], diagnostics: ChainDiagnostics
 ) -> Posterior:
     program, target, settings = problem.program, run.target, run.settings
-    layout = settings.chains, len(run.draws[0].position)
+    layout = run.draws.position.shape[:2]
     count = layout[0] * layout[1]
     target.audit(values)
 
@@ -66,7 +69,7 @@ def _posterior(
     explanation = [
         f"{settings.name} sampled {listing(target.coordinates.slices)} (dimension "
         f"{target.coordinates.dimension}) with seed {problem.entropy}: {layout[0]} chains of {layout[1]} "
-        f"draws, under a {run.chains[0].metric.kind} metric.",
+        f"draws, under a {run.chains.metric.kind} metric.",
         *(removal.explanation for removal in target.marginal.removals),
         *(total.explanation for total in target.marginal.totals.values() if total.explanation),
         *run.driver.centring.explanation(),

@@ -1,18 +1,19 @@
 """Points for chains to start from, or the reason why there are none."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
 
 from ppl.core.errors import DataError, Error, ModelError
 from ppl.core.names import listing, require_known
-from ppl.inference.mcmc.kernel import Kernel
 from ppl.inference.mcmc.nuts import Point
 from ppl.inference.mcmc.target import Target
 from ppl.program.audit import first_fault
 from ppl.program.compilation import run_once
 from ppl.program.faults import nan_in_data, support_fault
+
+Evaluate = Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]]  # rows, to log densities and gradients
 
 _RADII = (2.0, 2.0, 2.0, 1.0, 0.3, 0.05, 4.0, 8.0, 16.0, 32.0)  # of the boxes that are tried, in turn
 _TRIES_EACH = 24
@@ -20,25 +21,25 @@ _ADVICE = "Check the data against the model, or give `ppl.NUTS(init={name: value
 
 
 def find_starts(
-    target: Target, kernel: Kernel, count: int, init: Mapping[str, Any], generator: np.random.Generator
-) -> list[Point]:
-    """Up to `count` random points with a finite density and gradient, at which the sites have `init`."""
+    target: Target, evaluate: Evaluate, count: int, init: Mapping[str, Any], generator: np.random.Generator
+) -> Point:
+    """A stack of up to `count` random points with a finite density and gradient, where sites have `init`."""
     require_known(init, target.coordinates.slices, "continuous latent site")
     fixed = {name: _coordinates(target, name, value) for name, value in init.items()}
 
-    def propose(radius: float) -> np.ndarray:
-        position = generator.uniform(-radius, radius, target.coordinates.dimension)
+    def propose(radii: np.ndarray) -> np.ndarray:
+        positions = radii[:, None] * generator.uniform(-1, 1, (len(radii), target.coordinates.dimension))
         for name, coordinates in fixed.items():
-            position[target.coordinates.slices[name]] = coordinates
-        return position
+            positions[:, target.coordinates.slices[name]] = coordinates
+        return positions
 
-    found: list[Point] = []
-    for radius in np.repeat(_RADII, _TRIES_EACH):
-        if len(found) < count and (point := kernel.evaluate(propose(radius))):
-            found.append(point)
+    found, radii = [], np.repeat(_RADII, _TRIES_EACH)
+    while len(radii) and (wanted := count - len(found)):
+        positions, radii = propose(radii[:wanted]), radii[wanted:]
+        found += [point for point in zip(positions, *evaluate(positions), strict=True) if point[1] > -np.inf]
     if not found:
-        raise _why_not_finite(target, propose(1.0))
-    return found
+        raise _why_not_finite(target, propose(np.ones(1))[0])
+    return Point(*(np.array(each, float) for each in zip(*found, strict=True)))
 
 
 def _coordinates(target: Target, name: str, value: Any) -> np.ndarray:

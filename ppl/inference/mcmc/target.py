@@ -14,6 +14,7 @@ from ppl.program import Node, Program
 from ppl.program.audit import known_rows, require_sound
 from ppl.program.compilation import run_batched
 from ppl.program.evaluation import stage
+from ppl.program.gradients import stage_gradient
 from ppl.program.ir import Block
 from ppl.program.unconstrained import Unconstrained
 
@@ -47,8 +48,10 @@ class Target:
     @cached_property
     def block(self) -> Block:
         """From a position to the log density and its gradient."""
-        evaluate = jax.value_and_grad(self.log_density) if self.gradients else self._with_zero_gradient
-        return stage(evaluate, np.zeros(self.coordinates.dimension)).block
+        origin = np.zeros(self.coordinates.dimension)
+        if self.gradients:
+            return stage_gradient(self.log_density, origin)
+        return stage(self._with_zero_gradient, origin).block
 
     def log_density(self, x: Any) -> Any:
         values, log_jacobian = self.coordinates.constrain(x)

@@ -9,12 +9,10 @@ import numpy as np
 from jax import Array, lax
 
 from ppl.core.runtime import ONE_KERNEL
-from ppl.inference.mcmc.nuts import Point
+from ppl.inference.mcmc.starting import Evaluate
 from ppl.inference.runner import Runner
 from ppl.program.compilation import compile_around, work
 from ppl.program.ir import Block
-
-Evaluate = Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]]  # rows, to log densities and gradients
 
 _MOST_ROWS = 512
 _MOST_CHUNK_ELEMENTS = 2**16
@@ -67,11 +65,6 @@ class Compiled:
         results = np.concatenate(parts, dtype=float)
         results[~(np.abs(results).max(1) < _STEEPEST)] = [-np.inf] + [0] * points.shape[1]
         return results[:, 0], results[:, 1:]
-
-    def evaluate(self, position: np.ndarray) -> Point | None:
-        """The point, if its density and gradient are finite."""
-        heights, gradients = self(position[None])
-        return Point(position, heights[0], gradients[0]) if heights[0] > -np.inf else None
 
 
 def _each_row(density: Callable[..., list[Array]], points: Array, count: Array, *indices: Array) -> Array:

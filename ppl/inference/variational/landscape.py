@@ -6,7 +6,6 @@ from functools import partial
 from operator import call
 from typing import Any, NamedTuple
 
-import jax
 import numpy as np
 
 from ppl.core.errors import ModelError
@@ -26,7 +25,7 @@ from ppl.inference.variational.report import draw_count
 from ppl.networks import Network
 from ppl.program import read_program
 from ppl.program.compilation import work
-from ppl.program.evaluation import stage
+from ppl.program.gradients import stage_gradient
 from ppl.results import Posterior
 
 _PATH_ELEMENTS = 2**15  # coordinates of all the paths together
@@ -70,9 +69,8 @@ class Landscape:
         """Pathfinder's Gaussians, from up to so many random starts. The defaults suit Newton's start."""
         self.runner.begin("searching")
         paths = max(min(paths, _PATH_ELEMENTS // self.size, _PATH_WORK // self.whole.cost), min(paths, 2))
-        kernel: Any = self.whole.compiled
-        starts = find_starts(self.target, kernel, paths, self.parameters.starts, self.generator)
-        positions = np.array([start.position[self.whole.moving] for start in starts])
+        starts = find_starts(self.target, self.whole.compiled, paths, self.parameters.starts, self.generator)
+        positions = starts.position[:, self.whole.moving]
         return explore(density.fixed(self.generator), positions, steps, negligible, self.generator)
 
     def density(self, least_batch: int) -> Density:
@@ -80,7 +78,7 @@ class Landscape:
         plates, log_density = self.minibatched(least_batch)
         if not plates.sizes:
             return self.whole
-        block = stage(jax.value_and_grad(log_density), self.whole.anchor, *plates.example).block
+        block = stage_gradient(log_density, self.whole.anchor, *plates.example)
         return Subsampled(
             self.whole, replace(self.whole, compiled=Compiled(block, self.runner)), plates.choose
         )

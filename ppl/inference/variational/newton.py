@@ -13,8 +13,9 @@ import numpy as np
 
 from ppl.inference.checkpoints import remember
 from ppl.inference.mcmc.metric import Metric
+from ppl.inference.mcmc.starting import Evaluate
 from ppl.inference.runner import Runner
-from ppl.inference.variational.density import Density, Evaluate
+from ppl.inference.variational.density import Density
 from ppl.inference.variational.gaussian import Gaussian, mirrored, standard_log_prob
 
 _CURVATURES = 1 / 16, 1e4  # the range that one step trusts, relative to the Gaussian's own

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ppl.inference.mcmc.metric import Metric
-from ppl.inference.variational.density import Evaluate
+from ppl.inference.mcmc.starting import Evaluate
 from ppl.inference.variational.gaussian import Gaussian, mirrored
 
 _MEMORY = 8

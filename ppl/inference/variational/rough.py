@@ -3,7 +3,7 @@
 import numpy as np
 
 from ppl.inference.mcmc.metric import Metric
-from ppl.inference.variational.density import Evaluate
+from ppl.inference.mcmc.starting import Evaluate
 from ppl.inference.variational.gaussian import Gaussian, mirrored
 from ppl.inference.variational.paths import Paths
 

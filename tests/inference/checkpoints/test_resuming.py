@@ -64,6 +64,15 @@ def same(one, other):
     return np.array_equal(one.values("mu"), other.values("mu")) and one.explanation == other.explanation
 
 
+@pytest.fixture(scope="module", autouse=True)
+def short_chunks():
+    """Chunks of 128 draws, in which chains share a call only early in the warm-up."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("ppl.inference.mcmc.kernel._ROWS", (128, 128))
+        patch.setattr("ppl.inference.mcmc.chains._CALL_SECONDS", 1e-4)
+        yield
+
+
 @pytest.fixture
 def one_thread(monkeypatch):
     """So that it is certain how far each chain has come when the run stops."""
@@ -114,7 +123,9 @@ def test_a_killed_process_loses_only_its_last_chunks(unbroken, tmp_path, monkeyp
 import itertools, os, numpy as np, ppl
 from ppl import dist
 from ppl.inference.checkpoints import store
+from ppl.inference.mcmc import chains, kernel
 from ppl.inference.runner import Runner
+kernel._ROWS, chains._CALL_SECONDS = (128, 128), 1e-4
 store.LEAST_SECONDS, store.MOST_SHARE = 0, 1e9
 full = itertools.count()  # the first four chunks of that length are of the warm-up
 Runner.advance = lambda _, count: count == 128 and next(full) == 8 and os.kill(os.getpid(), 9)

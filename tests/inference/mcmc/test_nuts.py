@@ -114,11 +114,15 @@ def test_a_new_process_repeats_the_draws_and_imports_no_frames():
 import sys, ppl
 def location(y):
     ppl.observe("y", ppl.dist.Normal(ppl.sample("mu", ppl.dist.Normal(0, 1)), 1), y)
-posterior = ppl.infer(location, {"y": [1.0, 2, 3]}, engine=ppl.NUTS(chains=1), seed=7)
+posterior = ppl.infer(location, {"y": [1.0, 2, 3]}, engine=ppl.NUTS(chains=1, draws=4000), seed=7)
 print(float(posterior.draws("mu").sum()))
 assert not {"pandas", "xarray"} & set(sys.modules)
 """
-    here = ppl.infer(location, {"y": [1.0, 2, 3]}, engine=ppl.NUTS(chains=1), seed=7).draws("mu").sum()
+    here = (
+        ppl.infer(location, {"y": [1.0, 2, 3]}, engine=ppl.NUTS(chains=1, draws=4000), seed=7)
+        .draws("mu")
+        .sum()
+    )
     assert float(subprocess.check_output([sys.executable, "-c", script])) == here
 
 
@@ -241,3 +245,21 @@ posterior = ppl.infer(model, seed=0)
 assert posterior.draws("rate").dtype == "float32" and abs(posterior.mean("rate") - 3) < 0.15
 """
     subprocess.run([sys.executable, "-c", script], env={**os.environ, "JAX_ENABLE_X64": "0"}, check=True)
+
+
+def test_an_accelerator_moves_all_the_chains_at_once(monkeypatch):
+    monkeypatch.setattr("ppl.core.runtime.on_accelerator", lambda: True)
+    scales = np.linspace(1, 3, 100)
+
+    def model():
+        x = ppl.sample("x", dist.Normal(0, scales))
+        ppl.observe("y", dist.Normal(x.sum(), 1), 10.0)
+
+    posterior = ppl.infer(model, engine=ppl.NUTS(chains=64, draws=100, warmup=150), seed=0)
+    variance = scales @ scales + 1
+    assert (
+        posterior.draws("x").shape == (64, 100, 100) and len(np.unique(posterior.draws("x")[:, 0, 0])) == 64
+    )
+    errors = (posterior.mean("x") - 10 * scales**2 / variance) / scales
+    assert np.abs(errors).max() < 4.5 / np.sqrt(posterior.diagnostics.ess_bulk)
+    assert posterior.draws("x").sum(-1).var() == pytest.approx(1 - 1 / variance, rel=0.15)

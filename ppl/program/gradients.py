@@ -1,0 +1,65 @@
+"""A function's value and gradient as a block. Differentiating is dear, so it is done once for a structure."""
+
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import replace
+from functools import lru_cache
+from pathlib import Path
+from typing import Any
+
+import jax
+
+from ppl.handlers.primitives import PACKAGE
+from ppl.program.compilation import MOST_CACHED, Structure
+from ppl.program.evaluation import evaluate, stage
+from ppl.program.ir import CUSTOM_DERIVATIVES, Block, Op, Value
+
+_TRUSTED = tuple(f" at {folder}" for folder in (PACKAGE, Path(jax.__file__).parent))
+
+
+def stage_gradient(function: Callable[..., Any], *examples: Any) -> Block:
+    """The block for a scalar `function` of arrays like `examples`, and for its gradient in the first."""
+    block = stage(function, *examples).block
+    structure, count = Structure(block), len(examples)
+
+    def lifted(*arrays: Any) -> Any:
+        return evaluate(block, arrays[:count], dict(zip(structure.constants, arrays[count:], strict=True)))[0]
+
+    known = _known(structure.key) if all(map(_is_true_derivative, block.all_ops())) else []
+    if not known:
+        constants = (value.constant for value in structure.constants)
+        known.append(stage(jax.value_and_grad(lifted), *examples, *constants).block)
+    inputs = known[0].inputs
+    bound = dict(zip(inputs[count:], structure.constants, strict=True))
+    return _copy(replace(known[0], inputs=inputs[:count]), bound)
+
+
+@lru_cache(MOST_CACHED)
+def _known(_structure: Hashable) -> list[Block]:
+    """Where the gradient is kept, with the constants as further inputs, so that it holds no data."""
+    return []
+
+
+def _is_true_derivative(op: Op) -> bool:
+    """Whether its structure decides its derivative. A user's own rule may do anything, and read any data."""
+    if op.name not in CUSTOM_DERIVATIVES:
+        return True
+    source = op.params[CUSTOM_DERIVATIVES[op.name]].jaxpr.debug_info.func_src_info
+    return any(folder in source for folder in _TRUSTED) and not op.params.get("num_consts")
+
+
+def _copy(block: Block, copies: dict[Value, Value]) -> Block:
+    """The block with the values in `copies` replaced."""
+
+    def read(values: Sequence[Value]) -> list[Value]:
+        return [copies.get(value, value) for value in values]
+
+    ops = []
+    for op in block.ops:
+        bodies, outputs = (
+            [_copy(body, copies) for body in op.bodies],
+            [Value(v.shape, v.dtype) for v in op.outputs],
+        )
+        ops.append(replace(op, inputs=read(op.inputs), outputs=outputs, bodies=bodies))
+        for old, new in zip(op.outputs, outputs, strict=True):
+            copies[old], new.op = new, ops[-1]
+    return Block(block.inputs, ops, read(block.outputs))
