@@ -2,16 +2,12 @@
 
 from __future__ import annotations
 
-import os
-import sys
-import warnings
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
-from itertools import takewhile
 from typing import TYPE_CHECKING
 
-from ppl.core.errors import ConvergenceWarning, ModelError, TooLarge
+from ppl.core.errors import ModelError, TooLarge, warn
 from ppl.core.names import listing
 from ppl.inference.exact.engine import Enumerate, Exact
 from ppl.inference.gibbs.engine import Gibbs
@@ -22,14 +18,13 @@ from ppl.results import Posterior
 
 if TYPE_CHECKING:
     from ppl.inference.engine import Engine
-    from ppl.inference.gaussian.plan import Plan
+
 
 Run = Callable[[Problem], Posterior]
 
 _EXACT = Exact()
 _MOST_ENUMERATED = 3  # elements of unbounded counts
 _MANY_ELEMENTS = 4096  # from which planning an elimination is too dear to try in vain
-_PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
 
 
 def solve(problem: Problem) -> Posterior:
@@ -52,19 +47,15 @@ def solve(problem: Problem) -> Posterior:
 
 
 def announced(posterior: Posterior) -> Posterior:
-    """The posterior, after one warning at the user's line if it failed its checks."""
+    """The posterior, after one warning if it failed its checks."""
     if not posterior.diagnostics.ok:
-        from traceback import walk_stack
-
-        files = (frame.f_code.co_filename for frame, _ in walk_stack(sys._getframe()))
-        ours = list(takewhile(lambda file: file.startswith(_PACKAGE) or file.endswith("functools.py"), files))
-        warnings.warn(" ".join(posterior.diagnostics.problems), ConvergenceWarning, stacklevel=len(ours) + 1)
+        warn(" ".join(posterior.diagnostics.problems))
     return posterior
 
 
 def choose(problem: Problem) -> tuple[Run, str]:
     from ppl.inference.functions import thresholds
-    from ppl.inference.gaussian.suitability import plan_if_exact, prior_plan
+    from ppl.inference.gaussian.suitability import plan_if_exact
     from ppl.inference.importance.engine import Importance
     from ppl.inference.mcmc.engine import NUTS
     from ppl.inference.particles.engine import SMC
@@ -85,21 +76,21 @@ def choose(problem: Problem) -> tuple[Run, str]:
         return Importance().run, f"Importance sampling was chosen, because {reason}."
     if unbounded := [node for node in unknowns if node.is_discrete and not node.is_finite]:
         reason = f"these sites have no bound: {listing([node.name for node in unbounded])}"
-        elements = sum(node.value.size if node.missing is None else node.missing.sum() for node in unbounded)
-        if continuous or elements > _MOST_ENUMERATED:
+        if continuous or sum(node.unseen_count for node in unbounded) > _MOST_ENUMERATED:
             return Gibbs().run, f"Gibbs sampling was chosen, because {reason}."
         return _or_sample(Enumerate().run, Gibbs()), f"Enumeration was chosen, because {reason}."
     if continuous:
         plan = plan_if_exact(program)
         if not isinstance(plan, str):
-            return _gaussian_route(plan)
+            from ppl.inference.gaussian.solving import run_plan
+
+            reason = "the model is linear-Gaussian" + ", given its discrete sites" * bool(plan.cases.nodes)
+            return partial(run_plan, plan=plan), f"Exact inference was chosen, because {reason}."
         reason = f"these sites are continuous: {listing(continuous)}. There is no closed form, since {plan}"
-        run: Run = NUTS(repair=True).run
+        run: Run = NUTS.suiting(program).run
         if len(continuous) < len(unknowns):
             run = _or_sample(run, Gibbs())
         return run, f"NUTS was chosen, because {reason}."
-    if prior := prior_plan(program):
-        return _gaussian_route(prior)
     if run_wide := _if_wide(problem):
         return run_wide, "Gibbs sampling was chosen, because the graph is too wide for exact inference."
     reason = "every site that the evidence bears on is finite"
@@ -124,6 +115,8 @@ def _exact_for_now(problem: Problem) -> Posterior:
     """An exact posterior plans each question when it is asked, and only then knows whether it fits."""
     exact = _EXACT.run(problem)
     exact.origin = problem
+    if hasattr(exact, "plan"):  # Gaussian algebra has planned every question already
+        return exact
     return FallbackPosterior.around(exact, partial(_by_gibbs, problem))
 
 
@@ -150,10 +143,3 @@ def _if_wide(problem: Problem) -> Run | None:
         if is_hopeless(model.field, 64 * default_max_bytes()):
             return lambda _: sample_tables(model, Gibbs())
     return None
-
-
-def _gaussian_route(plan: Plan) -> tuple[Run, str]:
-    from ppl.inference.gaussian.solving import run_plan
-
-    reason = "the model is linear-Gaussian" + (", given its discrete sites" if plan.cases.nodes else "")
-    return partial(run_plan, plan=plan), f"Exact inference was chosen, because {reason}."

@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, ClassVar
 
+from ppl.core import runtime
 from ppl.core.errors import ModelError
 from ppl.inference.engine import Engine, require_count
 from ppl.inference.gibbs.engine import Gibbs
@@ -14,9 +15,12 @@ from ppl.networks import Network
 if TYPE_CHECKING:
     from ppl.inference.mcmc.kernel import Transition
     from ppl.inference.problem import Problem
+    from ppl.program import Program
     from ppl.results import Posterior
 
 MAX_DEPTH = 10
+_MANY_CHAINS, _SHORT_DRAWS = (128, 64, 32, 16, 8), 500
+_MOST_DRAWN_ELEMENTS = 2**26  # of all the sites, since prediction draws the observed ones too
 
 
 @dataclass(frozen=True)
@@ -65,6 +69,16 @@ class NUTS(ChainSampler):
 
     max_depth: int = MAX_DEPTH
     repair: bool = False
+
+    @classmethod
+    def suiting(cls, program: Program) -> NUTS:
+        """What `infer` chooses. An accelerator moves many chains in the time of one, if their draws fit."""
+        if runtime.on_accelerator():
+            size = sum(node.value.size for node in program.nodes.values())
+            for chains in _MANY_CHAINS:
+                if chains * _SHORT_DRAWS * size <= _MOST_DRAWN_ELEMENTS:
+                    return cls(_SHORT_DRAWS, chains, repair=True)
+        return cls(repair=True)
 
     def __post_init__(self) -> None:
         super().__post_init__()
