@@ -1,4 +1,7 @@
-"""What every benchmark needs: environments for the peers, fresh timed processes, and tables."""
+"""What every benchmark needs: environments for the peers, fresh timed processes, and tables.
+
+A benchmark's standard output is its part of docs/performance.md. Progress and detail go to standard error.
+"""
 
 import compileall
 import json
@@ -42,7 +45,7 @@ def shared_data() -> Path:
     """The folder of data sets beside the checkout. Without it the benchmark ends, saying why."""
     folder = CHECKOUT.parent / "shared" / "data"
     if not folder.is_dir():
-        print(f"Skipped: this benchmark reads its data from {folder}, which does not exist.")
+        progress(f"Skipped: this benchmark reads its data from {folder}, which does not exist.")
         raise SystemExit(0)
     return folder
 
@@ -59,7 +62,7 @@ def environment(name: str, requirements: Sequence[str]) -> Path:
     if python.exists() and receipt.exists() and receipt.read_text() == wanted:
         return python
 
-    print(f"Installing {', '.join(requirements)} in {folder}", file=sys.stderr)
+    progress(f"Installing {', '.join(requirements)} in {folder}")
     if uv := shutil.which("uv"):
         create = [uv, "venv", "--quiet", "--clear", "--python", sys.executable]
         install = [uv, "pip", "install", "--quiet", "--compile-bytecode", "--python", str(python)]
@@ -128,6 +131,34 @@ def geometric_mean(values: Iterable[float]) -> float:
     if not ratios:
         return float("nan")
     return 0.0 if 0 in ratios else statistics.geometric_mean(ratios)
+
+
+def progress(*cells: object) -> None:
+    """Show a note, or the full figures of a case, on standard error."""
+    print(*map(_cell, cells), sep=" | ", file=sys.stderr)
+
+
+def with_ratio(value: object, ratio: float, *, is_bound: bool = False) -> str:
+    """A cell such as `0.25 (3.1×)`. A `>` marks a ratio to a peer that was stopped."""
+    return f"{_cell(value)} ({'>' * (is_bound and ratio > 0)}{_cell(ratio)}×)"
+
+
+def summary(ratios: Sequence[float], what: str = "ratios") -> str:
+    """The sentence below a table."""
+    mean, lowest = _cell(geometric_mean(ratios)), _cell(min(ratios, default=float("nan")))
+    losses = sum(ratio < 1 for ratio in ratios)
+    return (
+        f"The {what} have a geometric mean of {mean}. The lowest is {lowest}, "
+        f"and ppl loses {losses} of {len(ratios)}."
+    )
+
+
+def pivot_table(corner: str, cells: Mapping[tuple[str, str], object]) -> str:
+    """A table of `cells`, which are keyed by row and column. Both come in order of first mention."""
+    rows, columns = (list(dict.fromkeys(key[axis] for key in cells)) for axis in (0, 1))
+    return markdown_table(
+        [corner, *columns], ([row, *(cells.get((row, column), "") for column in columns)] for row in rows)
+    )
 
 
 def markdown_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:

@@ -1,1 +1,1 @@
-"""Default inference on real posteriors, beside NumPyro and nutpie."""
+"""Default inference on real posteriors, beside NumPyro, nutpie and Stan."""

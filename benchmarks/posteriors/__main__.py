@@ -1,6 +1,6 @@
-"""Time default inference on real posteriors beside NumPyro and nutpie, and print the tables.
+"""Time default inference on real posteriors beside NumPyro, nutpie and Stan, and print the table.
 
-Every result is added to a log, and the tables show the latest one for each posterior, sampler and seed.
+Every result is added to a log, and the table shows the latest one for each posterior, sampler and seed.
 So `--samplers ppl` times ppl again and sets it beside the peers' earlier results.
 """
 
@@ -8,15 +8,21 @@ import argparse
 import itertools
 import subprocess
 import sys
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from benchmarks.harness import CHECKOUT, RESULTS, environment, shared_data
+from benchmarks.posteriors import cmdstan
 from benchmarks.posteriors.references import NAMES
-from benchmarks.posteriors.report import report
+from benchmarks.posteriors.report import details, report
 from benchmarks.posteriors.runs import Log, Sampler, measure_seeds
 
 REQUIREMENTS = {"numpyro": ["numpyro", "scipy"], "nutpie": ["pymc", "nutpie", "numba>=0.66", "jax"]}
-VARIANTS = {"numpyro": ["numpyro"], "nutpie": ["nutpie diag", "nutpie low_rank"]}
+VARIANTS = {
+    "numpyro": ["numpyro"],
+    "nutpie": ["nutpie diag", "nutpie low_rank"],
+    "stan": ["stan diag", "stan dense"],
+}
 SAMPLERS = ("ppl", *VARIANTS)
 
 
@@ -47,10 +53,10 @@ def ppl_under(python: Path) -> Sampler:
     return Sampler("ppl", python, {"ppl": column})
 
 
-def peer(name: str) -> Sampler:
-    return Sampler(
-        name, environment(name, REQUIREMENTS[name]), {variant: variant for variant in VARIANTS[name]}
-    )
+def peers(names: Iterable[str]) -> Iterator[Sampler]:
+    for name in names:
+        if python := cmdstan.install() if name == "stan" else environment(name, REQUIREMENTS[name]):
+            yield Sampler(name, python, {variant: variant for variant in VARIANTS[name]})
 
 
 def main() -> None:
@@ -59,7 +65,7 @@ def main() -> None:
     ours = [ppl_under(python.absolute()) for python in (Path(sys.executable), *arguments.python)]
     if arguments.unrepaired:
         ours.append(Sampler("ppl", ours[0].python, {"unrepaired": "ppl.NUTS()"}))
-    samplers = [peer(name) for name in VARIANTS if name in arguments.samplers]
+    samplers = list(peers(name for name in VARIANTS if name in arguments.samplers))
     if "ppl" in arguments.samplers:
         samplers = ours + samplers
 
@@ -78,7 +84,9 @@ def main() -> None:
     our_columns = [column for sampler in ours for column in sampler.columns.values()]
     peer_columns = list(itertools.chain(*VARIANTS.values()))
     wanted = itertools.product(arguments.names, our_columns + peer_columns, arguments.seeds)
-    print(report([log.results[key] for key in wanted if key in log.results], our_columns, peer_columns))
+    results = [log.results[key] for key in wanted if key in log.results]
+    print(details(results), end="\n\n", file=sys.stderr)
+    print(report(results, our_columns, peer_columns))
 
 
 if __name__ == "__main__":

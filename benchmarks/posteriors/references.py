@@ -59,10 +59,15 @@ def load_model(name: str) -> Callable[..., Any]:
     return getattr(importlib.import_module(f"models.{name}"), name)
 
 
+def load_fields(name: str) -> dict[str, Any]:
+    """The posterior's data as they are stored."""
+    (path,) = (shared_data() / "posteriors" / name).glob("data.json*")
+    return json.loads(gzip.decompress(path.read_bytes()) if path.suffix == ".gz" else path.read_bytes())
+
+
 def load_data(name: str, model: Callable[..., Any] | None = None) -> dict[str, Any]:
     """The fields that `model` (by default the gallery's) takes, with lists as arrays."""
-    (path,) = (shared_data() / "posteriors" / name).glob("data.json*")
-    fields = json.loads(gzip.decompress(path.read_bytes()) if path.suffix == ".gz" else path.read_bytes())
+    fields = load_fields(name)
     wanted = inspect.signature(model or load_model(name)).parameters
     return {key: np.array(fields[key]) if isinstance(fields[key], list) else fields[key] for key in wanted}
 

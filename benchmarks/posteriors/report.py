@@ -1,60 +1,67 @@
-"""The tables: ppl's score on each posterior, and its ratio to the best peer's."""
+"""The table: each sampler's score on each posterior, and ppl's ratio to the best peer's."""
 
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from statistics import median
 
-from benchmarks.harness import geometric_mean, markdown_table
-from benchmarks.posteriors.runs import MAX_RHAT, Result
+from benchmarks.harness import geometric_mean, pivot_table
+from benchmarks.posteriors.runs import Result
+
+Cells = dict[tuple[str, str], float]  # by posterior and column
+
+TITLES = {
+    "numpyro": "NumPyro",
+    "nutpie diag": "nutpie, diagonal",
+    "nutpie low_rank": "nutpie, low-rank",
+    "stan diag": "Stan, diagonal",
+    "stan dense": "Stan, dense",
+}
 
 
 def report(results: Sequence[Result], ours: Sequence[str], peers: Sequence[str]) -> str:
-    """Markdown for `results`, in which `ours` and `peers` name the columns."""
-    parts = [
-        "Smallest bulk ESS per second, as the median over seeds. A run scores zero if it misses the "
-        f"reference, has an R-hat above {MAX_RHAT}, crashes or passes the time limit. "
-        "A ratio is to the best peer on that posterior.",
-        "### Whole cold process",
-        _scores(results, Result.cold_score, ours, peers),
-        "### Warm-up and sampling alone",
-        _scores(results, Result.sampling_score, ours, peers),
-        "For ppl this is a second, identical call of `infer`, with its tracing, start and diagnostics; "
-        "for NumPyro, its run less the time spent compiling; for nutpie, its call of `sample`. "
-        "On models with a recursion nutpie uses its JAX backend, which finishes a cold process sooner "
-        "than Numba does but samples several times more slowly.",
+    """Markdown for `results`. The first of `ours` has its score shown, and the rest only their ratios."""
+    cold, sampling = _medians(results, Result.cold_score), _medians(results, Result.sampling_score)
+    main, *others = ours
+    posteriors = list(dict.fromkeys(result.posterior for result in results))
+    cells = {
+        (posterior, "ppl" if column == main else TITLES[column]): cold[posterior, column]
+        for column in (main, *peers)
+        for posterior in posteriors
+        if (posterior, column) in cold
+    }
+    ratios = [("ratio", cold, main), *((f"ratio of {column}", cold, column) for column in others)]
+    for title, scores, column in (*ratios, ("ratio once compiled", sampling, main)):
+        for posterior, ratio in _ratios(scores, column, peers).items():
+            cells[posterior, title] = ratio
+
+    zeros = [
+        f"- {r.posterior}, {r.column}, seed {r.seed}: {r.fault}"
+        for r in results
+        if r.fault and r.column in ours
     ]
-    if zeros := [f"- {r.posterior}, {r.column}, seed {r.seed}: {r.fault}" for r in results if r.fault]:
-        parts += ["### Runs that scored zero", "\n".join(zeros)]
-    return "\n\n".join(parts)
+    verdict = (
+        ["These runs of ppl scored zero:", "\n".join(zeros)] if zeros else ["No run of ppl scored zero."]
+    )
+    return "\n\n".join([pivot_table("posterior", cells), *verdict])
 
 
-def _scores(
-    results: Sequence[Result], score: Callable[[Result], float], ours: Sequence[str], peers: Sequence[str]
-) -> str:
-    scores: dict[str, dict[str, list[float]]] = defaultdict(lambda: defaultdict(list))
+def details(results: Sequence[Result]) -> str:
+    """Every sampler's score for warm-up and sampling alone."""
+    return pivot_table("once compiled", _medians(results, Result.sampling_score))
+
+
+def _medians(results: Sequence[Result], score: Callable[[Result], float]) -> Cells:
+    scores = defaultdict(list)
     for result in results:
-        scores[result.posterior][result.column].append(score(result))
+        scores[result.posterior, result.column].append(score(result))
+    return {key: median(values) for key, values in scores.items()}
 
-    columns = [*ours, *peers]
-    ratios: dict[str, list[float]] = {column: [] for column in ours}
-    rows, unrivalled = [], []
-    for posterior, by_column in scores.items():
-        medians = {column: median(values) for column, values in by_column.items()}
-        best_peer = max((medians.get(peer, 0.0) for peer in peers), default=0.0)
-        row = [posterior, *(medians.get(column, "-") for column in columns)]
-        for column in ours:
-            if best_peer and column in medians:
-                ratios[column].append(medians[column] / best_peer)
-                row.append(ratios[column][-1])
-            else:
-                row.append("-")
-        rows.append(row)
-        if not best_peer:
-            unrivalled.append(posterior)
 
-    means = [geometric_mean(values) if values else "-" for values in ratios.values()]
-    rows.append(["geometric mean", *("" for _ in columns), *means])
-    table = markdown_table(["posterior", *columns, *(f"ratio of {column}" for column in ours)], rows)
-    if unrivalled:
-        table += f"\n\nLeft out of the mean, because no peer has a score: {', '.join(unrivalled)}."
-    return table
+def _ratios(scores: Cells, column: str, peers: Sequence[str]) -> dict[str, float]:
+    """By posterior, and then their geometric mean. One on which no peer has a score is left out."""
+    ratios = {
+        posterior: score / best
+        for (posterior, whose), score in scores.items()
+        if whose == column and (best := max(scores.get((posterior, peer), 0) for peer in peers))
+    }
+    return ratios and ratios | {"geometric mean": geometric_mean(ratios.values())}

@@ -1,5 +1,6 @@
 """Measuring one sampler on one posterior, and the log in which the measurements are kept."""
 
+import itertools
 import json
 import os
 import sys
@@ -12,9 +13,10 @@ import numpy as np
 
 from benchmarks.harness import RunFailed, RunTimedOut, run_json
 from benchmarks.posteriors.references import largest_rhat, mismatches, smallest_bulk_ess
+from benchmarks.posteriors.samplers import CRASHED, NOT_RUN, TOO_SLOW, run_name
 
 MAX_RHAT = 1.05
-TOO_SLOW = "passed the time limit"
+COMPILE_ONCE = ("nutpie", "stan")  # these compile apart from sampling, so one process can serve every seed
 
 
 @dataclass(frozen=True)
@@ -46,54 +48,60 @@ class Result:
 
 
 def measure_seeds(sampler: Sampler, posterior: str, seeds: Sequence[int], limit: float) -> Iterator[Result]:
-    """Measure each seed in turn. To save time, a peer that passes the limit is not run on later seeds."""
-    running = dict(sampler.columns)
-    for seed in seeds:
-        for variant, column in sampler.columns.items():
-            if variant not in running:
-                yield Result(posterior, column, seed, fault=f"not run, as an earlier seed {TOO_SLOW}")
-        if running:
-            results = measure(replace(sampler, columns=running), posterior, seed, limit)
-            yield from results
-            slow = {result.column for result in results if TOO_SLOW in result.fault and sampler.name != "ppl"}
-            running = {variant: column for variant, column in running.items() if column not in slow}
+    """Measure each seed. To save time, a peer that passes the limit is not run on later seeds."""
+    if seeds and sampler.name in COMPILE_ONCE:
+        yield from measure(sampler, posterior, seeds, limit)
+        return
+    for at, seed in enumerate(seeds):
+        (result,) = measure(sampler, posterior, [seed], limit)
+        yield result
+        if result.fault == TOO_SLOW and sampler.name != "ppl":
+            yield from (replace(result, seed=later, fault=NOT_RUN) for later in seeds[at + 1 :])
+            return
 
 
-def measure(sampler: Sampler, posterior: str, seed: int, limit: float) -> list[Result]:
-    """Run a fresh process with empty caches, and judge the draws of each variant."""
+def measure(sampler: Sampler, posterior: str, seeds: Sequence[int], limit: float) -> list[Result]:
+    """Run a fresh process with empty caches, and judge the draws of each variant and seed.
 
-    def failed(fault: str, columns: Iterable[str] = sampler.columns.values()) -> list[Result]:
-        return [Result(posterior, column, seed, fault=fault) for column in columns]
-
-    too_slow = f"{TOO_SLOW} of {limit:g} s"
+    A run's cold time is the whole process less the time of the other runs, so each pays for all the
+    imports and compilation.
+    """
+    runs = {
+        run_name(variant, seed): Result(posterior, column, seed)
+        for (variant, column), seed in itertools.product(sampler.columns.items(), seeds)
+    }
     with tempfile.TemporaryDirectory() as folder:
         try:
-            run = run_json(
+            output, seconds, _ = run_json(
                 sampler.python,
                 "benchmarks.posteriors.samplers",
-                *(sampler.name, posterior, seed, limit, folder, *sampler.columns),
-                timeout=limit if sampler.name == "numpyro" else 2 * limit,  # the others sample twice
+                *(sampler.name, posterior, limit, folder, list(seeds), *sampler.columns),
+                timeout=limit * (len(runs) + (sampler.name != "numpyro")),  # ppl samples twice
                 env=_empty_caches(folder),
             )
-        except RunTimedOut:
-            return failed(too_slow)
         except RunFailed as error:
             print(error, file=sys.stderr)
-            return failed("crashed")
+            fault = TOO_SLOW if isinstance(error, RunTimedOut) else CRASHED
+            return [replace(result, fault=fault) for result in runs.values()]
 
-        apart, sampling = run.output["apart"], run.output["sampling"]
+        shared = seconds - sum(output["apart"].values())
         results = []
-        for variant, column in sampler.columns.items():
-            cold = run.seconds - sum(apart.values()) + apart.get(variant, 0)
-            if variant not in sampling or cold > limit:
-                results += failed(too_slow, [column])
-                continue
-            with np.load(Path(folder, f"{variant}.npz")) as file:
-                draws = dict(file)
-            ess, rhat = smallest_bulk_ess(draws), largest_rhat(draws)
-            faults = mismatches(posterior, draws) if rhat <= MAX_RHAT else [f"R-hat is {rhat:.3f}"]
-            results.append(Result(posterior, column, seed, ess, cold, sampling[variant], *faults[:1]))
+        for run, result in runs.items():
+            cold = shared + output["apart"].get(run, 0)
+            if run in output["faults"] or cold > limit:
+                results.append(replace(result, fault=output["faults"].get(run, TOO_SLOW)))
+            else:
+                timed = replace(result, cold_seconds=cold, sampling_seconds=output["sampling"][run])
+                results.append(_judged(timed, Path(folder, f"{run}.npz")))
         return results
+
+
+def _judged(result: Result, path: Path) -> Result:
+    with np.load(path) as file:
+        draws = dict(file)
+    rhat = largest_rhat(draws)
+    faults = mismatches(result.posterior, draws) if rhat <= MAX_RHAT else [f"R-hat is {rhat:.3f}"]
+    return replace(result, ess=smallest_bulk_ess(draws), fault=faults[0] if faults else "")
 
 
 def _empty_caches(folder: str) -> dict[str, str]:
