@@ -13,7 +13,7 @@ from pathlib import Path
 
 import numpy as np
 
-from benchmarks.harness import markdown_table, run_json, shared_data
+from benchmarks.harness import markdown_table, progress, run_json, shared_data
 from benchmarks.posteriors.references import load_data, load_model, load_reference, mismatches
 
 POSTERIORS = ("hmm_example", "low_dim_gauss_mix")
@@ -47,13 +47,15 @@ def main() -> None:
         fit(posterior, form, int(seed), path)
         return
     shared_data()
-    rows = []
+    rows, right = [], []
     for posterior in POSTERIORS:
         runs = [[measure(posterior, form, seed) for seed in range(options.seeds)] for form in FORMS]
         by_hand, explicit = (statistics.median(seconds for seconds, _ in each) for each in runs)
-        right = [is_right for each in runs for _, is_right in each]
-        rows.append([posterior, by_hand, explicit, explicit / by_hand, f"{sum(right)} of {len(right)}"])
-    print(markdown_table(["posterior", "summed by hand (s)", "explicit (s)", "ratio", "runs right"], rows))
+        right += [is_right for each in runs for _, is_right in each]
+        rows.append([f"`{posterior}`", by_hand, explicit, explicit / by_hand])
+        progress(*rows[-1])
+    print(markdown_table(["posterior", "summed by hand", "explicit sites", "explicit over by hand"], rows))
+    print(f"\nOf {len(right)} runs, {sum(right)} passed their checks and matched the reference.")
 
 
 if __name__ == "__main__":

@@ -14,16 +14,19 @@ import pandas as pd
 
 import ppl
 from benchmarks.causal.checks import holds, is_hedge
-from benchmarks.causal.problems import CAP, FAMILIES, RESAMPLES, TRUTH, edges, table
+from benchmarks.causal.problems import FAMILIES, NODES, RESAMPLES, TRUTH, edges, table
 from benchmarks.causal.worker import DOWHY_METHODS
-from benchmarks.harness import environment, geometric_mean, markdown_table, run_json
+from benchmarks.harness import environment, pivot_table, progress, run_json, summary, with_ratio
 
 GRAPHS = 10
 WORKER = "benchmarks.causal.worker"
 
 
-def identification(name: str) -> list[object]:
-    """Each time covers building the graph, deriving the formula or the hedge, and writing it out."""
+def identification(name: str) -> tuple[float, int]:
+    """The worst milliseconds, and the number of wrong answers.
+
+    Each time covers building the graph, deriving the formula or the hedge, and writing it out.
+    """
     times, outcomes = [], Counter()
     for seed in range(GRAPHS):
         directed, bidirected, question = FAMILIES[name].draw(seed)
@@ -37,12 +40,8 @@ def identification(name: str) -> list[object]:
         kind, check = (answer.strategy, holds) if isinstance(answer, ppl.Estimand) else ("hedge", is_hedge)
         is_checked = check(answer, ppl.Graph(directed=directed, bidirected=bidirected), question)
         outcomes[kind if is_checked else "WRONG"] += 1
-    return [
-        name,
-        statistics.median(times),
-        max(times),
-        ", ".join(f"{n} {kind}" for kind, n in outcomes.items()),
-    ]
+    progress(name, statistics.median(times), max(times), *(f"{n} {kind}" for kind, n in outcomes.items()))
+    return max(times), outcomes["WRONG"]
 
 
 def is_right(value: float, low: float, high: float) -> bool:
@@ -50,17 +49,18 @@ def is_right(value: float, low: float, high: float) -> bool:
     return abs(value - TRUTH) < high - low
 
 
-def warm(method: str, sizes: list[int], peer: Path) -> Iterator[list[object]]:
+def warm(method: str, sizes: list[int], peer: Path) -> Iterator[tuple[int, float, str]]:
+    """For each size, the ratio and the table's cell."""
     ours = run_json(sys.executable, WORKER, "ppl", method, *sizes).output
     theirs = run_json(peer, WORKER, "dowhy", method, *sizes).output
     for size in sizes:
         mine, other = ours[str(size)], theirs[str(size)]
         ratio = other["seconds"] / mine["seconds"] * bool(mine["answer"] and is_right(*mine["answer"]))
-        stopped = "" if other["answer"] else f" (DoWhy stopped at {CAP} s)"
-        yield [f"{method}, {size:,} rows{stopped}", 1e3 * mine["seconds"], 1e3 * other["seconds"], ratio]
+        progress(method, size, 1e3 * mine["seconds"], 1e3 * other["seconds"], ratio)
+        yield size, ratio, with_ratio(1e3 * mine["seconds"], ratio, is_bound=not other["answer"])
 
 
-def cold(peer: Path) -> list[object]:
+def cold(peer: Path) -> str:
     """From a new process to the printed interval, by each library's quickest method."""
     graph = str(ppl.Graph(directed=edges("regression")))
     with tempfile.TemporaryDirectory() as folder:
@@ -72,15 +72,7 @@ def cold(peer: Path) -> list[object]:
         )
         theirs = run_json(peer, WORKER, "dowhy", "regression", path)
     ratio = theirs.seconds / ours.seconds * is_right(ours.output["value"], **ours.output["interval"])
-    return ["command line, cold", 1e3 * ours.seconds, 1e3 * theirs.seconds, ratio]
-
-
-def estimation(pattern: str) -> Iterator[list[object]]:
-    for method in DOWHY_METHODS:
-        if sizes := [size for size in RESAMPLES if re.search(pattern, f"{method} {size}")]:
-            yield from warm(method, sizes, environment("causal", ["dowhy"]))
-    if re.search(pattern, "cold"):
-        yield cold(environment("causal", ["dowhy"]))
+    return f"A cold `ppl effect` takes {ours.seconds:.2g} s, with a ratio of {ratio:.3g}."
 
 
 def main() -> None:
@@ -89,19 +81,21 @@ def main() -> None:
     pattern = parser.parse_args().pattern
     if families := [name for name in FAMILIES if re.search(pattern, f"identify {name}")]:
         ppl.identify("x -> y", "P(y | do(x))")  # loads the library
-        header = (f"{GRAPHS} graphs of 200 nodes", "median ms", "worst ms", "answers, checked")
-        print(markdown_table(header, map(identification, families)), end="\n\n", flush=True)
-    rows = []
-    for row in estimation(pattern):
+        worst, wrong = zip(*map(identification, families), strict=True)
+        graphs = f"{GRAPHS * len(families)} random graphs of {NODES} nodes"
         print(
-            *(f"{cell:.4g}" if isinstance(cell, float) else cell for cell in row), sep=" | ", file=sys.stderr
+            f"Identification on {graphs} took at most {max(worst):.0f} ms, with {sum(wrong)} wrong answers.\n"
         )
-        rows.append(row)
-    if ratios := [row[-1] for row in rows]:
-        print(markdown_table(("effect with its interval", "ppl ms", "DoWhy ms", "speed-up"), rows))
-        resamples = ", ".join(f"{count} at {size:,} rows" for size, count in RESAMPLES.items())
-        print(f"\nExcept for regression, DoWhy's intervals are bootstraps, cut in its favour to {resamples}.")
-        print(f"Speed-up: geometric mean {geometric_mean(ratios):.1f}, lowest {min(ratios):.1f}.")
+    cells, ratios = {}, []
+    for method in DOWHY_METHODS:
+        if sizes := [size for size in RESAMPLES if re.search(pattern, f"{method} {size}")]:
+            for size, ratio, cell in warm(method, sizes, environment("causal", ["dowhy"])):
+                cells[f"`{method}`", f"{size:,} rows"] = cell
+                ratios.append(ratio)
+    if cells:
+        print(pivot_table("method", cells), summary(ratios), sep="\n\n")
+    if re.search(pattern, "cold"):
+        print(cold(environment("causal", ["dowhy"])))
 
 
 if __name__ == "__main__":

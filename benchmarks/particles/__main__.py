@@ -7,13 +7,17 @@ from typing import Any
 
 import numpy as np
 
-from benchmarks.harness import environment, geometric_mean, markdown_table, run_json
+from benchmarks.harness import environment, markdown_table, progress, run_json, summary
 from benchmarks.particles.problems import PROBLEMS
-from benchmarks.particles.worker import MOST_SECONDS
 
 PEERS = ("blackjax", "particles")
-COLUMNS = ("ppl", "blackjax", "particles", "particles SQMC")
-HEADER = ("case", *COLUMNS, "speed-up", "runs", "ppl, s a run", "ppl, first run", "quickest peer, first run")
+COLUMNS = {
+    "ppl": "ppl",
+    "blackjax": "BlackJAX",
+    "particles": "particles",
+    "particles SQMC": "particles, SQMC",
+}
+HEADER = ("problem", *COLUMNS.values(), "ratio", "first run, s", "quickest peer's")
 
 
 def cost(result: dict[str, Any]) -> float:
@@ -32,9 +36,8 @@ def compare(case: str, results: dict[str, dict[str, Any]]) -> tuple[float, list[
     ours, peers = results["ppl"], [result for name, result in results.items() if name != "ppl"]
     ratio = min(map(cost, peers)) / cost(ours) * any(agrees(ours, peer) for peer in peers)
     costs = [f"{cost(results[name]):.1e}" if name in results else "" for name in COLUMNS]
-    runs = min(len(result["values"]) for result in results.values())
     firsts = ours["first"], min(peer["first"] for peer in peers)
-    return ratio, [case, *costs, ratio, runs, ours["seconds"], *firsts]
+    return ratio, [case, *costs, ratio, *firsts]
 
 
 def main() -> None:
@@ -45,7 +48,7 @@ def main() -> None:
     if not (cases := [case for case in PROBLEMS if re.search(options.pattern, case)]):
         parser.error(f"no case matches the pattern; the cases are {list(PROBLEMS)}")
     pythons = {"ppl": sys.executable} | {peer: str(environment(peer, [peer])) for peer in PEERS}
-    scored = []
+    scored, counts = [], []
     for case in cases:
         results: dict[str, Any] = {}
         for library, python in pythons.items():
@@ -53,13 +56,12 @@ def main() -> None:
             arguments = "benchmarks.particles.worker", library, case, options.runs
             results |= run_json(python, *arguments, env=threads).output
         scored.append(compare(case, results))
-        print(markdown_table(HEADER, [scored[-1][1]]).splitlines()[-1], file=sys.stderr)
-    ratios = [ratio for ratio, _ in scored]
-    print(markdown_table(HEADER, [row for _, row in scored]))
-    print("\nVariance × seconds, once compiled, on two cores. A first run includes imports and compilation.")
-    print(f'"runs" is the fewest behind any variance in the row; an entry stops after {MOST_SECONDS} s.')
-    print("From 14 runs, a variance has a standard error of about 40%.")
-    print(f"Speed-up: geometric mean {geometric_mean(ratios):.3g}, lowest {min(ratios):.3g}.")
+        for name, result in results.items():
+            counts.append(len(result["values"]))
+            progress(case, name, f"{counts[-1]} runs of {result['seconds']:.3g} s", cost(result))
+    print(markdown_table(HEADER, [row for _, row in scored]), end="\n\n")
+    print(summary([ratio for ratio, _ in scored]))
+    print(f"Each variance comes from at least {min(counts)} runs.")
 
 
 if __name__ == "__main__":
