@@ -22,6 +22,7 @@ if TYPE_CHECKING:
 
 MOST_CACHED = 256
 BATCH_ELEMENTS = 2**22  # of all the arrays that one batch computes
+_CALLS_BEFORE_PLACING = 12  # by when passing small constants has cost about as much as placing them
 _LIGHT_WORK = 2**21  # elements below which optimising takes longer than it saves
 # XLA's library fusions race on several threads, and a large sum then loses part of its terms (jaxlib 0.12).
 _NO_FUSED_SUMS = {"xla_cpu_experimental_ynn_fusion_type": "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT"}
@@ -85,10 +86,13 @@ class Compiled:
     ) -> None:
         self.executable, self._placed, self._is_sharded, self._pack = executable, placed, is_sharded, pack
         self._parcel: Parcel | None = None
-        self._lock = threading.Lock()
+        self._lock, self._calls = threading.Lock(), 0
 
     def here(self, *arguments: Any) -> Any:
         if not self._is_sharded:
+            self._calls += 1
+            if self._calls == _CALLS_BEFORE_PLACING:
+                self._placed = jax.device_put(self._placed)
             return self.executable(self._placed, *arguments)
         with sharding.TURN:
             return jax.device_get(self.executable(self._placed, *jax.device_get(arguments)))
