@@ -7,6 +7,7 @@ import numpy as np
 
 from ppl.core.coded import as_coded, has_fractions
 from ppl.core.errors import DataError
+from ppl.core.gaps import gaps_in
 from ppl.core.names import require_known, state_position
 
 Columns = Mapping[str, np.ndarray]
@@ -16,16 +17,11 @@ FEW = 12  # a column of numbers with more distinct values than this is continuou
 MISSING_REMEDY = 'Fill them in, or if you accept that, give missing="drop".'
 
 
-def gaps(column: np.ndarray) -> np.ndarray:
-    """Which cells are empty."""
-    return np.equal(column, np.array(None)) if column.dtype == object else column != column
-
-
 def complete(columns: Columns, names: Collection[str], drop: bool, remedy: str) -> dict[str, np.ndarray]:
     """Some columns, checked. An empty cell in any of them is an error, unless told to `drop` its row."""
     require_known(names, columns, "column", DataError)
     chosen = {name: columns[name] for name in names}
-    empty = {name: found for name, column in chosen.items() if (found := gaps(column)).any()}
+    empty = {name: found for name, column in chosen.items() if (found := gaps_in(column)).any()}
     if empty and not drop:
         counts = ", ".join(
             f"{name!r} in {found.sum():,} of {len(found):,} rows" for name, found in empty.items()

@@ -20,6 +20,15 @@ class Factor(NamedTuple):
     child: int | None = None
     log: bool = False
 
+    def aligned(self, scope: Sequence[int]) -> np.ndarray:
+        """The table with an axis for each variable of `scope`, of length 1 for those that it lacks."""
+        table = np.transpose(self.table, np.argsort([scope.index(variable) for variable in self.scope]))
+        return np.expand_dims(table, [axis for axis, each in enumerate(scope) if each not in self.scope])
+
+    def allowed(self) -> "Factor":
+        """Which of its entries are not zero."""
+        return Factor(self.scope, self.table > (-np.inf if self.log else 0))
+
 
 class FactorGraph(NamedTuple):
     """The product of `factors`. Variable i takes the codes 0 to `sizes[i] - 1`."""

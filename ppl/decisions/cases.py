@@ -1,13 +1,12 @@
 """Backward induction over a list of cases: every run of a model, or draws under every set of decisions."""
 
-import warnings
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import pairwise
 
 import numpy as np
 
-from ppl.core.errors import ConvergenceWarning, ModelError
+from ppl.core.errors import ModelError, warn
 from ppl.core.names import listing
 from ppl.decisions.policy import Interval, Known, Policy, Solution, best_options
 from ppl.decisions.schedule import Stage, Tip, mentioned
@@ -81,11 +80,9 @@ class Cases:
             )
         possible = chances.any(1)
         if self.draws is not None and np.count_nonzero(weights) < _ENOUGH_DRAWS * count * possible.sum():
-            warnings.warn(
+            warn(
                 f"{decision!r} has {possible.sum()} states of knowledge, too many for the draws, so the "
-                "expected utility is too high. Let it know fewer sites, or a summary of them.",
-                ConvergenceWarning,
-                stacklevel=2,
+                "expected utility is too high. Let it know fewer sites, or a summary of them."
             )
         values = sums / np.where(chances > 0, chances, 1)
         optimal = best_options(values)

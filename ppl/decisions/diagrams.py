@@ -8,7 +8,7 @@ import numpy as np
 
 from ppl.core.errors import ImpossibleEvidence
 from ppl.core.factors import Factor
-from ppl.decisions.elimination import Choice, Step, aligned, maximise
+from ppl.decisions.elimination import Choice, Step, maximise
 from ppl.decisions.policy import Known, Policy, Solution, best_options
 from ppl.decisions.schedule import Stage, Tip
 from ppl.inference.exact.sites import DiscreteSite
@@ -83,9 +83,8 @@ def _policy(labels: Mapping[int, Known], decision: int, named: list[int], choice
     scope = [*named, *(number for number in choice.scope if number not in named)]
     known = [labels[number]._replace(remembered=number not in named) for number in scope]
     possible = np.ones([1] * len(scope), bool)
-    for factor in choice.constraints:
-        allowed = factor.table > (-np.inf if factor.log else 0)
-        if set(factor.scope) <= set(scope) and not allowed.all():
-            possible = possible & aligned(Factor(factor.scope, allowed), scope)
-    optimal = aligned(Factor((*choice.scope, decision), best_options(choice.values)), [*scope, decision])
+    for allowed in map(Factor.allowed, choice.constraints):
+        if set(allowed.scope) <= set(scope) and not allowed.table.all():
+            possible = possible & allowed.aligned(scope)
+    optimal = Factor((*choice.scope, decision), best_options(choice.values)).aligned([*scope, decision])
     return Policy(labels[decision].states, known, optimal, possible)

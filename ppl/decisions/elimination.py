@@ -41,27 +41,52 @@ def maximise(
 ) -> tuple[float, list[Choice]]:
     """The highest expected utility, or NaN if the factors rule out everything, and each step's table."""
     tables = _Tables(sizes, factors, utilities)
-    hidden = set(tables.holders) - {variable for step in steps for variable in (step.decision, *step.seen)}
+    hidden = {*tables.chances.holders, *tables.payoffs.holders}
+    hidden -= {variable for step in steps for variable in (step.decision, *step.seen)}
     choices = []
     with np.errstate(divide="ignore", invalid="ignore"):
         tables.average(hidden)
         for step in reversed(steps):
             choices.append(tables.choose(step.decision))
             tables.average(set(step.seen))
-    total = sum(float(factor.table) for factor in tables.utilities)
-    return total if tables.is_possible else np.nan, choices[::-1]
+    is_possible = all(factor.allowed().table for factor in tables.chances.constants)
+    total = sum(float(factor.table) for factor in tables.payoffs.constants)
+    return total if is_possible else np.nan, choices[::-1]
+
+
+class _Pool:
+    """Tables, each found by any of its variables."""
+
+    def __init__(self, factors: Iterable[Factor]) -> None:
+        self.holders: dict[int, dict[int, Factor]] = defaultdict(dict)
+        self.constants: list[Factor] = []
+        for factor in factors:
+            self.put(factor)
+
+    def put(self, factor: Factor) -> None:
+        if not factor.scope:
+            self.constants.append(factor)
+        for variable in factor.scope:
+            self.holders[variable][id(factor)] = factor
+
+    def over(self, variables: Iterable[int]) -> list[Factor]:
+        return list(
+            {key: factor for each in variables for key, factor in self.holders[each].items()}.values()
+        )
+
+    def take(self, factors: list[Factor]) -> list[Factor]:
+        for factor in factors:
+            for variable in factor.scope:
+                del self.holders[variable][id(factor)]
+        return factors
 
 
 class _Tables:
     def __init__(self, sizes: Sequence[int], factors: Iterable[Factor], utilities: Iterable[Factor]) -> None:
-        self.sizes, self.is_possible = sizes, True
-        self.holders: dict[int, dict[Factor, None]] = defaultdict(dict)  # the tables with each variable
-        self.utilities = dict.fromkeys(utilities)
-        for factor in (*factors, *self.utilities):
-            self._put(factor)
+        self.sizes, self.chances, self.payoffs = sizes, _Pool(factors), _Pool(utilities)
 
     def average(self, variables: set[int]) -> None:
-        scopes = [factor.scope for variable in variables for factor in self.holders[variable]]
+        scopes = [factor.scope for factor in self.chances.over(variables) + self.payoffs.over(variables)]
         others = {variable for scope in scopes for variable in scope} - variables
         for variable in find_elimination(scopes, self.sizes, last=others).order if scopes else ():
             if variable in variables:
@@ -71,14 +96,13 @@ class _Tables:
         chances, payoffs = self._take(decision)
         if chances:  # together they do not vary with the decision, since it causes nothing that is left
             scope, joint = self._product(chances, decision)
-            self._put(Factor(scope, joint.max(-1), log=True))
+            self.chances.put(Factor(scope, joint.max(-1), log=True))
         scope = _others(payoffs, decision)
         shape = [self.sizes[variable] for variable in (*scope, decision)]
         require_memory(24 * np.prod(shape, dtype=float), None)
-        values = sum((aligned(payoff, (*scope, decision)) for payoff in payoffs), np.zeros(shape))
+        values = sum((payoff.aligned((*scope, decision)) for payoff in payoffs), np.zeros(shape))
         self._put_utility(scope, values.max(-1))
-        near = {factor: None for variable in scope for factor in self.holders[variable]}
-        return Choice(scope, values, [factor for factor in near if factor not in self.utilities])
+        return Choice(scope, values, self.chances.over(scope))
 
     def _sum_out(self, variable: int) -> None:
         chances, payoffs = self._take(variable)
@@ -87,7 +111,7 @@ class _Tables:
         else:
             scope, joint = self._product(chances, variable)
             total = np.logaddexp.reduce(joint, -1, keepdims=True)
-            self._put(Factor(scope, total[..., 0], log=True))
+            self.chances.put(Factor(scope, total[..., 0], log=True))
             conditional = Factor((*scope, variable), np.nan_to_num(np.exp(joint - total)))
         for payoff in payoffs:
             algebra, scope = Algebra(self.sizes, ()), _others([conditional, payoff], variable)
@@ -100,41 +124,13 @@ class _Tables:
         term = reduce(lambda a, b: algebra.contract(a, b, a.free | b.free), terms)
         return scope, _run(algebra, term, (*scope, last), LOG_SUM)
 
-    def _put(self, factor: Factor) -> None:
-        for variable in factor.scope:
-            self.holders[variable][factor] = None
-        if not factor.scope and factor not in self.utilities:
-            self.is_possible &= bool(factor.table > (-np.inf if factor.log else 0))
-
     def _put_utility(self, scope: Scope, table: np.ndarray) -> None:
         """One over the same variables is added in, which keeps their number from growing."""
-        for other in list(self.holders[scope[0]] if scope else ()):
-            if other in self.utilities and other.scope == scope:
-                self._remove(other)
-                table = table + other.table
-        self.utilities[factor := Factor(scope, table)] = None
-        self._put(factor)
+        alike = self.payoffs.take([other for other in self.payoffs.over(scope[:1]) if other.scope == scope])
+        self.payoffs.put(Factor(scope, sum((other.table for other in alike), table)))
 
-    def _take(self, variable: int) -> tuple[list[Factor], list[Factor]]:
-        held = list(self.holders[variable])
-        payoffs = [factor for factor in held if factor in self.utilities]
-        chances = [factor for factor in held if factor not in self.utilities]
-        for factor in held:
-            self._remove(factor)
-        return chances, payoffs
-
-    def _remove(self, factor: Factor) -> None:
-        self.utilities.pop(factor, None)
-        for variable in factor.scope:
-            del self.holders[variable][factor]
-
-
-def aligned(factor: Factor, scope: Sequence[int]) -> np.ndarray:
-    """The table with an axis for each variable of `scope`, of length 1 for those that it lacks."""
-    table = np.transpose(factor.table, np.argsort([scope.index(variable) for variable in factor.scope]))
-    return np.expand_dims(
-        table, [axis for axis, variable in enumerate(scope) if variable not in factor.scope]
-    )
+    def _take(self, variable: int) -> list[list[Factor]]:
+        return [pool.take(pool.over([variable])) for pool in (self.chances, self.payoffs)]
 
 
 def _others(factors: Iterable[Factor], variable: int) -> Scope:

@@ -6,14 +6,14 @@ from typing import Any
 import numpy as np
 
 from ppl.core.errors import ModelError
-from ppl.core.names import listing
+from ppl.core.names import as_names, listing
 from ppl.decisions.schedule import NO_TIP, Tip
 from ppl.decisions.solving import answering_for, situation, solver
 from ppl.inference import router
 from ppl.inference.asking import Assignments
 from ppl.inference.engine import Engine
 from ppl.results import Posterior
-from ppl.results.posterior import Element, as_names
+from ppl.results.posterior import Element
 
 
 def value_of_information(

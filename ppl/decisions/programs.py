@@ -50,7 +50,7 @@ def _tabulated(program: Program, known: Sequence[str], utilities: Sequence[str])
     if not all(node.is_finite for node in unknowns):
         return None
     needed -= {name for name in utilities if name not in known and not program.children[name]}
-    tabulation = Tabulation(replace(program, nodes={n: v for n, v in program.nodes.items() if n in needed}))
+    tabulation = Tabulation(program.only(needed))
     varying = program.descendants(node.name for node in unknowns)
     wanted = [name for name in known if name in varying and not program.nodes[name].is_random]
     if not tabulation.sites.keys() >= {*wanted, *(node.name for node in unknowns)}:
@@ -99,10 +99,8 @@ def _branching_solver(problem: Problem, fitted: Posterior | None) -> Callable[[T
 def _solve_runs(watcher: "_Watcher", posterior: Posterior, tip: Tip) -> Solution:
     if not isinstance(posterior, WeightedPosterior):
         raise ModelError("A discrete model that branches in Python is solved by enumeration. Give no engine.")
-    weights, utilities = (
-        np.exp(posterior.log_weights - posterior.log_evidence),
-        roles.utilities(watcher.sites.values()),
-    )
+    weights = np.exp(posterior.log_weights - posterior.log_evidence)
+    utilities = roles.utilities(watcher.sites.values())
     total = np.sum([np.nansum(posterior.columns[name].reshape(len(weights), -1), 1) for name in utilities], 0)
     roles.require_finite([total], utilities)
     solution = Cases(posterior.variables, posterior.columns, weights, total).solve(watcher.stages(tip), tip)

@@ -37,8 +37,7 @@ def causes(program: Program) -> Parents:
 
 
 def require_earlier_evidence(program: Program, undecided: Sequence[str]) -> None:
-    evidence = [name for name, node in program.nodes.items() if node.is_evidence]
-    require_settled(causes(program), evidence, undecided, "The evidence on")
+    require_settled(causes(program), program.evidence, undecided, "The evidence on")
 
 
 def require_finite(tables: Iterable[Any], names: Sequence[str]) -> None:

@@ -15,9 +15,8 @@ from ppl.decisions.policy import Solution
 from ppl.decisions.roles import require_finite
 from ppl.decisions.schedule import Stage, Tip, mentioned
 from ppl.inference import router
-from ppl.inference.forward import Arrays, Completion, random_keys
+from ppl.inference.forward import Arrays, Completion, random_keys, sweep
 from ppl.inference.problem import Problem, is_drawn_prediction
-from ppl.inference.sweeping import sweep
 from ppl.inference.variables import describe_all
 from ppl.program import Program
 from ppl.results import Posterior
@@ -67,19 +66,15 @@ class Sampler:
         parts: dict[str, list[np.ndarray]] = {name: [] for name in mentioned(stages)}
         totals = []
         for run in self._runs(choices, known, keys, max(1, _MOST_NUMBERS // size // len(draws))):
-            count, names = (
-                len(run.seeds),
-                [n for n, node in run.program.nodes.items() if node.site.is_utility],
-            )
+            count = len(run.seeds)
+            names = [name for name, node in run.program.nodes.items() if node.site.is_utility]
             require_known(parts, run.checked().names, "site, under some of the options,")
             totals.append(sum((run[name].reshape(count, -1).sum(1) for name in names), np.zeros(count)))
             require_finite(totals[-1:], names)
             for name, column in parts.items():
                 column.append(run[name].reshape(count, -1))
-        columns, rows = (
-            {name: np.concatenate(each) for name, each in parts.items()},
-            np.tile(draws, len(choices)),
-        )
+        columns = {name: np.concatenate(each) for name, each in parts.items()}
+        rows = np.tile(draws, len(choices))
         cases = Cases(self.variables, columns, np.ones(len(rows)), np.concatenate(totals), rows)
         lines = [f"Averaged over {len(draws)} draws, the same for every option."]
         lines += self.posterior.explanation if self.learnt else ()

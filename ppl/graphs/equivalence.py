@@ -154,9 +154,8 @@ def nearest_dag(graph: Graph) -> tuple[Graph, list[str]]:
     )
     parents, forced = Pattern(len(names), arcs, lines).member()
     chosen = [(names[a], names[b]) if a in parents[b] else (names[b], names[a]) for a, b in sorted(lines)]
-    return Graph(nodes=graph.nodes, directed=[*graph.directed_edges, *chosen]), [
-        names[n] for n in sorted(forced)
-    ]
+    dag = Graph(nodes=graph.nodes, directed=[*graph.directed_edges, *chosen])
+    return dag, [names[number] for number in sorted(forced)]
 
 
 def hamming_distance(a: Graph, b: Graph, *, equivalence: bool = True) -> int:

@@ -45,7 +45,7 @@ class SymmetricEdges(OrderedSet[Edge]):
     __hash__ = OrderedSet.__hash__
 
 
-def closure(names: Iterable[str], neighbours: Callable[[str], Iterable[str]]) -> set[str]:
+def closure(names: Iterable[T], neighbours: Callable[[T], Iterable[T]]) -> set[T]:
     """The names themselves, and all that can be reached from them."""
     found = set(names)
     waiting = list(found)

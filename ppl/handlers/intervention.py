@@ -69,7 +69,7 @@ class do(ByName):
             value = value.v
         if isinstance(value, Distribution):
             return forward(_redrawn(site, value))
-        fixed = replace(site, kind="deterministic", distribution=None, scale=None, mask=None, intervened=True)
+        fixed = replace(site.computed(None), intervened=True)
         if not (callable(value) or isinstance(value, Part)):
             return forward(replace(fixed, value=spread(site, _constant(site, value)), follows_nature=False))
         helper = replace(site, name=f"{site.name} (natural)", stands_for=site.stands_for or site.name)

@@ -3,7 +3,6 @@
 import os
 import sys
 from dataclasses import replace
-from pathlib import Path
 from types import FrameType
 from typing import Any
 
@@ -11,15 +10,13 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from ppl.core.errors import ModelError
+from ppl.core.errors import PACKAGE, ModelError
 from ppl.distributions import Delta, Distribution, constraints
 from ppl.handlers.discrete import guard
 from ppl.handlers.repetition import Repetition, plate_shape, within_plates
 from ppl.handlers.site import Kind, Site, broadcast
 from ppl.handlers.stack import active, send
 from ppl.handlers.values import as_array, encode, is_plain_list, observed
-
-PACKAGE = f"{Path(__file__).parents[1]}{os.sep}"
 
 
 def sample(name: str, distribution: Distribution) -> Any:

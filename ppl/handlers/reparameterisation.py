@@ -7,6 +7,7 @@ from typing import Any
 import jax.numpy as jnp
 
 from ppl.core.errors import ModelError
+from ppl.core.names import as_names
 from ppl.handlers.named import ByName
 from ppl.handlers.site import Site
 from ppl.handlers.stack import Forward
@@ -20,8 +21,7 @@ class reparam(ByName):
     """
 
     def __init__(self, names: Any) -> None:
-        names = [names] if isinstance(names, str) else names
-        super().__init__(names if isinstance(names, Mapping) else dict.fromkeys(names, 0.0))
+        super().__init__(names if isinstance(names, Mapping) else dict.fromkeys(as_names(names), 0.0))
 
     def apply(self, site: Site, centring: Any, forward: Forward) -> Site:
         if site.observed or site.distribution is None:
@@ -33,6 +33,4 @@ class reparam(ByName):
         noise = family.replace(loc=loc, scale=scale)
         helper = replace(site, name=f"{site.name} (noise)", distribution=noise, stands_for=site.name)
         value = family.loc + family.scale / scale * (forward(helper).value - loc)
-        return forward(
-            replace(site, kind="deterministic", distribution=None, value=value, scale=None, mask=None)
-        )
+        return forward(site.computed(value))

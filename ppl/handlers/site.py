@@ -142,6 +142,14 @@ class Site:
             value = jnp.where(jnp.isnan(seen), value, seen).astype(self.dtype)
         return replace(self, value=value)
 
+    @property
+    def unweighted(self) -> Site:
+        return replace(self, scale=None, mask=None)
+
+    def computed(self, value: Any) -> Site:
+        """The site as a deterministic one, with no term in the log joint."""
+        return replace(self, kind="deterministic", distribution=None, value=value, scale=None, mask=None)
+
     def weighted(self, scale: Any) -> Site:
         return replace(self, scale=scale if self.scale is None else self.scale * scale)
 

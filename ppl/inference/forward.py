@@ -12,10 +12,12 @@ import numpy as np
 from ppl.core.errors import ModelError
 from ppl.handlers import Handler, Site, seed, trace
 from ppl.handlers.stack import Forward, isolated
-from ppl.program import Program
+from ppl.inference.problem import Problem
+from ppl.program import Node, Program
 from ppl.program.audit import require_sound
 from ppl.program.compilation import run_batched
 from ppl.program.evaluation import stage
+from ppl.program.faults import partly_missing
 from ppl.program.ir import Block, Value
 from ppl.program.slicing import slice_between
 
@@ -38,13 +40,8 @@ class Completion(Mapping[str, np.ndarray]):
         keys: np.ndarray,
         kept: Arrays | None = None,
     ) -> None:
-        self.program, self.known, self.layout, self.seeds, self.kept = (
-            program,
-            known,
-            layout,
-            keys,
-            kept or {},
-        )
+        self.program, self.known, self.layout, self.seeds = program, known, layout, keys
+        self.kept = kept or {}
         self.names = [name for name, node in program.nodes.items() if node.site.kind != "factor"]
         self.rows = {name: rows for name, rows in known.items() if name not in self.kept}
         for name, node in program.nodes.items():
@@ -107,13 +104,8 @@ class Completion(Mapping[str, np.ndarray]):
 
         def run(_: Any, *known: Any) -> dict[str, Any]:
             values = dict(zip(self.known, known, strict=True))
-            return dict(
-                zip(
-                    names,
-                    self.program.evaluate(values, [self.program.nodes[n].value for n in names]),
-                    strict=True,
-                )
-            )
+            outputs = self.program.evaluate(values, [self.program.nodes[name].value for name in names])
+            return dict(zip(names, outputs, strict=True))
 
         return self._staged(run, lift=False)
 
@@ -124,7 +116,10 @@ class Completion(Mapping[str, np.ndarray]):
                 self.program.model()
             if weighed:
                 evidence = (site for site in sites.values() if (site.stands_for or site.name) in weighed)
-                return {"log_weight": sum(_seen_terms(site).sum() for site in evidence if site.observed)}
+                terms = (
+                    _seen_terms(self.program.nodes[site.name], site) for site in evidence if site.observed
+                )
+                return {"log_weight": sum(each.sum() for each in terms)}
             return {name: sites[name].value for name in self.names}
 
         return self._staged(run, lift=True)
@@ -133,6 +128,23 @@ class Completion(Mapping[str, np.ndarray]):
         examples = [rows[0].astype(self.program.nodes[name].value.dtype) for name, rows in self.known.items()]
         staged = stage(run, self.seeds[0], *examples, lift=lift)
         return staged.block, staged.layout.unflatten(staged.block.outputs)
+
+
+def completed(problem: Problem, known: Arrays, layout: tuple[int, int]) -> Completion:
+    """A posterior's draws of every site, checked."""
+    keys = random_keys(problem.generator("forward"), layout[0] * layout[1])
+    return Completion(problem.program, known, layout, keys).checked()
+
+
+def sweep(
+    program: Program, known: Arrays, keys: np.ndarray, names: Sequence[str], cases: np.ndarray
+) -> Completion:
+    """The same draws for each row of `cases`, which gives all the elements of each of `names` one value."""
+    rows = np.tile(np.arange(len(keys)), len(cases))
+    repeated = {name: draws[rows] for name, draws in known.items()}
+    for name, values in zip(names, cases.T, strict=True):
+        repeated[name] = np.multiply.outer(values.repeat(len(keys)), np.ones(program.nodes[name].shape, int))
+    return Completion(program, repeated, (len(cases), len(keys)), keys[rows])
 
 
 class Deferred(Mapping[str, np.ndarray]):
@@ -173,13 +185,15 @@ class Keep(Handler):
         return replace(fresh, value=jnp.where(site.this_step(self.kept[site.name]), value, fresh.value))
 
 
-def _seen_terms(site: Site) -> Any:
+def _seen_terms(node: Node, site: Site) -> Any:
     """Gaps were drawn from the site's own distribution, so their terms are no part of the weight."""
-    return jnp.where(jnp.isnan(site.observation).any(tuple(range(-site.event_dim, 0))), 0, site.log_prob())
+    if node.is_partly_seen:
+        raise partly_missing(site)
+    return site.log_prob() if node.missing is None else jnp.where(node.gaps, 0, site.log_prob())
 
 
-def _as_seen(node: Any) -> np.ndarray:
-    return node.observation if node.law.takes_gaps else node.known_value
+def _as_seen(node: Node) -> np.ndarray:
+    return node.observation if node.law.takes_gaps and node.observation is not None else node.known_value
 
 
 def _as_number(rows: np.ndarray) -> np.ndarray:

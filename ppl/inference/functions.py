@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
@@ -20,22 +21,32 @@ _FEW_FINDINGS = 16  # elements, which draws from the prior can still meet
 def thresholds(program: Program) -> list[str]:
     """The seen sites such as `u < p`, which stop a gradient sampler, unless there is much other evidence."""
     found = _seen_functions(program)
-    findings = sum(node.value.size for node in program.nodes.values() if node.is_evidence) if found else 0
+    findings = sum(program.nodes[name].value.size for name in program.evidence)
     is_proper = all(node.law.is_proper for node in program.unknowns(program.relevant))
     if findings > _FEW_FINDINGS or not (is_proper and all(node.is_discrete for node in found)):
         return []
     return [node.name for node in found]
 
 
+def refuse_exact_equality(program: Program, nodes: Iterable[Node]) -> None:
+    for node in nodes:
+        if not node.is_discrete and (causes := _continuous_causes(program, node)):
+            raise ModelError(
+                f"The site {node.site.place} is a function of {listing(causes)}, so no "
+                "sampler can hit its exact value. Observe it with some noise, or solve for one of those."
+            )
+
+
 def _seen_functions(program: Program) -> list[Node]:
-    """The observed deterministic sites that read a continuous latent one."""
-    nodes = program.nodes
-    return [
-        node
-        for node in nodes.values()
-        if node.observation is not None and node.law.family == "Delta"
-        if any(nodes[name].is_latent and not nodes[name].is_discrete for name in program.inputs_of(node))
-    ]
+    return [node for node in program.nodes.values() if _continuous_causes(program, node)]
+
+
+def _continuous_causes(program: Program, node: Node) -> list[str]:
+    """The continuous latent sites that it reads, if it is an observed deterministic site."""
+    if node.observation is None or node.law.family != "Delta":
+        return []
+    causes = (program.nodes[name] for name in program.inputs_of(node))
+    return [each.name for each in causes if each.is_latent and not each.is_discrete]
 
 
 def without_equations(problem: Problem) -> tuple[Problem, tuple[str, ...]]:

@@ -71,7 +71,7 @@ def _parents(program: Program, node: Node) -> list[str]:
 
 
 def _plates(node: Node) -> set[str]:
-    return {frame.name for frame in node.site.frames if frame.dim is not None}
+    return {frame.name for frame in node.site.plates.values()}
 
 
 def _row_sites(program: Program) -> set[str]:

@@ -103,13 +103,20 @@ class Problem:
         changed = [
             name
             for name, value in given.items()
-            if name in self.given and longer.given[name] is value and repr(value) != repr(self.given[name])
+            if name in self.given
+            and longer.given[name] is value
+            and _spelt(value) != _spelt(self.given[name])
         ]
         if changed:
             raise ModelError(
                 f"There is evidence on {listing(changed)} already. To replace it, call `ppl.infer`."
             )
         return longer
+
+
+def _spelt(value: Any) -> str:
+    """Every entry in full, which an array's own `repr` would round or leave out. NaN then equals NaN."""
+    return repr(np.asarray(value, object).tolist())
 
 
 def problem_behind(posterior: Posterior) -> Problem:

@@ -34,11 +34,6 @@ def describe_all(program: Program) -> dict[str, Variable]:
     return {name: describe(node) for name, node in program.nodes.items() if node.site.kind != "factor"}
 
 
-def fixed_range(node: Node) -> range | None:
-    """The values of a finite site, unless they depend on something traced."""
-    return finite_range(node.law.fixed)
-
-
 def axes(shape: tuple[int, ...], frames: Mapping[int, Frame]) -> tuple[Axis, ...]:
     def axis(size: int, frame: Frame | None) -> Axis:
         if frame is None:

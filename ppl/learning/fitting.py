@@ -1,6 +1,5 @@
 """Maximum likelihood, and its stand-ins where the partition function is out of reach."""
 
-import warnings
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property, partial
@@ -8,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from ppl.core.errors import ConvergenceWarning, ModelError, TooLarge
+from ppl.core.errors import ModelError, TooLarge, warn
 from ppl.core.names import require_known
 from ppl.handlers import substitute
 from ppl.inference.asking import pose
@@ -82,7 +81,7 @@ def fit(model: Any, data: Any = None, *, objective: str = "likelihood", seed: in
             f"The likelihood was still rising in {steepest!r} when the search ended. It may have no "
             "maximum, as when a scale shrinks to zero: constrain it, start elsewhere, or rescale the data.",
         )
-        warnings.warn(problems[0], ConvergenceWarning, stacklevel=2)
+        warn(problems[0])
     params = {**problem.program.params, **likelihood.parameters.trees(likelihood.values(x))}
     score = partial(_score, likelihood, x, problem.generator("annealing"), value if is_exact else None)
     return Fit(params, substitute(params).wrap(problem.model), Diagnostics(problems=problems), value, score)

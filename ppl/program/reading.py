@@ -9,10 +9,9 @@ from typing import Any
 import jax
 import numpy as np
 
-from ppl.core.errors import ModelError
+from ppl.core.errors import PACKAGE, ModelError
 from ppl.core.names import listing
 from ppl.handlers.discrete import INVERSION
-from ppl.handlers.primitives import PACKAGE
 from ppl.program.audit import check_constants
 from ppl.program.compilation import run_once
 from ppl.program.flow import Flow, Source

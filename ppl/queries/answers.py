@@ -7,7 +7,7 @@ import numpy as np
 
 from ppl.core.errors import ModelError
 from ppl.core.records import Bounds
-from ppl.queries.binding import as_number
+from ppl.queries.binding import bare_number
 from ppl.queries.clauses import is_counterfactual, read_query
 from ppl.queries.intervals import combine, settled
 from ppl.queries.terms import term_value
@@ -69,7 +69,7 @@ def _arithmetic(source: Source, node: Expression) -> Any:
     match node:
         case Operation(operator, operands):
             return combine(operator, [_arithmetic(source, operand) for operand in operands])
-        case Word(text, quoted=False) if (number := as_number(text)) is not None:
+        case Word() if (number := bare_number(node)) is not None:
             return number
         case Term() if not isinstance(answer := _term(source, node), dict):
             return answer

@@ -34,6 +34,11 @@ def as_number(text: str) -> float | None:
     return int(number) if text.lstrip("+-").isdigit() and abs(number) < 2**53 else number
 
 
+def bare_number(node: Expression) -> float | None:
+    """The number that `node` is, if it is a word outside quotes."""
+    return as_number(node.text) if isinstance(node, Word) and not node.quoted else None
+
+
 class Scope:
     """The sites that a query may name."""
 
@@ -45,7 +50,7 @@ class Scope:
         match node:
             case Word(reading=reading) if reading is not None and node.text not in self.variables:
                 return self.quantity(reading)
-            case Word(text, quoted=False) if (number := as_number(text)) is not None:
+            case Word() if (number := bare_number(node)) is not None:
                 return Constant(float(number))
             case Operation(operator, (left, right)) if is_comparison(operator):
                 return self._comparison(operator, left, right)

@@ -18,7 +18,7 @@ from ppl.queries.clauses import conjunction
 from ppl.queries.expectations import World
 from ppl.queries.operators import apply
 from ppl.queries.quantities import Applied, Constant, Elements, Quantity, Reduced
-from ppl.queries.terms import require_no_events, state_of
+from ppl.queries.terms import key_of, listed_values, require_no_events
 from ppl.syntax.query import Term
 
 if TYPE_CHECKING:
@@ -83,8 +83,7 @@ def _each(scope: Scope, term: Term, bound: Callable[[Sequence[Quantity]], Sequen
     if all(quantity.is_event for quantity in quantities):
         return bound([apply("and", quantities)])[0]
     require_no_events(quantities)
-    listed = [(each.variable.values or ()) if isinstance(each, Elements) else () for each in quantities]
-    if not all(listed):
+    if not all(listed := listed_values(quantities)):
         raise ModelError("A table of bounds needs sites with listed states. Name a value, as in P(y[x=1]=1).")
     cases = list(product(*listed))
     events = [
@@ -93,8 +92,7 @@ def _each(scope: Scope, term: Term, bound: Callable[[Sequence[Quantity]], Sequen
         )
         for case in cases
     ]
-    keys = [tuple(map(state_of, quantities, case)) for case in cases]
-    return {key if len(key) > 1 else key[0]: each for key, each in zip(keys, bound(events), strict=True)}
+    return {key_of(quantities, case): each for case, each in zip(cases, bound(events), strict=True)}
 
 
 def _evaluate(quantity: Quantity, arrays: Arrays) -> np.ndarray:

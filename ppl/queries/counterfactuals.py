@@ -6,7 +6,7 @@ from ppl.causal.counterfactuals.networks import TwinNetwork
 from ppl.core.records import Bounds
 from ppl.decisions.solving import answering_for
 from ppl.networks import Network
-from ppl.queries.binding import Scope, as_number
+from ppl.queries.binding import Scope, bare_number
 from ppl.queries.bounding import by_draws, by_tables
 from ppl.queries.clauses import conjunction, is_counterfactual
 from ppl.queries.expectations import World
@@ -14,7 +14,7 @@ from ppl.queries.intervals import combine, settled
 from ppl.queries.lifting import Lifting
 from ppl.queries.terms import term_value
 from ppl.queries.worlds import ModelSource, Situation, Source
-from ppl.syntax.query import Counterfactual, Expression, Operation, Term, Word
+from ppl.syntax.query import Counterfactual, Expression, Operation, Term
 
 
 def counterfactual_value(source: Source, term: Term) -> Any:
@@ -63,7 +63,7 @@ def _of_program(scope: Scope, situation: Situation, term: Term) -> Any:
         return by_draws(Envelope(twin, situation.posterior()), lifted)
 
     def part(node: Expression) -> Any:
-        number = _number(node)
+        number = bare_number(node)
         return _of_program(scope, situation, term._replace(targets=(node,))) if number is None else number
 
     return settled(combine(linear.operator, list(map(part, linear.operands))))
@@ -98,16 +98,12 @@ def _linear(scope: Scope, node: Expression) -> Operation | None:
     """The node as an operation that commutes with an expectation, if it is one."""
     if isinstance(node, Counterfactual) and (inner := _linear(scope, node.base)) is not None:
         parts = (
-            each if _number(each) is not None else Counterfactual(each, node.settings)
+            each if bare_number(each) is not None else Counterfactual(each, node.settings)
             for each in inner.operands
         )
         return Operation(inner.operator, tuple(parts))
     if not isinstance(node, Operation) or scope.name(node):
         return None
-    is_scaled = node.operator in ("*", "/") and _number(node.operands[1]) is not None
-    is_scaled |= node.operator == "*" and _number(node.operands[0]) is not None
+    is_scaled = node.operator in ("*", "/") and bare_number(node.operands[1]) is not None
+    is_scaled |= node.operator == "*" and bare_number(node.operands[0]) is not None
     return node if is_scaled or node.operator in ("+", "-", "negative", "mean", "sum") else None
-
-
-def _number(node: Expression) -> float | None:
-    return as_number(node.text) if isinstance(node, Word) and not node.quoted else None

@@ -1,6 +1,5 @@
 """Averages over a posterior's outcomes: exact where the engine is, and over its draws otherwise."""
 
-import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache, cached_property
@@ -8,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from ppl.core.errors import ConvergenceWarning, ImpossibleEvidence, ModelError
+from ppl.core.errors import ImpossibleEvidence, ModelError, warn
 from ppl.core.names import listing
 from ppl.inference.exact_prediction import ExactPrediction
 from ppl.queries.operators import is_linear
@@ -139,5 +138,4 @@ def _check_support(met: int, total: int, exact: bool, condition: Quantity) -> No
     if not met:
         raise ModelError(f"None of the {total} draws meets the condition. {_REMEDY}")
     if not exact and met < min(ENOUGH_DRAWS, total):
-        message = f"Only {met} of the {total} draws meet the condition, so the answer is rough. {_REMEDY}"
-        warnings.warn(message, ConvergenceWarning, stacklevel=2)
+        warn(f"Only {met} of the {total} draws meet the condition, so the answer is rough. {_REMEDY}")

@@ -5,7 +5,7 @@ from typing import Any
 
 from ppl.causal.counterfactuals.worlds import FACTUAL, Copy, World
 from ppl.core.errors import ModelError
-from ppl.queries.binding import Scope, as_number
+from ppl.queries.binding import Scope, bare_number
 from ppl.queries.clauses import interventions, is_counterfactual
 from ppl.syntax.query import Counterfactual, Expression, Index, Operation, Setting, Term, Word
 
@@ -29,8 +29,7 @@ class Lifting:
 
     def _lift(self, node: Expression, settings: Settings, is_site: bool = False) -> Expression:
         """A bare number is a site only where one is expected, as for `Scope`."""
-        is_number = isinstance(node, Word) and not node.quoted and as_number(node.text) is not None
-        if (is_site or not is_number) and (name := self.scope.name(node)) is not None:
+        if (is_site or bare_number(node) is None) and (name := self.scope.name(node)) is not None:
             self.names.add(name)
             return Word(self.place(Copy(name, self._world(settings))), quoted=True)
         match node:

@@ -49,11 +49,7 @@ def _of_program(problem: Problem) -> Outline:
     from ppl.inference.variables import describe
 
     nodes = problem.program.nodes
-    unknowns = sum(
-        node.value.size if node.missing is None else int(node.missing.sum())
-        for node in nodes.values()
-        if node.is_latent
-    )
+    unknowns = sum(node.unseen_count for node in nodes.values() if node.is_latent)
     rank = {name: position for position, name in enumerate(nodes)}
     ends = [(parent, name) for name, node in nodes.items() for parent in node.parents if parent != name]
     graph = Graph(

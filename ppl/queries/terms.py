@@ -75,14 +75,23 @@ def _marginal(world: World, quantities: list[Quantity]) -> Marginal:
     for index in np.ndindex(shape):
         for case, chance in world.distribution([each.at(shape, index) for each in quantities]).items():
             table.setdefault(case, np.zeros(shape))[index] = chance
-    listed = [(each.variable.values or ()) if isinstance(each, Elements) else () for each in quantities]
+    listed = listed_values(quantities)
     if math.prod(map(len, listed)) <= _MOST_LISTED_CASES:
         table = {case: np.zeros(shape) for case in product(*listed)} | table
-    keyed = {tuple(map(state_of, quantities, case)): chances for case, chances in sorted(table.items())}
-    return {key if len(key) > 1 else key[0]: p if shape else float(p) for key, p in keyed.items()}
+    return {key_of(quantities, case): p if shape else float(p) for case, p in sorted(table.items())}
 
 
-def state_of(quantity: Quantity, value: float) -> Hashable:
+def listed_values(quantities: Sequence[Quantity]) -> list[tuple[float, ...]]:
+    return [(each.variable.values or ()) if isinstance(each, Elements) else () for each in quantities]
+
+
+def key_of(quantities: Sequence[Quantity], case: Sequence[float]) -> Hashable:
+    """How a marginal names the case in which the quantities have these values."""
+    states = tuple(map(_state, quantities, case))
+    return states if len(states) > 1 else states[0]
+
+
+def _state(quantity: Quantity, value: float) -> Hashable:
     if value == ABSENT:
         return None
     if isinstance(quantity, Elements) and quantity.variable.states is not None:

@@ -14,6 +14,7 @@ from ppl.core.names import listing
 from ppl.core.records import Mode
 from ppl.results.convergence import mcse_mean, mixing
 from ppl.results.posterior import CHAINS, DRAWS, Element, Marginal, Outcomes, Posterior
+from ppl.results.variable import quantile_levels
 from ppl.results.weights import effective_size, normalise, resample
 
 _MOST_STATES = 2**20
@@ -64,10 +65,7 @@ class CasePosterior(Posterior):
         return np.sqrt(np.average((values - self.mean(name)) ** 2, 0, weights))
 
     def quantile(self, name: str, q: ArrayLike) -> np.ndarray:
-        if not np.all((np.asarray(q) >= 0) & (np.asarray(q) <= 1)):
-            raise ModelError(
-                f"A quantile's level lies between 0 and 1, but {q!r} was asked for. Use 0.95 for 95%."
-            )
+        q = quantile_levels(q)
         values, weights = self._numbers(name)
         between = weights is None and not self.variable(name).is_discrete
         return np.quantile(values, q, 0, method="linear" if between else "inverted_cdf", weights=weights)  # type: ignore[call-overload]

@@ -1,14 +1,13 @@
 """Comparing models by leave-one-out cross-validation (Vehtari, Gelman and Gabry 2017)."""
 
 import math
-import warnings
 from collections.abc import Mapping
 from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from ppl.core.errors import ConvergenceWarning, DataError, ModelError
+from ppl.core.errors import DataError, ModelError, warn
 from ppl.core.names import listing
 from ppl.results.convergence import mcse_mean
 from ppl.results.posterior import Posterior
@@ -51,11 +50,9 @@ def compare(posteriors: Mapping[str, Posterior]) -> pd.DataFrame:
     table = pd.DataFrame([_row(scores[name], best) for name in order], order)
     table.insert(0, "rank", range(len(order)))
     if doubtful := [name for name in order if table.loc[name, "unreliable"]]:
-        warnings.warn(
+        warn(
             f"Some observations sway {listing(doubtful)} too much for this estimate (Pareto k is above "
-            f"{MOST_PARETO_K}), so the score may be too high. Refit without them, or allow for outliers.",
-            ConvergenceWarning,
-            stacklevel=2,
+            f"{MOST_PARETO_K}), so the score may be too high. Refit without them, or allow for outliers."
         )
     return table
 

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 import numpy as np
 
 from ppl.core.errors import ModelError
-from ppl.core.names import require_known
+from ppl.core.names import as_names, require_known
 from ppl.core.records import Mode
 from ppl.results.diagnostics import Diagnostics
 from ppl.results.variable import Variable
@@ -185,9 +185,12 @@ class Posterior(ABC):
 
     def explain(self) -> str:
         """In words, what was run and why, and what its checks found."""
-        # A prediction says what its effects rest on.
+        return "\n".join([*self._account(), *self.diagnostics.problems])
+
+    def _account(self) -> tuple[str, ...]:
+        """The explanation, and what the model adds to it, such as what a predicted effect rests on."""
         remarks: Iterable[str] = getattr(self.origin, "remarks", tuple)()
-        return "\n".join([*self.explanation, *remarks, *self.diagnostics.problems])
+        return *self.explanation, *(line for line in remarks if line not in self.explanation)
 
     def __repr__(self) -> str:
         verdict = "" if self.diagnostics.ok else ", failed its checks"
@@ -219,8 +222,3 @@ class Posterior(ABC):
                 "This posterior does not know its model. Give it, as in `ppl.load(path, model=)`."
             )
         return self.origin
-
-
-def as_names(names: str | Iterable[str]) -> list[str]:
-    """A lone name is one name, not a sequence of letters."""
-    return [names] if isinstance(names, str) else list(names)

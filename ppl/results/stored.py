@@ -1,6 +1,5 @@
 """A posterior that was read from a file."""
 
-import warnings
 from collections.abc import Iterable, Mapping, Sequence
 from copy import deepcopy
 from dataclasses import dataclass, field
@@ -9,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ppl.core.errors import ConvergenceWarning, ModelError
+from ppl.core.errors import ModelError, warn
 from ppl.core.names import listing
 from ppl.core.records import Mode
 from ppl.results.cases import SampledPosterior, WeightedPosterior
@@ -120,10 +119,8 @@ class StoredPosterior(SampledPosterior):
         unseen = [name for name in dict.fromkeys(names) if not self.variable(name).observed]
         arrays = {name: self.values(name) for name in names}
         if self.was_exact and unseen:
-            warnings.warn(
+            warn(
                 f"The posterior was exact, but its file can answer this about {listing(unseen)} only from "
-                f"draws, with Monte Carlo error. {_REMEDY}",
-                ConvergenceWarning,
-                stacklevel=3,
+                f"draws, with Monte Carlo error. {_REMEDY}"
             )
         return SampledPosterior(variables=self.variables, arrays=arrays)

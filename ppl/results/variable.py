@@ -71,3 +71,12 @@ class Variable:
                 f"The states of {self.name!r} ({listing(self.states)}) are not numbers, so it has no mean, "
                 f"spread or quantile. Ask for `marginal({self.name!r})` instead."
             ) from None
+
+
+def quantile_levels(q: object) -> np.ndarray:
+    levels = np.asarray(q, float)
+    if not np.all((levels >= 0) & (levels <= 1)):
+        raise ModelError(
+            f"A quantile's level lies between 0 and 1, but {q!r} was asked for. Use 0.95 for 95%."
+        )
+    return levels

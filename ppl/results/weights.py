@@ -8,6 +8,7 @@ from numpy.typing import ArrayLike
 from ppl.core.errors import ImpossibleEvidence, ModelError
 
 MOST_PARETO_K = 0.7  # above which an importance estimate cannot be trusted
+FEWEST_EFFECTIVE = 400  # draws, weighted or from chains, below which errors cannot be judged
 _SHORTEST_TAIL = 5
 _FLAT = 1e-9  # log weights closer than this differ by rounding alone
 _BLOCK = 2**20  # numbers handled at a time

@@ -46,9 +46,8 @@ class _Share(Handler):
         if site.kind in ("param", "subsample"):
             return forward(site)
         copy, key = replace(site, name=Copy(site.name, self.world).label), (site.name, site.steps)
-        fixed = replace(copy, kind="deterministic", distribution=None, scale=None, mask=None)
         if site.name in self.world.links:
-            copy = replace(fixed, value=self.values.get((self.world.links[site.name].label, site.steps)))
+            copy = copy.computed(self.values.get((self.world.links[site.name].label, site.steps)))
             if copy.value is None:
                 raise NotIdentifiable(
                     f"Some runs lack {self.world.links[site.name].label}. Sample it in all."
@@ -60,7 +59,7 @@ class _Share(Handler):
                     "For bounds, choose with `jnp.where` in place of Python's `if`. For one answer, "
                     "write its noise as a site of its own, and it as `ppl.deterministic`."
                 )
-            copy = replace(fixed, value=self.drawn[key].value)
+            copy = copy.computed(self.drawn[key].value)
         value = self.values[copy.name, site.steps] = forward(copy).value
         if copy.kind != "deterministic":
             self.drawn[key] = replace(site, value=value)

@@ -1,6 +1,6 @@
 """Counterfactuals from a posterior's draws: abduction is done, so the twin need only be run forwards."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 from itertools import product
@@ -16,10 +16,9 @@ from ppl.core.errors import NotIdentifiable, TooLarge
 from ppl.core.names import listing
 from ppl.core.records import Bounds
 from ppl.handlers import Site, deterministic
-from ppl.inference.forward import Completion, random_keys
+from ppl.inference.forward import Arrays, Completion, random_keys, sweep
 from ppl.inference.problem import Problem
-from ppl.inference.sweeping import sweep
-from ppl.inference.variables import describe_all, fixed_range
+from ppl.inference.variables import describe_all
 from ppl.program import Node
 from ppl.program.elements import NONE, element_reads
 from ppl.results import Posterior
@@ -28,8 +27,6 @@ from ppl.results.cases import SampledPosterior
 _MOST_COMBINATIONS = 4096
 _MOST_NUMBERS = 2**24  # that are bounded at once
 _LEAST_MASS = 1 - 1e-9  # of a count, within the values that are tried
-
-Arrays = Mapping[str, np.ndarray]
 
 
 class Continuation:
@@ -114,7 +111,7 @@ class Envelope(Continuation):
                 "Write its noise as a site of its own, and it as `ppl.deterministic`."
             )
         values = self.posterior.values(node.name)
-        return fixed_range(node) or range(min(int(values.min()), 0), 2 * int(values.max()) + 12)
+        return node.span or range(min(int(values.min()), 0), 2 * int(values.max()) + 12)
 
     def _require_elementwise(self, names: Sequence[str]) -> None:
         """All the elements of a free site move together, which is right if no element reads another."""
@@ -168,7 +165,7 @@ def _label(branch: Branch | None, name: str) -> str:
 
 
 def _chance(site: Site, value: Any) -> Any:
-    return jnp.exp(replace(site, value=value, scale=None, mask=None).log_prob())
+    return jnp.exp(replace(site.unweighted, value=value).log_prob())
 
 
 def _same_parents(one: Sites, other: Sites, parents: Sequence[str], shape: tuple[int, ...]) -> Any:

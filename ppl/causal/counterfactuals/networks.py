@@ -67,12 +67,11 @@ class TwinNetwork:
         world, tables = copy.world, self.tables
         if world is FACTUAL:
             return copy.name
-        require_known([*world.constants, *world.links], self.factual.variables, "variable")
+        require_known(world.changes, self.factual.variables, "variable")
         if not self.factual.is_normalised:  # raises above a table that is no distribution
             plain = Network(self.factual.nodes)
-            plain.do({name: plain.states(name)[0] for name in (*world.constants, *world.links)})
-        is_set = {*world.constants, *world.links}
-        needed = closure([copy.name], lambda name: () if name in is_set else tables[name].parents)
+            plain.do({name: plain.states(name)[0] for name in world.changes})
+        needed = closure([copy.name], lambda name: () if name in world.changes else tables[name].parents)
         names: dict[str, str] = {}
         for name in filter(needed.__contains__, self.factual.order):
             table = tables[name]

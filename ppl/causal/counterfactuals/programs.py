@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
-from functools import partial
 from typing import Any
 
 import jax.numpy as jnp
@@ -18,11 +17,11 @@ from ppl.handlers.site import broadcast, broadcasts_to, map_steps
 from ppl.handlers.stack import Forward
 from ppl.inference.problem import Problem
 from ppl.inference.retention import intervened
-from ppl.inference.rewrites.gaussian.sites import family
+from ppl.inference.rewrites.gaussian.kinds import family
 from ppl.inference.simulation import without_observations
 from ppl.program import Node, Program
 from ppl.program.compilation import Structure
-from ppl.program.slicing import reads
+from ppl.program.slicing import used_by
 
 Sites = dict[str, Site]
 _SHIFTED = MultivariateNormal, MultivariateStudentT  # a new covariance would leave a rotation unstated
@@ -166,7 +165,7 @@ class TwinProgram:
 
         def formula(program: Program, own: Node) -> tuple[Any, bool]:
             block = program.block(own.parents, [own.parameters[place] for place in places])
-            used = {*block.outputs, *(value for op in block.ops for value in reads(op))}
+            used = used_by(block)
             moved = any(
                 program.nodes[name].value in used for name in branch.changed.intersection(own.parents)
             )
@@ -191,14 +190,13 @@ class _Rerun(Handler):
         copy = replace(
             site, name=self.branch.label(site.name), intervened=False, knows=None, is_utility=False
         )
-        computed = partial(replace, copy, kind="deterministic", distribution=None, scale=None, mask=None)
         if site.name in self.branch.sources:
             value = broadcast(self.values[self.branch.sources[site.name]], site.time_shape + site.shape)
-            copy = computed(value=_at_step(site, value))
+            copy = copy.computed(_at_step(site, value))
         elif site.kind == "sample" and not site.law.support.is_discrete:
             law: Any = site.law
             noise = site.this_step(map_steps(_noise, earlier.law, earlier.varying, earlier.value))
-            copy = computed(value=law.loc + _scale(law) * noise)
+            copy = copy.computed(law.loc + _scale(law) * noise)
         return replace(site, value=forward(copy).value)
 
 

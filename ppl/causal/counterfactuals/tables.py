@@ -25,7 +25,7 @@ _MOST_PROBES = 1024
 def as_network(twin: TwinProgram, asked: Iterable[str]) -> Network | None:
     """None unless every site that matters is one finite value, and the worlds set sites to such values."""
     seen, worlds = twin.factual, list(twin.branches)
-    named = {name for world in worlds for name in (*world.constants, *world.links)}
+    named = {name for world in worlds for name in world.changes}
     named |= {link.name for world in worlds for link in world.links.values()}
     if not named <= seen.nodes.keys() or not named.isdisjoint(twin.problem.data):
         return None
@@ -35,10 +35,7 @@ def as_network(twin: TwinProgram, asked: Iterable[str]) -> Network | None:
             return None
         if node.is_latent and not (node.is_finite and node.law.is_proper):
             return None
-    program = unseen_in(twin.problem, FACTUAL).program
-    tabulation = Tabulation(
-        replace(program, nodes={n: node for n, node in program.nodes.items() if n in needed})
-    )
+    tabulation = Tabulation(unseen_in(twin.problem, FACTUAL).program.only(needed))
     sites = tabulation.sites
     if sites.keys() != needed:
         return None
@@ -71,7 +68,7 @@ def probed_network(problem: Problem, worlds: Collection[World]) -> Network | Non
             _next_site(problem, dict(zip(codes, case, strict=True))) for case in product(*codes.values())
         ]
         if not (found := [site for site in sites if site is not None]):
-            is_set = {name for world in worlds for name in (*world.constants, *world.links)}
+            is_set = {name for world in worlds for name in world.changes}
             return None if is_set & problem.data.keys() else _conditioned(tables, evidence, worlds)
         first, rows = found[0], [_chances(site) for site in found]
         if len(found) < count or first.name in tables or not all(rows):

@@ -15,6 +15,10 @@ class World:
     constants: Mapping[str, Any] = field(default_factory=dict)
     links: Mapping[str, Copy] = field(default_factory=dict)
 
+    @property
+    def changes(self) -> list[str]:
+        return [*self.constants, *self.links]
+
 
 FACTUAL = World("")
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Hashable, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -11,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ppl.causal.columns import MISSING_REMEDY, Columns, complete, gaps
+from ppl.causal.columns import MISSING_REMEDY, Columns, complete
 from ppl.causal.estimation import adjustment, mediation, wording
 from ppl.causal.estimation.instruments import two_stage
 from ppl.causal.estimation.planning import Plan, Planner
@@ -21,8 +20,9 @@ from ppl.causal.estimation.regression import Estimate, Undetermined
 from ppl.causal.estimation.result import Effect, EffectDiagnostics
 from ppl.causal.estimation.study import Study, read_study
 from ppl.causal.identification import Estimand
-from ppl.core.errors import ConvergenceWarning, DataError, Error, ModelError
-from ppl.core.names import listing, require_known
+from ppl.core.errors import DataError, Error, ModelError, warn
+from ppl.core.gaps import gaps_in
+from ppl.core.names import as_names, listing, require_known
 from ppl.core.records import Bounds
 from ppl.graphs.identification.questions import Question
 
@@ -81,7 +81,7 @@ def effect(
     )
     needed = [treatment, outcome, *covariates, *instruments, *mediators]
     used = complete(columns, needed, drop, MISSING_REMEDY)
-    wanted = [terms] if isinstance(terms, str) else terms
+    wanted = None if terms is None else as_names(terms)
     study = read_study(used, treatment, outcome, covariates, mediators, contrast, labels, wanted)
     if dropped := len(columns[outcome]) - len(study.response):
         study.notes.append(f"The {dropped:,} rows left out for their missing cells are like the others.")
@@ -95,7 +95,7 @@ def effect(
     else:
         estimate = _estimate(plan, criteria, study)
     if study.problems:
-        warnings.warn(" ".join(study.problems), ConvergenceWarning, stacklevel=2)
+        warn(" ".join(study.problems))
     margin = _quantile((1 + level) / 2, min(study.freedom, estimate.freedom)) * estimate.stderr
     return Effect(
         value=estimate.value,
@@ -129,7 +129,7 @@ def _plan(graph: Graph, planner: Planner, method: str | None, columns: Columns, 
             "This effect has no back door, front door or instrument, and its formula needs discrete "
             f"columns: {found}. Group their values, or name them in `categorical=`."
         )
-    patchy = {name for name, column in columns.items() if name not in named and gaps(column).any()}
+    patchy = {name for name, column in columns.items() if name not in named and gaps_in(column).any()}
     if patchy & (plan.adjust | plan.instruments | plan.mediators):
         fewer = replace(criteria, usable=criteria.usable - patchy)
         with suppress(Error):

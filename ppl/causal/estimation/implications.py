@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
-from itertools import product
+from itertools import accumulate, product
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -80,10 +80,8 @@ def check_graph(
         else:
             results.append((_partial_correlation(columns, claim, discrete), claim, "fisher_z"))
     results.sort()
-    adjusted = np.maximum.accumulate([(len(results) - at) * each[0] for at, each in enumerate(results)]).clip(
-        0, 1
-    )
-    pairs = zip(results, adjusted.tolist(), strict=True)
+    scaled = [min((len(results) - at) * p, 1.0) for at, (p, _, _) in enumerate(results)]
+    pairs = zip(results, accumulate(scaled, max), strict=True)
     return GraphCheck(tuple(Tested(claim, test, p, holm) for (p, claim, test), holm in pairs), alpha)
 
 

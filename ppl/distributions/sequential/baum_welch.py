@@ -2,7 +2,6 @@
 
 import copy
 import math
-import warnings
 from collections.abc import Collection
 from itertools import accumulate
 from typing import TYPE_CHECKING
@@ -12,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from ppl.core.errors import ConvergenceWarning, ModelError
+from ppl.core.errors import ModelError, warn
 from ppl.distributions.sequential import em, refitting
 from ppl.distributions.sequential.calling import pad, padded_size
 from ppl.distributions.sequential.emission_search import EmissionSearch
@@ -78,11 +77,9 @@ def baum_welch(
         report = report._replace(floored=tuple(np.flatnonzero(floored).tolist()))
     fitted.num_steps, fitted._report = start.num_steps, report
     if report.floored and min_variance is None:
-        warnings.warn(
+        warn(
             f"The variance of the states {list(report.floored)} collapsed onto identical values. "
-            "Use fewer states, another start, or `min_variance=`.",
-            ConvergenceWarning,
-            stacklevel=3,
+            "Use fewer states, another start, or `min_variance=`."
         )
     return fitted
 

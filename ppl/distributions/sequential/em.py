@@ -1,7 +1,6 @@
 """The loop of expectation-maximisation, and its report."""
 
 import math
-import warnings
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple, TypeVar
 
@@ -10,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from ppl.core.errors import ConvergenceWarning, ModelError
+from ppl.core.errors import ModelError, warn
 from ppl.distributions.arrays import Numeric
 from ppl.distributions.sequential.packing import Results
 
@@ -137,5 +136,5 @@ def iterate(
         if tolerance is not None:
             complaint = f"still gained {gain:.3g} in iteration {max_iterations}. Raise `max_iterations=`"
     if complaint:
-        warnings.warn(f"The fit has not converged: it {complaint}.", ConvergenceWarning, stacklevel=4)
+        warn(f"The fit has not converged: it {complaint}.")
     return Results.row(*best).found if best else (start, None), FitReport(np.array(history), converged)

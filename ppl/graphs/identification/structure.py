@@ -19,10 +19,8 @@ class Structure(NamedTuple):
             return graph
         causes: dict[str, list[str]] = {}
         for node in graph.topological_order:
-            causes[node] = [
-                cause for p in graph.parents(node) for cause in (causes[p] if p in skipped else [p])
-            ]
-            causes[node] = list(dict.fromkeys(causes[node]))
+            found = (cause for p in graph.parents(node) for cause in (causes[p] if p in skipped else [p]))
+            causes[node] = list(dict.fromkeys(found))
         return Graph(
             nodes=graph.nodes,
             directed=[(cause, node) for node in graph.nodes for cause in causes[node]],

@@ -11,7 +11,7 @@ import numpy as np
 
 from ppl.core.errors import ImpossibleEvidence, ModelError, TooLarge
 from ppl.core.factors import FactorGraph
-from ppl.core.names import listing, require_known
+from ppl.core.names import as_names, listing, require_known
 from ppl.core.records import Mode
 from ppl.inference.exact import assignments
 from ppl.inference.exact.evidence import Findings, at_fault, encode, is_possible, pattern
@@ -19,7 +19,7 @@ from ppl.inference.exact.limits import require_memory
 from ppl.inference.exact.planner import Marginals, Planner, Scope
 from ppl.inference.exact.sites import DiscreteSite, TabulatedPosterior, elementwise
 from ppl.inference.exact.structure import Structure
-from ppl.results.posterior import CHAINS, DRAWS, Element, Marginal, Outcomes, as_names
+from ppl.results.posterior import CHAINS, DRAWS, Element, Marginal, Outcomes
 
 __all__ = ["DiscreteSite", "ExactPosterior", "exact_posterior"]
 

@@ -1,23 +1,20 @@
 """Exact inference on a traced program."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-import numpy as np
-from numpy.typing import ArrayLike
-
 from ppl.core.errors import ModelError, TooLarge
 from ppl.core.factors import FactorGraph
-from ppl.core.names import listing
+from ppl.core.names import as_names, listing
 from ppl.core.records import Mode
 from ppl.inference.exact.posterior import DiscreteSite, ExactPosterior, exact_posterior
 from ppl.inference.exact.resuming import Belief, Stepper, resumed
 from ppl.inference.exact.summed import SummedPosterior, summed_posterior
 from ppl.inference.exact.tabulation import Tabulation
-from ppl.inference.forward import Completion, random_keys
+from ppl.inference.forward import completed
 from ppl.inference.gaussian import infer_gaussian
 from ppl.inference.gaussian.suitability import prior_plan
 from ppl.inference.problem import Problem
@@ -26,14 +23,15 @@ from ppl.inference.variables import describe_all
 from ppl.program import Program
 from ppl.results import Posterior
 from ppl.results.cases import SampledPosterior
-from ppl.results.posterior import CHAINS, DRAWS, Assignments, Element, Marginal, Outcomes, as_names
+from ppl.results.delegation import Delegating
+from ppl.results.posterior import CHAINS, DRAWS, Assignments, Marginal
 
 _MANY_ELEMENTS = 1000
 _LONG_SITE = 50  # elements
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
-class ProgramPosterior(Posterior):
+class ProgramPosterior(Delegating):
     """Exact for the tabulated sites. The others are constants, or are drawn given exact draws of those."""
 
     exact: ExactPosterior | SummedPosterior
@@ -48,8 +46,7 @@ class ProgramPosterior(Posterior):
             for name in self.exact.sites
             if nodes[name].is_random
         }
-        keys = random_keys(self.problem.generator("forward"), CHAINS * DRAWS)
-        arrays = Completion(self.problem.program, known, (CHAINS, DRAWS), keys).checked()
+        arrays = completed(self.problem, known, (CHAINS, DRAWS))
         return SampledPosterior(variables=self.variables, arrays=arrays)
 
     def _knower(self, *names: str) -> Posterior:
@@ -57,33 +54,12 @@ class ProgramPosterior(Posterior):
             self.variable(name)
         return self.exact if all(name in self.exact.sites for name in names) else self.sampled
 
-    def marginal(self, name: str, *others: str) -> Marginal:
-        return self._knower(name, *others).marginal(name, *others)
-
     def marginals(self, names: Iterable[str] | None = None) -> dict[str, Marginal]:
         if names is None:
             names = [name for name in self._reported(None) if self.variables[name].is_discrete]
         names = as_names(names)
         found = self.exact.marginals([name for name in names if name in self.exact.sites])
         return {name: found[name] if name in found else self.marginal(name) for name in names}
-
-    def mean(self, name: str) -> np.ndarray:
-        return self._knower(name).mean(name)
-
-    def sd(self, name: str) -> np.ndarray:
-        return self._knower(name).sd(name)
-
-    def quantile(self, name: str, q: ArrayLike) -> np.ndarray:
-        return self._knower(name).quantile(name, q)
-
-    def values(self, name: str) -> np.ndarray:
-        return self._knower(name).values(name)
-
-    def outcomes(self, elements: Sequence[Element]) -> Outcomes:
-        return self._knower(*(name for name, _ in elements)).outcomes(elements)
-
-    def monte_carlo_statistics(self, name: str) -> dict[str, np.ndarray]:
-        return self._knower(name).monte_carlo_statistics(name)
 
     def mode(self, names: Iterable[str] | None = None) -> Mode:
         chosen = self._reported(names)
@@ -147,8 +123,10 @@ def infer_program(problem: Problem, max_bytes: int | None) -> Posterior:
     if not all(node.is_discrete for node in program.unknowns(program.relevant)):
         return infer_gaussian(problem)
     _require_finite(program)
-    if prior_plan(program):
-        return infer_gaussian(problem)
+    if plan := prior_plan(program):
+        from ppl.inference.gaussian.solving import run_plan
+
+        return run_plan(problem, plan)
     exact = _by_sites(problem, max_bytes) or _by_elements(problem, max_bytes)
     variables = describe_all(program)
     variables |= {name: site.variable for name, site in exact.sites.items()}

@@ -9,7 +9,7 @@ from ppl.core.coded import as_coded
 from ppl.core.errors import DataError, ModelError
 from ppl.core.executors import employing
 from ppl.core.factors import Factor, FactorGraph
-from ppl.core.names import require_known
+from ppl.core.names import as_names, require_known
 from ppl.core.tables import read_columns
 from ppl.inference.editing import require_model, under_open_blocks
 from ppl.inference.exact.evidence import Findings
@@ -18,7 +18,6 @@ from ppl.inference.exact.row_posterior import RowPosterior, answer_table
 from ppl.inference.exact.sites import DiscreteSite
 from ppl.inference.exact.structure import Structure
 from ppl.networks import Network
-from ppl.results.posterior import as_names
 
 
 def infer_rows(

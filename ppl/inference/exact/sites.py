@@ -11,6 +11,7 @@ import numpy as np
 
 from ppl.core.errors import ModelError
 from ppl.results import Posterior, Variable
+from ppl.results.variable import quantile_levels
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike
@@ -48,10 +49,7 @@ class TabulatedPosterior(Posterior):
 
     def quantile(self, name: str, q: ArrayLike) -> np.ndarray:
         """The least value whose cumulative probability reaches `q`."""
-        levels = np.asarray(q, dtype=float)
-        if not ((levels >= 0) & (levels <= 1)).all():
-            raise ModelError(f"A quantile lies between 0 and 1, and {q!r} does not.")
-        numbers, probs = self._numbers(name)
+        levels, (numbers, probs) = quantile_levels(q), self._numbers(name)
         levels = levels.reshape(levels.shape + (1,) * probs.ndim)
         reached = (np.cumsum(probs, axis=-1) >= levels * (1 - 1e-12)) & (probs > 0)
         reached &= (levels < 1) | (np.cumsum(probs[..., ::-1] > 0, axis=-1)[..., ::-1] == 1)

@@ -14,7 +14,7 @@ import numpy as np
 
 from ppl.core.errors import ImpossibleEvidence, ModelError, TooLarge
 from ppl.core.grouping import packed
-from ppl.core.names import listing
+from ppl.core.names import as_names, listing
 from ppl.core.records import Mode
 from ppl.inference.exact.limits import require_memory
 from ppl.inference.exact.sites import DiscreteSite, TabulatedPosterior, elementwise
@@ -29,7 +29,7 @@ from ppl.program import Node, Program
 from ppl.program.compilation import run_batched, run_once
 from ppl.program.elements import NONE
 from ppl.program.evaluation import stage
-from ppl.results.posterior import CHAINS, DRAWS, Element, Marginal, Outcomes, as_names
+from ppl.results.posterior import CHAINS, DRAWS, Element, Marginal, Outcomes
 
 _BYTES_PER_ENTRY = 32  # of a table, its working copies and its derivative
 

@@ -17,7 +17,7 @@ from ppl.inference.exact.posterior import DiscreteSite, exact_posterior
 from ppl.inference.exact.structure import PlanCache
 from ppl.inference.exact.summed import not_a_weight
 from ppl.inference.rewrites.summing.terms import summands
-from ppl.inference.variables import describe, fixed_range
+from ppl.inference.variables import describe
 from ppl.program import Node, Program
 from ppl.program.audit import first_fault, survey
 from ppl.program.colouring import Colouring, colour
@@ -71,7 +71,7 @@ class Tabulation:
 
     def _declare_if_fixed(self, node: Node) -> None:
         """A site in a scan may be read, a step later, by one that comes before it."""
-        if node.site.time_shape and node.name in self.unknown and (span := fixed_range(node)) is not None:
+        if node.site.time_shape and node.name in self.unknown and (span := node.span) is not None:
             self._declare(node, np.array(span))
 
     def _add(self, node: Node) -> None:
@@ -112,7 +112,7 @@ class Tabulation:
 
     def _add_latent(self, node: Node, limit: int) -> None:
         if node.name not in self.sites:
-            span = fixed_range(node)
+            span = node.span
             if span is None:
                 colouring = self._colour(node, node.bounds, own=False)
                 low, high = self._tabulate(node, node.bounds, colouring, limit, own=False)

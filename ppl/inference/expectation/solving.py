@@ -19,12 +19,14 @@ from ppl.inference.expectation.precision import Belief, stored
 from ppl.inference.expectation.propagation import Progress, Propagation
 from ppl.inference.expectation.quadrature import POINTS
 from ppl.inference.expectation.structure import LatentGaussian
-from ppl.inference.forward import Completion, Deferred, random_keys
+from ppl.inference.forward import Completion, Deferred, completed
 from ppl.inference.gaussian.mixtures import Mixture
 from ppl.inference.problem import Problem
-from ppl.inference.rewrites.gaussian.sites import Linearity, Unsuited, is_flat
+from ppl.inference.rewrites.gaussian.kinds import Unsuited, is_flat, require_evidence
+from ppl.inference.rewrites.gaussian.sites import Linearity
 from ppl.inference.runner import running
 from ppl.inference.variables import describe_all
+from ppl.program import Node
 from ppl.program.affine import Degree
 from ppl.program.audit import known_rows, require_sound
 from ppl.program.compilation import compile_block
@@ -52,7 +54,7 @@ class EPPosterior(SampledPosterior):
     """Sites that are affine in the latent ones have `normal` marginals. The others are drawn."""
 
     normal: Callable[[str], Mixture | None]
-    flat: list[str]
+    latent: list[Node]
 
     def mean(self, name: str) -> np.ndarray:
         return normal.mean() if (normal := self._normal(name)) else super().mean(name)
@@ -68,10 +70,7 @@ class EPPosterior(SampledPosterior):
 
     @property
     def log_evidence(self) -> float:
-        if self.flat:
-            raise ModelError(
-                f"The prior of {listing(self.flat)} is improper, so there is no evidence. Give a proper one."
-            )
+        require_evidence(self.latent)
         return super().log_evidence
 
     def _normal(self, name: str) -> Mixture | None:
@@ -87,16 +86,12 @@ def approximate(problem: Problem, settings: EP) -> Posterior:
             "EP needs jointly Gaussian latent sites, and other terms that each read one linear combination "
             f"of them, but {reason}. Use `ppl.NUTS()` or `ppl.SVI()`, or give no engine."
         ) from None
-    flat = [node.name for node in model.latent if is_flat(node)]
-    progress, diagnostics = _propagate(model, settings, flat, problem.progress)
+    progress, diagnostics = _propagate(model, settings, problem.progress)
     belief = progress.state.belief
     _audit(model, belief.draw(problem.generator("audit"), _AUDITED_DRAWS))
 
     def complete() -> Completion:
-        known = _sites(model, belief.draw(problem.generator("ep"), count))
-        return Completion(
-            program, known, (CHAINS, DRAWS), random_keys(problem.generator("forward"), count)
-        ).checked()
+        return completed(problem, _sites(model, belief.draw(problem.generator("ep"), count)), (CHAINS, DRAWS))
 
     variables = describe_all(program)
     # A fault in a site that is only drawn afterwards is better raised here.
@@ -117,13 +112,12 @@ def approximate(problem: Problem, settings: EP) -> Posterior:
         explanation=explanation,
         params=program.params,
         normal=cache(lambda name: _normal(model, belief, name)),
-        flat=flat,
+        latent=model.latent,
     )
 
 
-def _propagate(
-    model: LatentGaussian, settings: EP, flat: list[str], bar: bool | None
-) -> tuple[Progress, EPDiagnostics]:
+def _propagate(model: LatentGaussian, settings: EP, bar: bool | None) -> tuple[Progress, EPDiagnostics]:
+    flat = [node.name for node in model.latent if is_flat(node)]
     propagation, log_constant, owners = _in_matrices(model)
     try:  # under a flat prior, the likelihoods have to make the first Gaussian proper
         start = propagation.approximation(np.full(len(owners), float(bool(flat))), np.zeros(len(owners)))
@@ -182,7 +176,7 @@ def _in_matrices(model: LatentGaussian) -> tuple[Propagation, float, np.ndarray]
     log_constant = float(log_scale + rest + totals[~varies].sum())
     if not (np.isfinite(offset).all() and np.isfinite(matrix.data).all() and np.isfinite(log_constant)):
         _audit(model, np.zeros((1, matrix.shape[1])), tolerant=False)
-        evidence = listing(name for name, node in model.program.nodes.items() if node.is_evidence)
+        evidence = listing(model.program.evidence)
         if log_constant == -np.inf:
             raise ImpossibleEvidence(f"The evidence on {evidence} is impossible. Check those values.")
         raise ModelError(
@@ -210,7 +204,7 @@ def _sites(model: LatentGaussian, rows: np.ndarray) -> dict[str, np.ndarray]:
 
 
 def _audit(model: LatentGaussian, rows: np.ndarray, tolerant: bool = True) -> None:
-    nodes = [node for name, node in model.program.nodes.items() if name in model.program.relevant]
+    nodes = model.program.among(model.program.relevant)
     seen = known_rows(nodes, len(rows))
     require_sound(model.program, nodes, seen | _sites(model, rows), len(rows), tolerant)
 

@@ -11,9 +11,10 @@ import numpy as np
 from jax import Array
 
 from ppl.core.names import listing
+from ppl.inference.rewrites.gaussian.kinds import Unsuited, is_flat, is_gaussian, unlike_gaussian
 from ppl.inference.rewrites.gaussian.rows import Entangled, rows_read
-from ppl.inference.rewrites.gaussian.sites import Linearity, Unsuited, filled, is_flat, is_gaussian
-from ppl.inference.rewrites.gaussian.static import standard_residuals, unknown
+from ppl.inference.rewrites.gaussian.sites import Linearity, filled
+from ppl.inference.rewrites.gaussian.static import standard_residuals
 from ppl.inference.rewrites.restaging import restaged, rewritten, without_scans
 from ppl.inference.rewrites.summing.terms import summands
 from ppl.program import Node, Program
@@ -50,8 +51,7 @@ class LatentGaussian:
         self.inputs = [node.value for node in self.latent]
         for node in self.latent:
             if not (is_gaussian(node) or is_flat(node)):
-                what = "scaled or masked" if node.is_weighted else node.law.family
-                raise Unsuited(f"the latent site {node.site.place} is {what}")
+                raise Unsuited(f"the latent site {unlike_gaussian(node)}")
         linearity = Linearity(program, self.names, program.relevant)
         self.gaussian: list[Node] = []
         self.constant: list[str] = []
@@ -70,7 +70,7 @@ class LatentGaussian:
 
     @property
     def unseen(self) -> list[np.ndarray]:
-        return [unknown(node) for node in self.latent]
+        return [node.unseen for node in self.latent]
 
     def sites(self, arrays: Sequence[Any]) -> dict[str, Any]:
         return {node.name: filled(node, array) for node, array in zip(self.latent, arrays, strict=True)}

@@ -6,10 +6,9 @@ from collections.abc import Sequence
 import numpy as np
 
 from ppl.core.names import listing
+from ppl.inference.rewrites.gaussian.kinds import Unsuited
 from ppl.inference.rewrites.gaussian.rows import Plate, ranks
-from ppl.inference.rewrites.gaussian.sites import Unsuited
-from ppl.inference.rewrites.gaussian.static import MOST_ENTRIES, rows_along, unknown
-from ppl.inference.variables import fixed_range
+from ppl.inference.rewrites.gaussian.static import MOST_ENTRIES, rows_along
 from ppl.program import Node
 from ppl.program.elements import NONE
 
@@ -27,9 +26,8 @@ class Cases:
         self.rows = {node.name: rows_along(plate, node) for node in nodes}
         self.digits = {node.name: np.zeros(node.shape, int) for node in nodes}
         self.sizes: list[int] = []
-        self.repeats = np.zeros(
-            plate.size + 1 if plate else 1
-        )  # ln of how often a row meets each of its cases
+        # The logarithm of how often a row meets each of its cases.
+        self.repeats = np.zeros(plate.size + 1 if plate else 1)
         self._add_digits(shared=True)
         self.shared = len(self.sizes)
         self._add_digits(shared=False)
@@ -41,17 +39,16 @@ class Cases:
     def _add_digits(self, shared: bool) -> None:
         for node in self.nodes:
             rows = self.rows[node.name]
-            chosen = unknown(node) & ((rows == NONE) == shared)
+            chosen = node.unseen & ((rows == NONE) == shared)
             slots = ranks(rows[chosen])
-            width, size = int(slots.max(initial=-1)) + 1, len(fixed_range(node) or ())
+            width, size = int(slots.max(initial=-1)) + 1, len(node.span or ())
             self.digits[node.name][chosen] = len(self.sizes) + slots
             self.sizes += [size] * width
             if not size or np.log(self.sizes).sum() > math.log(MOST_CASES + 0.5):
                 raise self._too_many()
             if width and not shared:
-                self.repeats += (width - np.bincount(rows[chosen], minlength=len(self.repeats))) * math.log(
-                    size
-                )
+                spare = width - np.bincount(rows[chosen], minlength=len(self.repeats))
+                self.repeats += spare * math.log(size)
 
     def _too_many(self) -> Unsuited:
         names = listing(node.name for node in self.nodes)
@@ -62,8 +59,8 @@ class Cases:
         grid = np.stack([*np.unravel_index(np.arange(self.count), [*self.sizes, 1])], axis=-1)
         return {
             node.name: np.where(
-                unknown(node),
-                grid[:, self.digits[node.name]] + (fixed_range(node) or [0])[0],
+                node.unseen,
+                grid[:, self.digits[node.name]] + (node.span or [0])[0],
                 node.known_value,
             ).astype(node.value.dtype)
             for node in self.nodes

@@ -29,7 +29,7 @@ class Kalman(Engine):
 
     def run(self, problem: Problem) -> Posterior:
         from ppl.inference.gaussian.solving import plan_filter, run_plan
-        from ppl.inference.rewrites.gaussian.sites import Unsuited
+        from ppl.inference.rewrites.gaussian.kinds import Unsuited
 
         try:
             plan = plan_filter(problem.program, self.method)
@@ -43,15 +43,12 @@ class Kalman(Engine):
 
 def infer_gaussian(problem: Problem) -> Posterior:
     """The exact posterior of a program that is linear-Gaussian given its discrete sites."""
-    from ppl.inference.gaussian.plan import plan_exact
     from ppl.inference.gaussian.solving import run_plan
-    from ppl.inference.rewrites.gaussian.sites import Unsuited
+    from ppl.inference.gaussian.suitability import plan_if_exact
 
-    try:
-        plan = plan_exact(problem.program)
-    except Unsuited as reason:
+    if isinstance(plan := plan_if_exact(problem.program), str):
         raise ModelError(
-            f"Exact inference needs continuous sites to be linear-Gaussian, but {reason}. "
+            f"Exact inference needs continuous sites to be linear-Gaussian, but {plan}. "
             "Use `ppl.NUTS()`, or give no engine."
-        ) from None
+        )
     return run_plan(problem, plan)

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ppl.core.errors import ModelError
+from ppl.results.variable import quantile_levels
 
 _HALVINGS = 80
 
@@ -27,11 +27,7 @@ class Mixture(NamedTuple):
         return np.sqrt((self.weights * (self.sds**2 + (self.means - self.mean()) ** 2)).sum(0))
 
     def quantile(self, q: ArrayLike) -> np.ndarray:
-        levels = np.asarray(q, float)
-        if not np.all((levels >= 0) & (levels <= 1)):
-            raise ModelError(
-                f"A quantile's level lies between 0 and 1, but {levels} was asked for. Use 0.95 for 95%."
-            )
+        levels = quantile_levels(q)
         return np.reshape(
             [self._quantile(level) for level in levels.flat], levels.shape + self.means.shape[1:]
         )[()]

@@ -11,12 +11,13 @@ from jax import Array
 
 from ppl.inference.gaussian.cases import Cases
 from ppl.inference.rewrites.gaussian.chain import Chain
+from ppl.inference.rewrites.gaussian.kinds import Unsuited, is_flat, is_gaussian
 from ppl.inference.rewrites.gaussian.rows import Entangled, Plate
-from ppl.inference.rewrites.gaussian.sites import Linearity, Unsuited, Values, is_flat, is_gaussian
+from ppl.inference.rewrites.gaussian.sites import Linearity, Values
 from ppl.inference.rewrites.gaussian.static import Static, static_system
 from ppl.inference.rewrites.gaussian.system import Solution, System
 from ppl.program import Node, Program
-from ppl.program.compilation import run_batched, work
+from ppl.program.compilation import compile_block, run_batched, work
 from ppl.program.elements import NONE
 from ppl.program.evaluation import Staged, stage
 from ppl.program.loops import Loop
@@ -40,9 +41,7 @@ class Plan:
         points: Sequence[Node] = (),
     ) -> None:
         self.program, self.system, self.cases, self.names = program, system, cases, names
-        others = [
-            node for name, node in program.nodes.items() if name in names and name not in system.absorbed
-        ]
+        others = [node for node in program.among(names) if node.name not in system.absorbed]
         self._terms = {node: self._rows(node, node.log_prob) for node in others if node.log_prob is not None}
         self.rows = {node.name: np.broadcast_to(NONE, node.shape) for node in system.reported} | cases.rows
         if cases.plate:
@@ -116,19 +115,13 @@ def _stage(function: Callable[[Values], Any], values: Mapping[str, np.ndarray]) 
 
 
 def plan_exact(program: Program) -> Plan:
-    """Raises `Unsuited`, with the reason, unless the evidence can be taken into account exactly."""
-    needed = program.unknowns(program.relevant)
-    for node in needed:
-        if not (node.is_finite or is_gaussian(node) or is_flat(node)):
-            raise Unsuited(
-                f"{node.site.place} is {'scaled or masked' if node.is_weighted else node.law.family}"
-            )
+    """For unknowns that are finite, Gaussian or Flat. Raises `Unsuited` unless they can be found exactly."""
     latent = [node for node in program.nodes.values() if node.is_latent]
     everything = Linearity(program, [n.name for n in latent if is_gaussian(n) or is_flat(n)], program.nodes)
     for node in everything.nodes:
         if node.name in program.relevant and node.log_prob and (fault := everything.fault(node)):
             raise Unsuited(fault)
-    discrete = [node for node in needed if node.is_discrete]
+    discrete = [node for node in program.unknowns(program.relevant) if node.is_discrete]
     finite = [node for node in latent if node.is_finite]
     reached = _reached(everything, finite)
     choices = [[node for node in finite if node in discrete or node.name in reached], discrete]
@@ -157,7 +150,7 @@ def _plan(everything: Linearity, discrete: Sequence[Node], plate: Plate | None) 
     needed = {node.name for node in program.unknowns(program.relevant) if not node.is_discrete}
     needed |= Linearity(program, everything.latent, program.relevant).read()
     chosen = needed | (read & reached)
-    minimal, latent = ([node for node in everything.nodes if node.name in each] for each in (needed, chosen))
+    minimal, latent = program.among(needed), program.among(chosen)
     rest = [
         n for n in everything.nodes if n.name in reached and n.name not in chosen and n.site.kind != "factor"
     ]
@@ -211,3 +204,10 @@ def _first(attempts: Iterator[Callable[[], T]]) -> T:
         except Unsuited as error:
             reason = error
     raise reason
+
+
+def compiled(function: Callable[..., Any], *examples: Any) -> Callable[..., Any]:
+    """`function` for pytrees like `examples`."""
+    staged = stage(function, *examples)
+    run = compile_block(staged.block)
+    return lambda *trees: staged.layout.unflatten(run(*jax.tree.leaves(trees)))

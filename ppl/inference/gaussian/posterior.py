@@ -1,6 +1,6 @@
 """A posterior that is Gaussian given each case of the discrete sites."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import product
@@ -14,24 +14,23 @@ from numpy.typing import ArrayLike
 from ppl.core.errors import ModelError
 from ppl.core.names import listing
 from ppl.core.records import Mode
-from ppl.inference.forward import Completion, random_keys
+from ppl.inference.forward import completed, random_keys
 from ppl.inference.gaussian.mixtures import Mixture
-from ppl.inference.gaussian.plan import Plan
+from ppl.inference.gaussian.plan import Plan, compiled
 from ppl.inference.problem import Problem
-from ppl.inference.rewrites.gaussian.sites import is_flat
+from ppl.inference.rewrites.gaussian.kinds import require_evidence
 from ppl.inference.rewrites.gaussian.static import Static
-from ppl.inference.rewrites.gaussian.system import Solution, System
-from ppl.program.compilation import BATCH_ELEMENTS, compile_around
-from ppl.program.evaluation import stage
-from ppl.results import Posterior
+from ppl.inference.rewrites.gaussian.system import Solution
+from ppl.program.compilation import BATCH_ELEMENTS
 from ppl.results.cases import SampledPosterior
+from ppl.results.delegation import Delegating
 from ppl.results.posterior import CHAINS, DRAWS, Element, Marginal, Outcomes
 
 COUNT = CHAINS * DRAWS
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
-class GaussianPosterior(Posterior):
+class GaussianPosterior(Delegating):
     """The plan's sites have marginals in closed form. The others are drawn, given exact draws of those."""
 
     problem: Problem
@@ -48,7 +47,7 @@ class GaussianPosterior(Posterior):
 
     @property
     def log_evidence(self) -> float:
-        require_proper(self.plan.system)
+        require_evidence(self.plan.system.latent)
         return self._total
 
     def _mixture(self, name: str) -> Mixture | None:
@@ -64,31 +63,28 @@ class GaussianPosterior(Posterior):
 
     def mean(self, name: str) -> np.ndarray:
         mixture = self._mixture(name)
-        return self._drawn(name).mean(name) if mixture is None else mixture.mean()
+        return super().mean(name) if mixture is None else mixture.mean()
 
     def sd(self, name: str) -> np.ndarray:
         mixture = self._mixture(name)
-        return self._drawn(name).sd(name) if mixture is None else mixture.sd()
+        return super().sd(name) if mixture is None else mixture.sd()
 
     def quantile(self, name: str, q: ArrayLike) -> np.ndarray:
         mixture = self._mixture(name)
-        return self._drawn(name).quantile(name, q) if mixture is None else mixture.quantile(q)
-
-    def values(self, name: str) -> np.ndarray:
-        return self._drawn(name).values(name)
+        return super().quantile(name, q) if mixture is None else mixture.quantile(q)
 
     def monte_carlo_statistics(self, name: str) -> dict[str, np.ndarray]:
-        return self._drawn(name).monte_carlo_statistics(name) if self._mixture(name) is None else {}
+        return super().monte_carlo_statistics(name) if self._mixture(name) is None else {}
 
     def marginal(self, name: str, *others: str) -> Marginal:
         names = (name, *others)
         variables, points = list(map(self.variable, names)), {node.name for node in self.plan.points}
         shapes = {variable.shape for variable in variables} - {()}
         if not points.issuperset(names) or len(shapes) > 1:
-            return self._drawn(*names).marginal(*names)
+            return super().marginal(*names)
         rows = self._one_row([self.plan.rows[each] for each in names])
         if rows is None:
-            return self._drawn(*names).marginal(*names)
+            return super().marginal(*names)
         weights = np.moveaxis(self._weights[:, rows], 0, -1)
         columns = [np.moveaxis(self.solution.moments[each][0], 0, -1) for each in names]
         levels = [
@@ -116,7 +112,7 @@ class GaussianPosterior(Posterior):
             return Outcomes([], np.ones(1), exact=True)
         moments = self.by_case(elements)
         if moments is None or (moments[2] > 0).any():
-            return self._drawn(*dict(elements)).outcomes(elements)
+            return super().outcomes(elements)
         return Outcomes(list(moments[1].astype(float)), moments[0], exact=True)
 
     def _chances(self, elements: Sequence[Element]) -> np.ndarray | None:
@@ -153,10 +149,8 @@ class GaussianPosterior(Posterior):
         by_case = self.plan.cases.values(), self.solution.posterior
         inputs = [(*jax.tree.map(itemgetter(case), by_case), arrays) for case in np.flatnonzero(chances)]
         if (names := tuple(sorted(arrays))) not in self._compiled:
-            leaves, layout = jax.tree.flatten(inputs[0])
-            staged = stage(lambda *parts: system.sum_variance(*jax.tree.unflatten(layout, parts)), *leaves)
-            self._compiled[names] = compile_around(staged.block, call, *leaves)
-        variances = np.array([self._compiled[names](*jax.tree.leaves(each))[0] for each in inputs])
+            self._compiled[names] = compiled(system.sum_variance, *inputs[0])
+        variances = np.array([self._compiled[names](*each) for each in inputs])
         return variances if np.isfinite(variances).all() else None
 
     def mode(self, names: Iterable[str] | None = None) -> Mode:
@@ -195,23 +189,21 @@ class GaussianPosterior(Posterior):
         totals = np.bincount(group.ravel(), self._shared)
         return first[totals.argmax(), None] * step, self._total + float(np.log(totals.max()))
 
-    def _drawn(self, *names: str) -> SampledPosterior:
+    def _knower(self, *names: str) -> SampledPosterior:
         """Draws that are right for these sites."""
         return self.sampled
 
     @cached_property
     def sampled(self) -> SampledPosterior:
-        keys = random_keys(self.problem.generator("forward"), COUNT)
-        arrays = Completion(self.plan.program, self._draws(), (CHAINS, DRAWS), keys).checked()
+        arrays = completed(self.problem, self._draws(), (CHAINS, DRAWS))
         return SampledPosterior(variables=self.variables, arrays=arrays)
 
     def _draws(self) -> dict[str, np.ndarray]:
         """A case for each row, and then the Gaussian sites in those cases."""
         plan, generator = self.plan, self.problem.generator("gaussian")
         shared = generator.choice(len(self._shared), COUNT, p=self._shared)
-        cases = np.repeat(shared[:, None] * plan.cases.shape[1], self._weights.shape[1], axis=1).astype(
-            np.int16
-        )
+        firsts = (shared * plan.cases.shape[1]).astype(np.int16)
+        cases = np.repeat(firsts[:, None], self._weights.shape[1], axis=1)
         levels = generator.random(cases.shape)
         for cumulative in self._conditional.cumsum(1).swapaxes(0, 1)[:-1]:
             cases += levels >= cumulative[shared]
@@ -235,33 +227,19 @@ class GaussianPosterior(Posterior):
         return drawn
 
     def _sampler(self, generator: np.random.Generator) -> Callable[[int, int], dict[str, np.ndarray]]:
-        system, (leaves, layout) = self.plan.system, jax.tree.flatten(self.solution.posterior)
+        system, by_case = self.plan.system, self.solution.posterior
         size = sum(node.value.size for node in system.latent)
         batch = int(np.clip(BATCH_ELEMENTS // max(size, 1), 1, max(COUNT // self.plan.cases.shape[0], 16)))
 
-        def draw_batch(key: Any, *parts: Any) -> Mapping[str, Any]:
-            return system.draw(jax.tree.unflatten(layout, parts), jax.random.wrap_key_data(key), batch)
-
-        examples = np.zeros(2, np.uint32), *(leaf[0] for leaf in leaves)
-        staged = stage(draw_batch, *examples)
-        run = compile_around(staged.block, call, *examples)
-
-        def draw(case: int, count: int) -> dict[str, np.ndarray]:
-            parts = jax.device_put([leaf[case] for leaf in leaves])
-            batches = [run(key, *parts) for key in random_keys(generator, -(-count // batch))]
-            return staged.layout.unflatten(
-                [np.concatenate(each)[:count] for each in zip(*batches, strict=True)]
-            )
-
-        return draw
-
-
-def require_proper(system: System) -> None:
-    if flat := [node.name for node in system.latent if is_flat(node)]:
-        raise ModelError(
-            f"The prior of {listing(flat)} is improper, so there is no evidence. Give a proper one."
+        run = compiled(
+            lambda key, posterior: system.draw(posterior, jax.random.wrap_key_data(key), batch),
+            np.zeros(2, np.uint32),
+            jax.tree.map(itemgetter(0), by_case),
         )
 
+        def draw(case: int, count: int) -> dict[str, np.ndarray]:
+            posterior = jax.device_put(jax.tree.map(itemgetter(case), by_case))
+            batches = [run(key, posterior) for key in random_keys(generator, -(-count // batch))]
+            return jax.tree.map(lambda *parts: np.concatenate(parts)[:count], *batches)
 
-def call(function: Callable[..., Any], *arguments: Any) -> Any:
-    return function(*arguments)
+        return draw

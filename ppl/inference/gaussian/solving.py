@@ -7,11 +7,13 @@ import numpy as np
 from ppl.core.errors import ImpossibleEvidence, ModelError
 from ppl.core.names import listing
 from ppl.inference.gaussian.cases import Cases
-from ppl.inference.gaussian.plan import Plan, loop_of, plan_exact
+from ppl.inference.gaussian.plan import Plan, loop_of
 from ppl.inference.gaussian.posterior import COUNT, GaussianPosterior
+from ppl.inference.gaussian.suitability import plan_if_exact
 from ppl.inference.problem import Problem
 from ppl.inference.rewrites.gaussian.chain import Chain
-from ppl.inference.rewrites.gaussian.sites import Linearity, Unsuited, is_flat, is_gaussian
+from ppl.inference.rewrites.gaussian.kinds import Unsuited, is_flat, is_gaussian, unlike_gaussian
+from ppl.inference.rewrites.gaussian.sites import Linearity
 from ppl.inference.rewrites.gaussian.system import Solution
 from ppl.inference.variables import describe_all
 from ppl.program import Program
@@ -59,8 +61,7 @@ def _check(plan: Plan, solution: Solution, is_impossible: np.ndarray) -> None:
         points = known_rows(program.nodes.values(), len(cases))
         for name in points.keys() & plan.rows:
             points[name] = np.nan_to_num(solution.moments[name][0][cases], posinf=0, neginf=0)
-        nodes = [node for name, node in program.nodes.items() if name in plan.names or name in plan.rows]
-        require_sound(program, nodes, points, len(cases))
+        require_sound(program, program.among({*plan.names, *plan.rows}), points, len(cases))
     if np.isposinf(log_joints).any():
         flat = listing(node.name for node in plan.system.latent if is_flat(node))
         raise ModelError(
@@ -73,8 +74,9 @@ def _check(plan: Plan, solution: Solution, is_impossible: np.ndarray) -> None:
             "is NaN or overflows, such as `sqrt` or `arctan2` linearised at zero."
         )
     if np.isneginf(plan.cases.weigh(log_joints)[0]).all():
-        seen = [name for name, node in program.nodes.items() if node.is_evidence]
-        raise ImpossibleEvidence(f"The evidence on {listing(seen)} is impossible. Check those values.")
+        raise ImpossibleEvidence(
+            f"The evidence on {listing(program.evidence)} is impossible. Check those values."
+        )
 
 
 def _explanation(plan: Plan, drawn: list[str]) -> tuple[str, ...]:
@@ -96,18 +98,16 @@ def plan_filter(program: Program, method: str) -> Plan:
     """An exact plan if there is one, and otherwise a chain that is linearised by `method`."""
     from ppl.inference.gaussian.recursion import METHODS, Approximate
 
-    try:
-        return plan_exact(program)
-    except Unsuited:
-        pass
+    if not isinstance(exact := plan_if_exact(program), str):
+        return exact
     gaussian = [node.name for node in program.nodes.values() if node.is_latent and is_gaussian(node)]
     needed = {node.name for node in program.unknowns(program.relevant)}
     needed |= Linearity(program, gaussian, program.relevant).read()
-    latent = [node for name, node in program.nodes.items() if name in needed]
+    latent = program.among(needed)
     for node in latent:
         if not is_gaussian(node):
-            raise Unsuited(f"the latent site {node.site.place} is {node.law.family}")
-    loop = loop_of(program, [node for name, node in program.nodes.items() if name in program.relevant])
+            raise Unsuited(f"the latent site {unlike_gaussian(node)}")
+    loop = loop_of(program, program.among(program.relevant))
     held = [
         node
         for name, node in program.nodes.items()

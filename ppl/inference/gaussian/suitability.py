@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from ppl.inference.rewrites.gaussian import GAUSSIAN_FAMILIES, is_flat
+from ppl.inference.rewrites.gaussian.kinds import Unsuited, is_flat, is_gaussian, unlike_gaussian
 from ppl.program import Program
 
 if TYPE_CHECKING:
@@ -14,12 +14,9 @@ if TYPE_CHECKING:
 def plan_if_exact(program: Program) -> Plan | str:
     """The plan, or why there is none."""
     for node in program.unknowns(program.relevant):
-        if node.law.family == "Flat" and not (node.is_finite or is_flat(node)):
-            return f"{node.site.place} is confined to {node.law.fixed or 'a random set'}"
-        if not (node.is_finite or node.law.family in (*GAUSSIAN_FAMILIES, "Flat")):
-            return f"{node.site.place} is {node.law.family}"
+        if not (node.is_finite or is_gaussian(node) or is_flat(node)):
+            return unlike_gaussian(node)
     from ppl.inference.gaussian.plan import plan_exact
-    from ppl.inference.rewrites.gaussian.sites import Unsuited
 
     try:
         return plan_exact(program)
@@ -31,7 +28,7 @@ def prior_plan(program: Program) -> Plan | None:
     """Where no evidence bears on the continuous sites, Gaussian ones may still have exact moments."""
     latent = [node for node in program.nodes.values() if node.is_latent]
     finite = [node for node in latent if node.is_finite]
-    has_gaussian = any(node.law.family in GAUSSIAN_FAMILIES and node.observation is None for node in latent)
+    has_gaussian = any(is_gaussian(node) and node.observation is None for node in latent)
     if not has_gaussian or any(node.site.time_shape for node in finite):
         return None
     plan = plan_if_exact(program)

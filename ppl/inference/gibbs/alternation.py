@@ -11,11 +11,12 @@ from jax import Array, lax
 
 from ppl.core.errors import ModelError
 from ppl.core.runtime import ONE_KERNEL
+from ppl.inference.functions import refuse_exact_equality
 from ppl.inference.gibbs.counts import WINDOW, Counts, Noise
 from ppl.inference.mcmc.kernel import Averaging
 from ppl.inference.mcmc.metric import Metric
 from ppl.inference.mcmc.nuts import Move, Point, transition
-from ppl.inference.mcmc.target import refuse_exact_equality
+from ppl.inference.mcmc.target import require_movable
 from ppl.inference.rewrites.summing.removal import require_support_apart
 from ppl.program import Node, Program
 from ppl.program.compilation import compile_around, work
@@ -139,8 +140,4 @@ def _require_movable(node: Node) -> None:
             f"Gibbs moves one element at a time, which would break the total of {node.site.place}. Draw a "
             "Categorical for each trial, or Binomial counts in turn."
         )
-    if not (node.is_discrete or node.law.has_density):
-        raise ModelError(
-            f"Gibbs cannot visit the point masses of the latent site {node.site.place}, which is "
-            f"{node.law.family}. Sample the underlying value, and derive this one with `ppl.deterministic`."
-        )
+    require_movable([node], "Gibbs", gradients=False)

@@ -12,7 +12,6 @@ from ppl.core.factors import NONE
 from ppl.core.grouping import colour_graph
 from ppl.inference.messages.field import BARRED
 from ppl.inference.rewrites.summing.terms import summands
-from ppl.inference.variables import fixed_range
 from ppl.program import Node, Program
 from ppl.program.elements import element_reads, joined
 from ppl.program.ir import Value
@@ -55,7 +54,7 @@ class Counts:
         self._unknown = {node.name for node in program.unknowns(names)}
         for node in nodes:
             is_unseen = np.ones(node.shape, bool) if node.missing is None else node.missing
-            count, span = int(is_unseen.sum()), fixed_range(node)
+            count, span = int(is_unseen.sum()), node.span
             self._numbers[node.name] = numbers = np.full(node.shape, NONE)
             numbers[is_unseen] = np.arange(count)
             terms = [each for name in names for each in self._terms(program.nodes[name], node.name, numbers)]
@@ -76,7 +75,7 @@ class Counts:
         """Anywhere in a fixed range, and otherwise small."""
         vector = generator.integers(WINDOW, size=self.length)
         for site in self.sites:
-            if span := fixed_range(site.node):
+            if span := site.node.span:
                 vector[site.own] = generator.integers(span.start, span.stop, len(site.colours))
         return vector
 

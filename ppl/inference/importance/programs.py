@@ -1,7 +1,6 @@
 """Proposals from a program, many at a time in one compiled function."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -13,10 +12,9 @@ from ppl.core.errors import ModelError
 from ppl.core.names import require_known
 from ppl.handlers import Site, seed, trace
 from ppl.handlers.stack import isolated
-from ppl.handlers.values import finite_range
-from ppl.inference.forward import Completion, Keep, random_keys
+from ppl.inference.forward import Keep, completed, random_keys
+from ppl.inference.functions import refuse_exact_equality
 from ppl.inference.importance.source import Rows
-from ppl.inference.mcmc.target import refuse_exact_equality
 from ppl.inference.problem import Problem
 from ppl.inference.variables import describe_all
 from ppl.program import Node, read_program
@@ -39,7 +37,7 @@ class ProgramSource:
         self.problem, self.program = problem, problem.program
         program = self.program
         self.params = program.params
-        self.nodes = [node for name, node in program.nodes.items() if name in program.relevant]
+        self.nodes = program.among(program.relevant)
         self.unknowns = program.unknowns(program.relevant)
         refuse_exact_equality(program, self.nodes)
         self.guide = proposal and read_program(partial(proposal, **problem.data), problem.data)
@@ -47,6 +45,8 @@ class ProgramSource:
         for node in self.unknowns:
             if node.name not in self.proposed:
                 _require_prior(node)
+            if node.is_partly_seen:
+                raise partly_missing(node.site)
         weighing = [node for node in self.nodes if node.is_evidence]
         self.evidence = [node.site.stands_for or node.name for node in weighing]
         self.is_bounded = all(
@@ -74,8 +74,7 @@ class ProgramSource:
 
     def completed(self, rows: Rows, count: int) -> tuple[Mapping[str, Variable], Mapping[str, np.ndarray]]:
         self._audit(rows, count)
-        keys = random_keys(self.problem.generator("forward"), count)
-        return describe_all(self.program), Completion(self.program, rows, (1, count), keys).checked()
+        return describe_all(self.program), completed(self.problem, rows, (1, count))
 
     def _audit(self, rows: Rows, count: int) -> None:
         random = [node for node in self.nodes if node.is_random]
@@ -106,11 +105,10 @@ class ProgramSource:
                 values[name] = offers[name].value.astype(program.nodes[name].value.dtype)
                 log_proposal.append(_on_unseen(program.nodes[name], offers[name]))
         for number, node in enumerate(self.unknowns):
-            if not node.law.is_proper and node.name not in values and (span := finite_range(node.law.fixed)):
+            if not node.law.is_proper and node.name not in values and (span := node.span):
                 own = jax.random.fold_in(key, number)
                 values[node.name] = jax.random.randint(own, node.shape, span.start, span.stop)
-                count = node.value.size if node.missing is None else node.missing.sum()
-                log_proposal.append(-count * np.log(len(span)))
+                log_proposal.append(-node.unseen_count * np.log(len(span)))
         with isolated(), seed(key), Keep(values, {}, program), trace() as sites:
             program.model()
         drawn = {node.name: sites[node.name].value for node in self.unknowns}
@@ -130,22 +128,16 @@ class ProgramSource:
 
 def _on_unseen(node: Node, site: Site) -> Any:
     """The log density with which `site` drew the parts of `node` that were not seen."""
-    terms = replace(site, scale=None, mask=None).log_prob()
+    terms = site.unweighted.log_prob()
     return terms.sum() if node.missing is None else jnp.where(node.gaps, terms, 0).sum()
 
 
 def _require_prior(node: Node) -> None:
-    if not node.law.is_proper and finite_range(node.law.fixed) is None:
+    if not node.law.is_proper and node.span is None:
         raise ModelError(
             f"The site {node.site.place} has an improper prior, which cannot be drawn from. Give it a proper "
             "prior, give `ppl.Importance(proposal=)`, or use `ppl.NUTS()`."
         )
-    _require_whole_events(node)
-
-
-def _require_whole_events(node: Node) -> None:
-    if node.missing is not None and not node.missing[node.gaps].all():
-        raise partly_missing(node.site)
 
 
 def _require_cover(node: Node, offer: Node) -> None:
@@ -156,7 +148,6 @@ def _require_cover(node: Node, offer: Node) -> None:
             f"The proposal's {place} is {kinds[offer.is_discrete]} with shape {offer.shape}, but the model's "
             f"is {kinds[node.is_discrete]} with shape {node.shape}. Make them agree."
         )
-    _require_whole_events(node)
     wanted, reached = (each.law.fixed and each.law.fixed.bounds for each in (node, offer))
     if wanted and reached and (np.any(reached[0] > wanted[0]) or np.any(reached[1] < wanted[1])):
         raise ModelError(

@@ -17,9 +17,8 @@ from ppl.inference.runner import running
 from ppl.networks import Network
 from ppl.results import Diagnostics, Posterior
 from ppl.results.cases import SampledPosterior, WeightedDraws
-from ppl.results.weights import MOST_PARETO_K, effective_size, pareto_smooth
+from ppl.results.weights import FEWEST_EFFECTIVE, MOST_PARETO_K, effective_size, pareto_smooth
 
-_FEWEST_EFFECTIVE = 400
 _FEWEST_FOR_TABLES = 10_000  # at which four standard errors of a probability are 0.02
 _GOAL_RANGE = 4000, 20_000
 _MOST_KEPT_NUMBERS = 2**25
@@ -54,11 +53,9 @@ def weigh(problem: Problem, settings: Importance) -> Posterior:
         if settings.draws is None and pool.effective >= goal:
             break
     log_weights, rows = _survivors(pool, source)
-    effective, k = (
-        min(float(effective_size(log_weights)), pool.effective),
-        float(pareto_smooth(log_weights)[1]),
-    )
-    enough = min(_FEWEST_EFFECTIVE, pool.tried // 4)
+    effective = min(float(effective_size(log_weights)), pool.effective)
+    k = float(pareto_smooth(log_weights)[1])
+    enough = min(FEWEST_EFFECTIVE, pool.tried // 4)
     if source.is_discrete and settings.draws is None and pool.effective < goal:
         enough = min(_FEWEST_FOR_TABLES, goal)
     remedy = "Take more draws, give a proposal that is closer to the posterior, or use another engine."

@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 
 from ppl.core.factors import Factor
+from ppl.graphs.sets import closure
 from ppl.inference.ancestral import Chooser, network_variables, row_numbers
 from ppl.inference.exact.networks import numbered
 from ppl.inference.importance.source import Rows
@@ -47,10 +48,7 @@ class TableSource:
         order = list(
             TopologicalSorter({own: table.scope[:-1] for own, table in tables.items()}).static_order()
         )
-        needed = {variable for factor in weights for variable in factor.scope}
-        for variable in reversed(order):
-            if variable in needed:
-                needed.update(tables[variable].scope)
+        needed = closure((each for factor in weights for each in factor.scope), lambda own: tables[own].scope)
         self.log_constant = 0.0
         self.weights = self._absorbed(tables, weights, order, _MOST_MERGED_ENTRIES if looks_ahead else 0)
         self.choosers = {
@@ -129,7 +127,7 @@ class TableSource:
                 scope = (*(each for each in factor.scope if each not in merged.scope), *merged.scope)
                 room = max(most, table.table.size) if most else 0
                 if math.prod(self.sizes[each] for each in scope) <= room:
-                    merged = _product(merged, factor, scope)
+                    merged = Factor(scope, merged.aligned(scope) * factor.aligned(scope))
                     self.log_constant += _rescale(merged)
                 else:
                     with np.errstate(divide="ignore"):
@@ -138,14 +136,6 @@ class TableSource:
                 tables[variable], total = _normalised(merged)
                 file(total)
         return left
-
-
-def _product(first: Factor, second: Factor, scope: tuple[int, ...]) -> Factor:
-    def spread(factor: Factor) -> np.ndarray:
-        whole = np.expand_dims(factor.table, tuple(range(len(factor.scope), len(scope))))
-        return np.moveaxis(whole, range(len(factor.scope)), [scope.index(each) for each in factor.scope])
-
-    return Factor(scope, spread(first) * spread(second))
 
 
 def _rescale(factor: Factor) -> float:

@@ -21,7 +21,7 @@ from ppl.program.compilation import BATCH_ELEMENTS, run_batched, work
 from ppl.program.evaluation import stage
 from ppl.program.gradients import stage_gradient
 from ppl.program.ir import Value
-from ppl.program.slicing import reads
+from ppl.program.slicing import used_by
 
 _WEIGHTS = np.array([0.0, 0.25, 0.5, 0.75, 1.0])
 _LEAST_SPREAD = 0.15  # of the log scale, below which there is no funnel to remove
@@ -169,5 +169,5 @@ def _candidates(target: Target) -> list[_Element]:
 
 def _latent_read(program: Program, node: Node, values: Sequence[Value]) -> set[str]:
     inputs = program.inputs_of(node)
-    used = {*values, *(value for op in program.block(inputs, values).ops for value in reads(op))}
+    used = used_by(program.block(inputs, values))
     return {name for name in inputs if program.nodes[name].is_latent and program.nodes[name].value in used}

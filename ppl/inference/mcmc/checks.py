@@ -10,9 +10,9 @@ from ppl.core.names import listing
 from ppl.inference.runner import Runner
 from ppl.results import Diagnostics
 from ppl.results.convergence import Mixing, e_bfmi, mixing
+from ppl.results.weights import FEWEST_EFFECTIVE
 
 MOST_R_HAT = 1.01
-FEWEST_EFFECTIVE = 400
 MOST_DIVERGENT = 0.002  # as a share of the transitions
 _MOST_STALLED = 0.02
 _LEAST_E_BFMI = 0.3

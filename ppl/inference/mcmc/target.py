@@ -8,7 +8,7 @@ import jax
 import numpy as np
 
 from ppl.core.errors import ModelError
-from ppl.core.names import listing
+from ppl.inference.functions import refuse_exact_equality
 from ppl.inference.rewrites.marginal import Marginal
 from ppl.program import Node, Program
 from ppl.program.audit import known_rows, require_sound
@@ -35,7 +35,7 @@ class Target:
             self.names |= program.ancestors(continuous)
         self.marginal = Marginal(program, self.names)
         self.unknowns = self.marginal.unknowns
-        _require_movable(self.unknowns, engine, gradients)
+        require_movable(self.unknowns, engine, gradients)
         self.nodes = [node for name, node in program.nodes.items() if name in self.names]
         refuse_exact_equality(program, self.nodes)
         self.coordinates = Unconstrained(program, self.unknowns)
@@ -109,18 +109,7 @@ class Target:
         return columns
 
 
-def refuse_exact_equality(program: Program, nodes: list[Node]) -> None:
-    for node in nodes:
-        if node.observation is not None and node.law.family == "Delta" and not node.is_discrete:
-            causes = (program.nodes[name] for name in program.inputs_of(node))
-            if continuous := [each.name for each in causes if each.is_latent and not each.is_discrete]:
-                raise ModelError(
-                    f"The site {node.site.place} is a function of {listing(continuous)}, so no "
-                    "sampler can hit its exact value. Observe it with some noise, or solve for one of those."
-                )
-
-
-def _require_movable(unknowns: list[Node], engine: str, gradients: bool) -> None:
+def require_movable(unknowns: list[Node], engine: str, gradients: bool) -> None:
     for node in unknowns:
         place, family = node.site.place, node.law.family
         if node.is_discrete and gradients:

@@ -234,7 +234,7 @@ def _moments(
 
 def _summary(variable: Variable, weights: np.ndarray, values: np.ndarray) -> Any:
     """From (step, particle, ...): probabilities along a last axis for a finite site, or else moments."""
-    from ppl.inference.gaussian.filtering import Filtered
+    from ppl.inference.gaussian.moments import Filtered
 
     def mean(terms: np.ndarray) -> np.ndarray:
         return np.einsum("tn,tn...->t...", weights, terms)

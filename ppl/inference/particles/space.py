@@ -17,7 +17,8 @@ from ppl.handlers import seed, trace
 from ppl.handlers.site import map_steps
 from ppl.handlers.stack import isolated
 from ppl.inference.forward import Keep, random_keys
-from ppl.inference.mcmc.target import Target, refuse_exact_equality
+from ppl.inference.functions import refuse_exact_equality
+from ppl.inference.mcmc.target import Target
 from ppl.inference.particles import noise
 from ppl.inference.particles.moves import Cloud, Generator
 from ppl.inference.particles.structure import is_drawable

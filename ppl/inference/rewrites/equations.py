@@ -17,7 +17,7 @@ from ppl.distributions import Transformed
 from ppl.distributions.transforms import Affine, Compose, Exp, Sigmoid, Transform
 from ppl.handlers import Handler, Site, trace
 from ppl.handlers.stack import Forward
-from ppl.inference.rewrites.gaussian.sites import family
+from ppl.inference.rewrites.gaussian.kinds import family
 from ppl.program import Node, Program
 from ppl.program.affine import Degree, Degrees
 from ppl.program.elements import element_reads

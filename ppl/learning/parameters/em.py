@@ -1,13 +1,12 @@
 """Expectation-maximisation, sped up by squared extrapolation (Varadhan and Roland, 2008)."""
 
-import warnings
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
-from ppl.core.errors import ConvergenceWarning
+from ppl.core.errors import warn
 
 Step = Callable[[np.ndarray], tuple[float, np.ndarray]]  # the objective at a point, and the next point
 
@@ -47,11 +46,7 @@ class EM:
             step, is_valid, max(ascents, key=lambda each: each.history[-1:]), self.tolerance * rows
         )
         if not best.converged:
-            warnings.warn(
-                f"EM was still improving after {self.max_iterations} iterations. Raise `max_iterations`.",
-                ConvergenceWarning,
-                stacklevel=4,
-            )
+            warn(f"EM was still improving after {self.max_iterations} iterations. Raise `max_iterations`.")
         return best
 
     def _climb(

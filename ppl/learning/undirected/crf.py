@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Callable, Hashable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -14,7 +13,7 @@ from scipy import sparse
 from scipy.optimize import minimize
 
 from ppl.core.counting import spread
-from ppl.core.errors import ConvergenceWarning, DataError, ModelError
+from ppl.core.errors import DataError, ModelError, warn
 from ppl.core.names import require_known
 from ppl.distributions.sequential.calling import call, pad, padded_size
 from ppl.inference.runner import Runner, running
@@ -73,7 +72,7 @@ class CRF:
         problems: tuple[str, ...] = ()
         if not has_settled:
             problems = (f"The likelihood was still rising after {_MOST_ITERATIONS} iterations. Raise `l2`.",)
-            warnings.warn(problems[0], ConvergenceWarning, stacklevel=2)
+            warn(problems[0])
         table = training.table(x)
         return cls(
             names, items.columns, table[: -len(names)], table[-len(names) :], Diagnostics(problems=problems)

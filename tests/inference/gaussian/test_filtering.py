@@ -6,6 +6,8 @@ from scipy import stats
 import ppl
 from models import tracker
 from ppl import dist
+from ppl.inference.asking import pose
+from ppl.inference.router import solve
 from ppl.inference.streaming import History
 
 NAN = np.nan
@@ -175,3 +177,14 @@ def test_a_carry_that_would_drift_is_not_run_again():
 def test_a_carry_that_is_affine_in_the_sites_is_predicted_where_it_was_smoothed():
     posterior = ppl.infer(tracker.tracker, tracker.simulate(8)[0], engine=ppl.Kalman(), seed=0)
     np.testing.assert_allclose(posterior.predict().draws("position"), posterior.draws("position"), atol=1e-5)
+
+
+def test_an_update_is_checked_as_the_first_data_was():
+    def model(x, y):
+        ppl.observe("y", dist.Normal(ppl.sample("mu", dist.Normal(0, 1)) * (x > 0), 1), y)
+
+    problem = pose(model, {"x": np.ones(2000), "y": None}, given={"y": np.zeros(2000)})
+    with pytest.raises(ppl.DataError, match="'x' is missing at position 2000"):
+        solve(problem.extended({"x": [NAN]}, {"y": [1.0]}))
+    with pytest.raises(ppl.ModelError, match="evidence on 'y' already"):
+        problem.extended(None, {"y": np.eye(1, 2000, 1000)[0]})

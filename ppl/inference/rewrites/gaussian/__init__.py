@@ -2,21 +2,9 @@
 
 from collections.abc import Collection, Sequence
 
-from ppl.distributions.constraints import Independent, Interval
+from ppl.inference.rewrites.gaussian.kinds import is_gaussian
 from ppl.inference.rewrites.removal import Removal
-from ppl.program import Node, Program
-
-GAUSSIAN_FAMILIES = ("Normal", "MultivariateNormal")
-
-
-def is_flat(node: Node) -> bool:
-    """Whether the site is unseen, and Flat over all the reals: the limit of a wide Gaussian."""
-    if not node.is_random or node.law.family != "Flat" or node.observation is not None:
-        return False
-    support = node.law.fixed
-    while isinstance(support, Independent):
-        support = support.base
-    return type(support) is Interval and support.low is None and support.high is None
+from ppl.program import Program
 
 
 def integrate_chains(
@@ -28,7 +16,7 @@ def integrate_chains(
     other site before the scan that can, Flat ones too, except those named.
     """
     stepped = (node for node in program.nodes.values() if node.site.time_shape and node.is_latent)
-    if not any(node.name in names and node.law.family in GAUSSIAN_FAMILIES for node in stepped):
+    if not any(node.name in names and is_gaussian(node) for node in stepped):
         return []
     from ppl.inference.rewrites.gaussian.search import find_chains
 

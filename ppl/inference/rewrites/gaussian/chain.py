@@ -16,18 +16,11 @@ from jax import Array
 from ppl.core.names import listing
 from ppl.inference.rewrites.gaussian import passes
 from ppl.inference.rewrites.gaussian.algebra import linearised
+from ppl.inference.rewrites.gaussian.kinds import Unsuited
 from ppl.inference.rewrites.gaussian.layout import Layout
 from ppl.inference.rewrites.gaussian.passes import Series
 from ppl.inference.rewrites.gaussian.rows import Entangled, Plate, ranks
-from ppl.inference.rewrites.gaussian.sites import (
-    Linearity,
-    Unsuited,
-    Values,
-    filled,
-    observation,
-    own_moments,
-    place,
-)
+from ppl.inference.rewrites.gaussian.sites import Linearity, Values, filled, observation, own_moments, place
 from ppl.inference.rewrites.gaussian.steps import Known, Linear, Steps, tangent
 from ppl.inference.rewrites.gaussian.system import Solution, System
 from ppl.program import Node

@@ -7,13 +7,14 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from ppl.inference.rewrites.gaussian.kinds import Unsuited, is_flat
 from ppl.inference.rewrites.gaussian.rows import Entangled, Plate, agreed, numbered, rows_of, rows_read
-from ppl.inference.rewrites.gaussian.sites import Linearity, Unsuited, formula, is_flat
+from ppl.inference.rewrites.gaussian.sites import Linearity, formula
 from ppl.program import Node
 from ppl.program.elements import NONE
 from ppl.program.ir import Block, Value
 from ppl.program.loops import Loop
-from ppl.program.slicing import reads, slice_between
+from ppl.program.slicing import slice_between, used_by
 
 
 class Packing:
@@ -160,7 +161,7 @@ class Layout:
     def _sliced(self, outputs: Sequence[Value], cuts: Sequence[Value] = ()) -> Block:
         sites = [node.value for node in self.program.nodes.values() if node.is_random]
         block = slice_between([*sites, *cuts], outputs)
-        used = {*outputs, *(value for op in block.ops for value in reads(op))}
+        used = used_by(block)
         return Block([value for value in block.inputs if value in used], block.ops, outputs)
 
     def after_scan(self, nodes: Sequence[Node]) -> Block:

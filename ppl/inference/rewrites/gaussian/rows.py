@@ -6,7 +6,8 @@ from functools import reduce
 
 import numpy as np
 
-from ppl.inference.rewrites.gaussian.sites import Unsuited, formula, is_vector, location_and_spread
+from ppl.inference.rewrites.gaussian.kinds import Unsuited, is_vector, location_and_spread
+from ppl.inference.rewrites.gaussian.sites import formula
 from ppl.program import Node
 from ppl.program.elements import NONE, element_reads
 from ppl.program.ir import Block, Value

@@ -4,12 +4,14 @@ from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
 
 from ppl.inference.rewrites.gaussian.chain import Chain
-from ppl.inference.rewrites.gaussian.sites import Linearity, Unsuited, is_flat, is_gaussian
+from ppl.inference.rewrites.gaussian.kinds import Unsuited, is_flat, is_gaussian
+from ppl.inference.rewrites.gaussian.sites import Linearity
 from ppl.inference.rewrites.gaussian.static import static_system
 from ppl.inference.rewrites.gaussian.system import System
 from ppl.program import Node, Program
 from ppl.program.ir import Value
 from ppl.program.loops import Loop
+from ppl.program.slicing import used_by
 
 Build = Callable[[Linearity, Sequence[Node], Sequence[Node]], System]
 
@@ -55,8 +57,7 @@ def _chain(
 
 def _sources(program: Program, values: Sequence[Value]) -> set[str]:
     random = [name for name, node in program.nodes.items() if node.is_random]
-    block = program.block(random, values)
-    used = {*values, *(value for op in block.all_ops() for value in op.inputs)}
+    used = used_by(program.block(random, values))
     return {name for name in random if program.nodes[name].value in used}
 
 

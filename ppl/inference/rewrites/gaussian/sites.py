@@ -7,51 +7,31 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from ppl.core.errors import ModelError
-from ppl.distributions import MultivariateNormal, Normal
+from ppl.distributions import Normal
 from ppl.distributions.arrays import diagonal
 from ppl.distributions.linalg import whiten
-from ppl.distributions.wrappers.reshaped import unwrapped
-from ppl.inference.rewrites.gaussian import is_flat
 from ppl.inference.rewrites.gaussian.algebra import linearised
+from ppl.inference.rewrites.gaussian.kinds import (
+    Unsuited,
+    family,
+    is_flat,
+    is_gaussian,
+    is_vector,
+    location_and_spread,
+    unlike_gaussian,
+)
 from ppl.program import Node, Program
 from ppl.program.affine import Degree, Degrees
 from ppl.program.evaluation import lifted
 from ppl.program.ir import Value
-from ppl.program.slicing import reads
+from ppl.program.slicing import used_by
 
 Values = Mapping[str, Any]
-
-
-class Unsuited(ModelError):
-    """The sites cannot be integrated out in this way. The message completes "because"."""
-
-
-def family(node: Node, parameters: Sequence[Any]) -> Any:
-    """The site's distribution with these leaves, inside any expansion or regrouping of axes."""
-    return unwrapped(node.layout.unflatten(parameters))
-
-
-def _kind(node: Node) -> Any:
-    return family(node, range(len(node.parameters))) if node.is_random and not node.is_weighted else None
-
-
-def is_gaussian(node: Node) -> bool:
-    return type(_kind(node)) in (Normal, MultivariateNormal)
-
-
-def is_vector(node: Node) -> bool:
-    return type(_kind(node)) is MultivariateNormal
 
 
 def formula(node: Node) -> Sequence[Value]:
     """The values that a site is made from."""
     return node.parameters if node.is_random else [node.value]
-
-
-def location_and_spread(node: Node) -> tuple[Value, Value]:
-    first = _kind(node).loc
-    return node.parameters[first], node.parameters[1 - first]
 
 
 def place(node: Node, parts: Sequence[Any], noise: Array) -> Array:
@@ -99,9 +79,8 @@ def own_moments(node: Node, parts: Sequence[Any]) -> tuple[Array, Array]:
         lambda noise: at_all_steps(place, node, parts, noise * jnp.ones(node.shape)), size
     )
     variance = jnp.square(root).sum(-1).reshape(node.shape)
-    return filled(
-        node, mean.reshape(node.shape)
-    ), variance if node.missing is None else variance * node.missing
+    variance = variance if node.missing is None else variance * node.missing
+    return filled(node, mean.reshape(node.shape)), variance
 
 
 def filled(node: Node, value: Array) -> Array:
@@ -114,7 +93,7 @@ class Linearity:
 
     def __init__(self, program: Program, latent: Collection[str], names: Collection[str]) -> None:
         self.program, self.latent = program, frozenset(latent)
-        self.nodes = [node for name, node in program.nodes.items() if name in names]
+        self.nodes = program.among(names)
         random = [name for name, node in program.nodes.items() if node.is_random]
         self._block = program.block(random, [value for node in self.nodes for value in _reading(node)])
         self.degree = Degrees(self._block, [program.nodes[name].value for name in latent])
@@ -124,7 +103,7 @@ class Linearity:
 
     def read(self) -> set[str]:
         """The latent sites that some formula reads, be it their own at an earlier step."""
-        used = {*self._block.outputs, *(value for op in self._block.ops for value in reads(op))}
+        used = used_by(self._block)
         return {name for name in self.latent if self.program.nodes[name].value in used}
 
     def fault(self, node: Node, *, linear: bool = True) -> str | None:
@@ -135,8 +114,7 @@ class Linearity:
         if kind == "deterministic":
             return f"{place} is not affine" if linear and self.degree(node.value) > Degree.AFFINE else None
         if not is_gaussian(node):
-            what = "a factor" if kind == "factor" else "scaled or masked" if node.is_weighted else None
-            return f"{place} is {what or node.law.family}"
+            return unlike_gaussian(node)
         location, spread = location_and_spread(node)
         if linear and self.degree(spread):
             return f"the spread of {place} depends on a continuous site"

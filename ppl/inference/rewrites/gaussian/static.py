@@ -16,14 +16,13 @@ from jax import Array
 from ppl.core.names import listing
 from ppl.distributions.special import LOG_SQRT_2PI
 from ppl.inference.rewrites.gaussian.algebra import Arrow, integrate_rows, linearised
+from ppl.inference.rewrites.gaussian.kinds import Unsuited, is_flat
 from ppl.inference.rewrites.gaussian.rows import Entangled, Plate, numbered, ranks, rows_of, rows_read
 from ppl.inference.rewrites.gaussian.sites import (
-    Unsuited,
     Values,
     at_all_steps,
     filled,
     formula,
-    is_flat,
     own_moments,
     place,
     standardise,
@@ -43,22 +42,15 @@ def static_system(
     program: Program, latent: Sequence[Node], terms: Sequence[Node], derived: Sequence[Node] = ()
 ) -> "Static":
     """Split by rows if that is needed and can be shown to be right."""
-    if sum(unknown(node).sum() for node in latent) > _FEW_UNKNOWNS:
+    if sum(node.unseen_count for node in latent) > _FEW_UNKNOWNS:
         with suppress(Unsuited):
             return Static(program, latent, terms, derived, Plate.longest(latent))
     return Static(program, latent, terms, derived)
 
 
-def unknown(node: Node) -> np.ndarray:
-    """Which elements of a latent site were not seen."""
-    return np.ones(node.shape, bool) if node.missing is None else node.missing
-
-
 def rows_along(plate: Plate | None, node: Node) -> np.ndarray:
     """The row of each unknown element of a latent site."""
-    return np.where(
-        unknown(node), numbered(node.shape, plate.axis(node.shape, node) if plate else None), NONE
-    )
+    return np.where(node.unseen, numbered(node.shape, plate.axis(node.shape, node) if plate else None), NONE)
 
 
 class Static(System):
@@ -95,7 +87,7 @@ class Static(System):
 
     def _lay_out(self, count: int) -> None:
         """Place each unknown element in a (count + 1, width) table, or after it if it is shared."""
-        rows = np.concatenate([[], *(self._numbers[node.value][unknown(node)] for node in self.latent)])
+        rows = np.concatenate([[], *(self._numbers[node.value][node.unseen] for node in self.latent)])
         rows = np.where(rows == NONE, count, rows).astype(int)
         sizes, slots = np.bincount(rows, minlength=count + 1), ranks(rows)
         width, self.shared = int(sizes[:-1].max(initial=0)), int(sizes[-1])
@@ -105,12 +97,12 @@ class Static(System):
         positions = iter(
             np.split(
                 np.where(rows == count, self.used.size, rows * width) + slots,
-                np.cumsum([unknown(node).sum() for node in self.latent]),
+                np.cumsum([node.unseen_count for node in self.latent]),
             )
         )
         self._positions = {node.name: np.zeros(node.shape, int) for node in self.latent}
         for node in self.latent:
-            self._positions[node.name][unknown(node)] = next(positions)
+            self._positions[node.name][node.unseen] = next(positions)
 
     def rows_of(self, node: Node) -> np.ndarray:
         """The row that each element of a Gaussian or deterministic site depends on."""

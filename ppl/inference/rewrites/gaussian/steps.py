@@ -8,8 +8,9 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from ppl.inference.rewrites.gaussian.algebra import covariance, linearised
+from ppl.inference.rewrites.gaussian.kinds import is_flat
 from ppl.inference.rewrites.gaussian.layout import Layout
-from ppl.inference.rewrites.gaussian.sites import Values, formula, is_flat, place
+from ppl.inference.rewrites.gaussian.sites import Values, formula, place
 from ppl.program import Node
 from ppl.program.evaluation import evaluate
 from ppl.program.ir import Value

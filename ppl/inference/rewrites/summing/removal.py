@@ -16,7 +16,7 @@ from ppl.inference.rewrites.summing.variables import sites_read
 from ppl.program import Node, Program
 from ppl.program.compilation import run_batched
 from ppl.program.evaluation import stage
-from ppl.program.slicing import reads
+from ppl.program.slicing import used_by
 from ppl.program.unconstrained import Unconstrained
 
 
@@ -80,7 +80,7 @@ def require_support_apart(program: Program, node: Node, finite: set[str], counts
         return map_steps(lambda each, _: jax.tree.leaves(each.support), law, node.site.varying, steps)
 
     block = stage(ends, *(jax.ShapeDtypeStruct(value.shape, value.dtype) for value in node.parameters)).block
-    used = {*block.outputs, *(value for op in block.ops for value in reads(op))}
+    used = used_by(block)
     bounding = [value for value, own in zip(node.parameters, block.inputs, strict=True) if own in used]
     if culprits := [name for name in sites_read(program, inputs, bounding) if name in finite]:
         raise Unsummable(

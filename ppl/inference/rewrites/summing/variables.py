@@ -19,7 +19,7 @@ from ppl.program.compilation import run_batched
 from ppl.program.elements import NONE, element_reads, joined
 from ppl.program.evaluation import lifted
 from ppl.program.ir import Value
-from ppl.program.slicing import reads
+from ppl.program.slicing import used_by
 
 MOST_CASES = 2**18  # joint values that one term, or one step of elimination, may range over
 MOST_ENTRIES = 2**27  # of all the tables of one term or step
@@ -141,7 +141,7 @@ class Cases:
 
 def sites_read(program: Program, names: Sequence[str], outputs: Sequence[Value]) -> list[str]:
     """Those of the sites `names` whose values the outputs need."""
-    used = {*outputs, *(value for op in program.block(names, outputs).ops for value in reads(op))}
+    used = used_by(program.block(names, outputs))
     return [name for name in names if program.nodes[name].value in used]
 
 
