@@ -12,31 +12,33 @@ import warnings
 from collections import OrderedDict
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import CancelledError, Executor, Future, ThreadPoolExecutor, wait
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from functools import cache, cached_property, partial
+from importlib import import_module
 from typing import IO, Any
 
-from ppl.core.errors import ModelError
+from ppl.core.errors import Error, ModelError
 from ppl.core.runtime import available_cores
 
-_MOST_KEPT = 32  # functions, on each worker
+_MOST_KEPT, _FEWEST_KEPT = 32, 4  # functions on each worker: the fewer once they hold much data
+_MOST_KEPT_BYTES = 2**28
 _FEWEST_CALLS = 8  # under way at once, for a cluster that has yet to grow
 _POLL_SECONDS = 0.1
 
-_kept: OrderedDict[bytes, Callable[..., Any]] = OrderedDict()
+_kept: OrderedDict[bytes, Delivery] = OrderedDict()
 _lock = threading.Lock()
 
 
 class Parcel:
     """A function, or what unpickles as one, and the form in which it travels."""
 
-    def __init__(self, function: Any) -> None:
-        self.function = function
+    def __init__(self, function: Any, dumps: Callable[[Any], bytes] = pickle.dumps) -> None:
+        self.function, self._dumps = function, dumps
 
     @cached_property
     def payload(self) -> bytes:
         try:
-            return pickle.dumps(self.function)
+            return self._dumps(self.function)
         except (pickle.PicklingError, AttributeError, TypeError) as error:
             raise ModelError(
                 f"The work cannot be sent to the executor: {error}. Define your function at the top level of "
@@ -48,26 +50,48 @@ class Parcel:
         return hashlib.sha256(self.payload).digest()
 
 
+class Delivery:
+    """A parcel's payload at a worker. Opening it may compile, so that waits for the first call."""
+
+    def __init__(self, payload: bytes) -> None:
+        self.contents: Any = payload
+        self.size = len(payload)
+
+    def opened(self) -> Callable[..., Any]:
+        if isinstance(self.contents, bytes):
+            try:
+                self.contents = pickle.loads(self.contents)
+            except Exception as error:
+                raise Error(
+                    f"A worker cannot load the work: {error}. Give it the same ppl, JAX and kind of device "
+                    "as this process has, and any module of yours that the work calls."
+                ) from None
+        return self.contents
+
+
 class Workers:
     """`width` is the number of calls that keeps them all busy."""
 
     def __init__(self, executor: Any) -> None:
         distributed = sys.modules.get("distributed")
-        if distributed and isinstance(executor, distributed.Client):
-            count, executor = sum(executor.nthreads().values()), executor.get_executor(pure=False)
-        elif isinstance(executor, Executor):
-            count = getattr(executor, "_max_workers", available_cores())
-        else:
+        self._client = executor if distributed and isinstance(executor, distributed.Client) else None
+        if not (self._client or isinstance(executor, Executor)):
             raise ModelError(
                 "`executor` must be a `dask.distributed.Client` or a `concurrent.futures.Executor`, not "
                 f"{executor!r}."
             )
-        self.executor: Executor = executor
+        if self._client and (executor.asynchronous or executor.status == "closed"):
+            raise ModelError("The Dask client is closed or asynchronous. Give an open `Client(address)`.")
+        self.executor: Executor = executor.get_executor(pure=False) if self._client else executor
         self.share_memory = isinstance(executor, ThreadPoolExecutor)
-        self.width, self.is_dismissed = max(2 * count, _FEWEST_CALLS), False
-        with warnings.catch_warnings():  # a pool that forks does so now, before there are threads of ours
+        self._announced: set[bytes] = set()
+        self._announcing = threading.Lock()
+        with _reporting_failure(), warnings.catch_warnings():
             warnings.filterwarnings("ignore", r".*\bfork\(\)")
-            executor.submit(int)
+            self.executor.submit(int)  # a pool that forks does so now, before there are threads of ours
+            threads = self._client and sum(executor.nthreads().values())
+        count = threads or getattr(executor, "_max_workers", available_cores())
+        self.width, self.is_dismissed = max(2 * count, _FEWEST_CALLS), False
 
     def call_here(self, function: Callable[[], Any]) -> Any:
         """For workers that `share_memory`."""
@@ -77,27 +101,55 @@ class Workers:
         if self.share_memory:
             return self.call_here(partial(parcel.function, *arguments))
         request = partial(_answer, parcel.digest, pickle.dumps(arguments))
-        answer = self._result(self.executor.submit(request, None))
-        if answer is None:
-            answer = self._result(self.executor.submit(request, parcel.payload))
+        with _reporting_failure():
+            self._announce(parcel)
+            answer = self._result(self.executor.submit(request, None))
+            if answer is None:
+                answer = self._result(self.executor.submit(request, parcel.payload))
         result, error = pickle.loads(answer)
         if error:
             raise error
         return result
 
     def map(self, function: Callable[..., Any], jobs: Iterable[tuple[Any, ...]]) -> Iterator[Any]:
-        parcel, pool = Parcel(function), ThreadPoolExecutor(self.width)
+        # As Dask itself does, send the functions of scripts and notebooks by value.
+        parcel = Parcel(function, import_module("cloudpickle" if self._client else "pickle").dumps)
+        pool = ThreadPoolExecutor(self.width)
         try:
             yield from pool.map(lambda job: self.call(parcel, *job), jobs)
         finally:
             pool.shutdown(wait=False, cancel_futures=True)
 
+    def _announce(self, parcel: Parcel) -> None:
+        """Hand a cluster one copy for all its workers. One that misses it asks for it later."""
+        with self._announcing:
+            if self._client and parcel.digest not in self._announced:
+                self._announced.add(parcel.digest)
+                self._client.run(_keep, parcel.digest, parcel.payload, on_error="ignore")
+
     def _result(self, future: Future[Any]) -> Any:
         while not wait([future], _POLL_SECONDS).done:
             if self.is_dismissed or future.cancelled():
                 future.cancel()
-                raise CancelledError
+                raise CancelledError("the call was cancelled")
         return future.result()
+
+
+@contextmanager
+def _reporting_failure() -> Iterator[None]:
+    """The work's own errors come back within its answer, so any other is the executor's."""
+    try:
+        yield
+    except Exception as error:
+        raise Error(
+            f"The executor failed, with {type(error).__name__}: {error}. Check that it is running, and that "
+            "its scheduler and workers have ppl and enough memory. With `checkpoint`, a repeated run resumes."
+        ) from error
+
+
+def _keep(digest: bytes, payload: bytes) -> None:
+    """It takes no lock, since Dask runs it on the thread that keeps a worker in touch."""
+    _kept.setdefault(digest, Delivery(payload))
 
 
 def _answer(digest: bytes, arguments: bytes, payload: bytes | None) -> bytes | None:
@@ -118,19 +170,23 @@ def _answer(digest: bytes, arguments: bytes, payload: bytes | None) -> bytes | N
 
 def _answer_here(digest: bytes, arguments: bytes, payload: bytes | None) -> bytes | None:
     """The result or the error, or None if the function has yet to come."""
+    if payload is not None:
+        _keep(digest, payload)
     try:
         with _lock:
-            if digest not in _kept:
-                if payload is None:
-                    return None
-                _kept[digest] = pickle.loads(payload)
-            function = _kept[digest]
+            if not (delivery := _kept.get(digest)):
+                return None
             _kept.move_to_end(digest)
-            if len(_kept) > _MOST_KEPT:
+            while len(_kept) > (_MOST_KEPT if _kept_bytes() < _MOST_KEPT_BYTES else _FEWEST_KEPT):
                 _kept.popitem(last=False)
+            function = delivery.opened()
         return pickle.dumps((function(*pickle.loads(arguments)), None))
     except Exception as error:
         return pickle.dumps((None, error))
+
+
+def _kept_bytes() -> int:
+    return sum(delivery.size for delivery in list(_kept.values()))
 
 
 @cache

@@ -1,6 +1,6 @@
 """Compiled functions in a form that other machines can run: `jax.export`'s, which holds no Python."""
 
-import os
+import uuid
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -10,6 +10,8 @@ from threadpoolctl import threadpool_limits
 
 from ppl.core.errors import ModelError
 
+_PROCESS = uuid.uuid4().int  # process numbers repeat from one container to the next
+
 
 class Portable(NamedTuple):
     """A function of flat arrays, which is compiled for the machine on which it is unpickled."""
@@ -18,6 +20,7 @@ class Portable(NamedTuple):
     constants: list[Any]
     options: Mapping[str, Any]
     has_float64: bool
+    version: str  # of JAX
     home: int  # the sender's process
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -41,19 +44,22 @@ def portable(
             f"Drop `executor`. JAX says: {str(error).splitlines()[0]}"
         ) from error
     has_float64 = jax.dtypes.canonicalize_dtype(float).itemsize == 8
-    return Portable(code, jax.device_get(list(constants)), options, has_float64, os.getpid())
+    return Portable(code, jax.device_get(list(constants)), options, has_float64, jax.__version__, _PROCESS)
 
 
 def _arrive(
-    code: bytes, constants: list[Any], options: Mapping[str, Any], has_float64: bool, home: int
+    code: bytes, constants: list[Any], options: Mapping[str, Any], has_float64: bool, version: str, home: int
 ) -> Callable[..., Any]:
+    if version != jax.__version__:
+        raise RuntimeError(f"it has JAX {jax.__version__}, and the work is for {version}")
     exported = export.deserialize(bytearray(code))
-    with jax.enable_x64(has_float64):
-        constants = jax.device_put(constants)
+    device = jax.local_devices(backend=exported.platforms[0])[0]  # of the sender's kind, to round alike
+    with jax.enable_x64(has_float64), jax.default_device(device):
+        constants = jax.device_put(constants, device)
         examples = [jax.ShapeDtypeStruct(each.shape, each.dtype) for each in exported.in_avals]
         lowered = jax.jit(exported.call).lower(constants, examples[len(constants) :])
         executable = lowered.compile(dict(options))
-    if os.getpid() != home:
+    if home != _PROCESS:
         threadpool_limits(1, "blas")  # as at home, since BLAS rounds differently on more threads
 
     def run(*leaves: Any) -> list[Any]:

@@ -3,7 +3,7 @@ import multiprocessing
 import os
 import pickle
 import signal
-from concurrent.futures import Executor, Future, ProcessPoolExecutor, ThreadPoolExecutor
+from concurrent.futures import BrokenExecutor, Executor, Future, ProcessPoolExecutor, ThreadPoolExecutor
 
 import jax
 import jax.numpy as jnp
@@ -13,9 +13,10 @@ import pytest
 import ppl
 from ppl import dist
 from ppl.cli import main
-from ppl.core.executors import employing
+from ppl.core.executors import distribute, employing
 from ppl.inference.particles.passes import compiled
 from ppl.inference.runner import Runner, running
+from ppl.program.shipping import portable
 
 pytestmark = pytest.mark.filterwarnings("ignore::ppl.ConvergenceWarning")
 
@@ -61,16 +62,21 @@ def test_a_cluster_that_loses_a_worker_gives_the_local_draws(monkeypatch, tmp_pa
         victim = min(client.run(os.getpid).values())
 
         def kill_one(runner, count):
-            if count == 128 and next(chunks) == 5:
+            if next(chunks) == 10:
                 os.kill(victim, signal.SIGKILL)
             advance(runner, count)
 
         monkeypatch.setattr(Runner, "advance", kill_one)
         spread = ppl.infer(lambda y: location(y), DATA, engine=ppl.NUTS(), seed=1, executor=client)
         assert victim not in client.run(os.getpid).values()
+        table = {"a": [0, 1], "b": [0, 1]}
+        learned = ppl.learn_structure(table, method="pc", test=lambda *_: 1.0, bootstrap=2, executor=client)
+        assert not learned.undirected_edges
         CHAIN.write(path := tmp_path / "chain.bif")
         with pytest.raises(SystemExit, match="0"):
             main(["infer", str(path), "--scheduler", cluster.scheduler_address])
+    with pytest.raises(ppl.ModelError, match="closed"):
+        ppl.infer(CHAIN, executor=client)
     assert np.array_equal(spread.values("mu"), local.values("mu"))
     assert spread.predict(DATA).values("y").shape == (4, 1000, 6)
 
@@ -110,6 +116,29 @@ def test_rows_and_bootstraps_give_the_local_answers():
     wire.sizes.clear()
     local, spread = (ppl.learn_structure(table, bootstrap=8, executor=each) for each in (None, wire))
     assert local.confidence == spread.confidence and len(wire.sizes) > 8
+
+
+def test_an_executor_that_fails_is_named_as_the_cause():
+    class Broken(Executor):
+        def submit(self, *_):
+            future = Future()
+            future.set_exception(BrokenExecutor("a worker died"))
+            return future
+
+    with employing(Broken()), pytest.raises(ppl.Error, match=r"executor failed.*a worker died"):
+        list(distribute(abs, [(1,)]))
+    with employing(Wire()), pytest.raises(ZeroDivisionError):
+        list(distribute(divmod, [(1, 0)]))
+    with ThreadPoolExecutor() as ended:
+        pass
+    with pytest.raises(ppl.Error, match="after shutdown"):
+        ppl.infer(CHAIN, executor=ended)
+
+
+def test_a_worker_with_another_jax_refuses_the_work():
+    work = portable(lambda _, x: 2 * x, [], (np.ones(2),), {})._replace(version="0.1")
+    with employing(Wire()), pytest.raises(ppl.Error, match=r"cannot load.*work is for 0\.1"):
+        list(distribute(work, [(np.ones(2),)]))
 
 
 def test_what_cannot_travel_is_refused():
