@@ -62,6 +62,13 @@ def _log_sigmoid_jvp(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Arr
     return jnp.where(positive, 0, x) - jnp.log1p(small), dx * (jnp.where(positive, small, 1) / (1 + small))
 
 
+def log_trials(logits: Array, successes: Numeric, failures: Numeric) -> Array:
+    """The log probability of one sequence of trials with these counts."""
+    # Every trial pays for the likelier outcome, and the unlikely ones pay |logits| more.
+    size, unlikely = jnp.where(logits > 0, logits, -logits), jnp.where(logits > 0, failures, successes)
+    return (successes + failures) * log_sigmoid(size) - unlikely * jnp.where(unlikely == 0, 0, size)
+
+
 def log1mexp(x: Array) -> Array:
     """log(1 - exp(x)) for x ≤ 0 (Mächler, 2012)."""
     near = x > -LOG_2

@@ -10,7 +10,7 @@ from jax import Array
 from ppl.distributions import constraints
 from ppl.distributions.arrays import Numeric, as_float
 from ppl.distributions.base import Distribution, derived
-from ppl.distributions.special import Tails, log_sigmoid, safe_log, xlog1my, xlogy
+from ppl.distributions.special import Tails, log_sigmoid, log_trials, safe_log, xlog1my, xlogy
 
 
 class Trials(Distribution):
@@ -47,7 +47,4 @@ class Trials(Distribution):
         """The log probability of one sequence of trials with these counts."""
         if not self._has_logits:
             return xlogy(successes, as_float(self.probs)) + xlog1my(failures, as_float(self.probs))
-        logits = as_float(self.logits)
-        # Every trial pays for the likelier outcome, and the unlikely ones pay |logits| more.
-        size, unlikely = jnp.where(logits > 0, logits, -logits), jnp.where(logits > 0, failures, successes)
-        return (successes + failures) * log_sigmoid(size) - unlikely * jnp.where(unlikely == 0, 0, size)
+        return log_trials(as_float(self.logits), successes, failures)

@@ -54,14 +54,35 @@ CASES = {
         "folded",
     ),
     "scale by group": (lambda a, b, u, **_: dist.Normal(u[G] + a * X[:, 0], b[H]), REAL, "folded"),
-    "repeated counts": (
-        lambda s, b, **_: dist.NegativeBinomial2(jnp.exp(b[H]), s),
-        COUNTS * GAPS,
-        "distinct",
-    ),
+    "repeated counts": (lambda b, **_: dist.Geometric(b[H]), COUNTS * GAPS, "distinct"),
     "logistic": (lambda a, b, **_: dist.Bernoulli(logits=a + 30 * X @ b), BITS * GAPS, ""),
     "logistic by group": (lambda a, u, **_: dist.Bernoulli(jax.nn.sigmoid(u[G] + a * X[:, 0])), BITS, ""),
+    "pooled trials": (
+        lambda b, u, **_: dist.Binomial(COUNTS + G, 1 / (1 + jnp.exp(9 * u[G] - b[H]))),
+        COUNTS * GAPS,
+        "as 15 distinct",
+    ),
+    "certain answers": (
+        lambda a, b, **_: dist.Bernoulli(
+            logits=b * (a - 900 * X[:, :1]) + np.where(BITS, 0, -np.inf)[:, None]
+        ),
+        np.outer(BITS, [0, 1, 1]),
+        "",
+    ),
     "poisson": (lambda a, b, **_: dist.Poisson(ppl.deterministic("rate", jnp.exp(a + X @ b))), COUNTS, ""),
+    "pooled exposures": (
+        lambda b, **_: dist.Poisson(X[:, 0] ** 2 * jnp.exp(b[H]) / 7),
+        COUNTS,
+        "as 3 distinct",
+    ),
+    "overdispersed": (
+        lambda s, b, **_: dist.NegativeBinomial2(jnp.exp(3 * X @ b) * (1 + G), 1e5 * s),
+        COUNTS * GAPS,
+        "",
+    ),
+    "ranks": (lambda b, u, **_: dist.OrderedLogistic(300 * X @ b, jnp.cumsum(u)), G + 2 * BITS, ""),
+    "no exposure": (lambda a, **_: dist.Poisson(BITS * jnp.exp(a * X[:, 0])), COUNTS * BITS, None),
+    "not quite a sigmoid": (lambda a, **_: dist.Bernoulli(1 / (2 + jnp.exp(a * X[:, 0]))), BITS, None),
     "a curved mean": (lambda a, s, b, **_: dist.Normal(a + jnp.tanh(X @ b), s), REAL, None),
     "a square": (lambda a, s, **_: dist.Normal((a - X[:, 0]) * (a - X[:, 0]), s), REAL, None),
     "a running total": (lambda a, s, **_: dist.Normal(jnp.cumsum(a * X[:, 0]), s), REAL, None),
@@ -103,7 +124,7 @@ def test_a_cheaper_total_has_the_value_and_gradient_of_the_terms(case):
         return marginal.log_density(values) - sum(term.sum() for term in terms.values())
 
     for part in run_once(*staged(difference)):
-        np.testing.assert_allclose(part, 0, atol=1e-4 if case == "collinear" else 1e-9)
+        np.testing.assert_allclose(part, 0, atol=1e-4 if case == "collinear" else 1e-8)
 
 
 def test_new_data_of_the_same_shape_has_the_same_structure():

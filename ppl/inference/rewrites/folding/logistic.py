@@ -1,5 +1,7 @@
 """The total of many log sigmoids, with one exponential for each and one logarithm for several."""
 
+from functools import reduce
+
 import jax
 import jax.numpy as jnp
 from jax import Array
@@ -9,21 +11,15 @@ _TO_A_PRODUCT = 8
 
 @jax.custom_jvp
 def log_sigmoid_total(x: Array) -> Array:
-    return _total_and_slope(x)[0]
+    """Each is min(x, 0) plus the logarithm of the larger chance, which follows from the slope."""
+    slope = jax.nn.sigmoid(-x).ravel()
+    larger, width = jnp.maximum(slope, 1 - slope), x.size // _TO_A_PRODUCT
+    product = reduce(
+        jnp.multiply, (larger[part * width : (part + 1) * width] for part in range(_TO_A_PRODUCT))
+    )
+    return jnp.minimum(x, 0).sum() + jnp.log(product).sum() + jnp.log(larger[_TO_A_PRODUCT * width :].prod())
 
 
 @log_sigmoid_total.defjvp
 def _jvp(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
-    total, slope = _total_and_slope(*primals)
-    return total, (slope * tangents[0]).sum()
-
-
-def _total_and_slope(x: Array) -> tuple[Array, Array]:
-    positive = x > 0
-    small = jnp.exp(jnp.where(positive, -x, x))
-    width = x.size // _TO_A_PRODUCT
-    product = 1 + small[:width]
-    for part in range(1, _TO_A_PRODUCT):
-        product *= 1 + small[part * width : (part + 1) * width]
-    logs = jnp.log(product).sum() + jnp.log1p(small[_TO_A_PRODUCT * width :]).sum()
-    return jnp.where(positive, 0, x).sum() - logs, jnp.where(positive, small, 1) / (1 + small)
+    return log_sigmoid_total(*primals), (jax.nn.sigmoid(-primals[0]) * tangents[0]).sum()

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -9,7 +10,7 @@ import numpy as np
 from ppl.inference.rewrites.folding.rows import Applied, Form, Pick, Sum, Term, mapped, terms_of
 from ppl.inference.rewrites.folding.total import Known
 from ppl.program.compilation import run_once
-from ppl.program.folding import fold
+from ppl.program.folding import applied, fold
 from ppl.program.ir import Block, Op, Value
 from ppl.program.primitives import POINTWISE
 from ppl.program.slicing import reads, slice_between
@@ -44,7 +45,7 @@ class Reader:
         for op in block.ops:
             if not self.unknown.isdisjoint(reads(op)):
                 self.unknown.update(op.outputs)
-        self.folded = {**fold(block)[1], **seen}
+        self.folded = fold(block, seen)[1]
         self.forms: dict[Value, Form] = {}
 
     def form(self, value: Value) -> Form:
@@ -63,7 +64,7 @@ class Reader:
 
     def _read(self, value: Value) -> Form:
         if value not in self.unknown:
-            return [Term(self._data(value))]
+            return [Term(self.data(value))]
         if value.size * _SMALL_SHARE <= self.rows:
             ones = np.broadcast_to(np.ones((), value.dtype), value.shape)
             return [Term(ones, (Pick(value, np.arange(value.size).reshape(value.shape)),))]
@@ -86,7 +87,8 @@ class Reader:
         _require(self.unknown.isdisjoint(op.inputs[1:]))
         return mapped(self.form(op.inputs[0]), self._move(op))
 
-    def _data(self, value: Value) -> np.ndarray:
+    def data(self, value: Value) -> np.ndarray:
+        """The array behind a value that is not unknown."""
         if (array := self.folded.get(value, value.constant)) is not None:
             return array
         return run_once(slice_between(list(self.seen), [value]), list(self.seen.values()))[0]
@@ -110,7 +112,9 @@ class Reader:
             return lambda array: array.reshape(out.shape)
         params = {**op.params, "fill_value": -1} if op.name == "gather" else op.params
         numbers = np.arange(source.size).reshape(source.shape)
-        positions = np.asarray(op.primitive.bind(numbers, *map(self._data, op.inputs[1:]), **params))
+        inputs = [numbers, *map(self.data, op.inputs[1:])]
+        moved = applied(replace(op, outputs=[Value(out.shape, numbers.dtype)]), inputs)
+        positions = np.asarray(op.primitive.bind(*inputs, **params)) if moved is None else moved
         _require(positions.min() >= 0)
         return lambda array: (
             np.broadcast_to(array.flat[0], out.shape) if not any(array.strides) else array.take(positions)

@@ -61,7 +61,7 @@ def _picked(vector: Any, index: np.ndarray) -> Any:
     return (
         vector
         if np.array_equal(index, np.arange(vector.size))
-        else vector.at[index].get(mode="promise_in_bounds")
+        else vector.at[index.astype(np.int32)].get(mode="promise_in_bounds")
     )
 
 
