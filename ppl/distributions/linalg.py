@@ -1,5 +1,8 @@
 """Work with Cholesky factors that a sampler's loop can hold: small matrices call no LAPACK routine."""
 
+from typing import Any
+
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
@@ -7,7 +10,7 @@ from jax import Array
 from ppl.distributions.arrays import diagonal
 from ppl.sequences.linalg import MOST_PLAIN_ROWS, cholesky, solve_lower
 
-__all__ = ["MOST_PLAIN_ROWS", "cholesky", "half_log_det", "solve_lower", "whiten"]
+__all__ = ["MOST_PLAIN_ROWS", "cholesky", "distance", "half_log_det", "solve_lower", "whiten"]
 
 
 def whiten(lower: Array, vectors: Array) -> Array:
@@ -26,3 +29,24 @@ def whiten(lower: Array, vectors: Array) -> Array:
 def half_log_det(lower: Array) -> Array:
     """½ log det(L Lᵀ)."""
     return jnp.log(diagonal(lower)).sum(-1)
+
+
+@jax.custom_jvp
+def distance(covariance: Array, vector: Array) -> tuple[Array, Array]:
+    """vᵀ K⁻¹ v and ½ log det K for one matrix and vector. The derivative skips that of the factor."""
+    lower = cholesky(covariance)
+    return jnp.square(solve_lower(lower, vector)).sum(), half_log_det(lower)
+
+
+@distance.defjvp
+def _distance_jvp(primals: tuple[Array, Array], tangents: tuple[Array, Array]) -> tuple[Any, Any]:
+    (covariance, vector), (d_covariance, d_vector) = primals, tangents
+    lower = cholesky(covariance)
+    inverse = solve_lower(lower, np.eye(len(vector)))
+    white = inverse @ vector
+    pulled = white @ inverse
+    d_square = 2 * pulled @ d_vector - (jnp.outer(pulled, pulled) * d_covariance).sum()
+    return (white @ white, half_log_det(lower)), (
+        d_square,
+        0.5 * ((inverse.T @ inverse) * d_covariance).sum(),
+    )

@@ -8,6 +8,7 @@ import math
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
+from functools import reduce
 from typing import Any
 
 import jax.numpy as jnp
@@ -17,6 +18,7 @@ from ppl.distributions import linalg
 from ppl.program.ir import Op
 
 _MOST_PRODUCT_TERMS = 2**15
+_THIN, _FEWEST_THIN, _MOST_THIN_TERMS = 8, 256, 2**21  # terms to an element; elements; terms in all
 _IS_WANTED = ContextVar("ppl plain forms", default=True)
 
 
@@ -56,13 +58,22 @@ def _product(op: Op, left: Any, right: Any) -> Any | None:
     summed, batches = op.params["dimension_numbers"]
     out = op.outputs[0]
     terms = out.size * _extent(op.inputs[0].shape, summed[0])
-    if out.ndim < 2 or terms > _MOST_PRODUCT_TERMS:
+    is_thin = not batches[0] and out.size >= _FEWEST_THIN and terms <= min(_THIN * out.size, _MOST_THIN_TERMS)
+    if (
+        out.ndim < 2
+        or not (summed[0] or batches[0])
+        or not terms
+        or (terms > _MOST_PRODUCT_TERMS and not is_thin)
+    ):
         return None
     factors = []
     for array, own_summed, own_batch in zip((left, right), summed, batches, strict=True):
         free = [axis for axis in range(array.ndim) if axis not in (*own_summed, *own_batch)]
         shape = [_extent(array.shape, axes) for axes in (own_batch, free, own_summed)]
         factors.append(jnp.transpose(array, (*own_batch, *free, *own_summed)).reshape(shape))
+    if is_thin:  # outer products, whose derivatives are each a matrix times a vector
+        pairs = zip(*(jnp.unstack(factor[0], axis=1) for factor in factors), strict=True)
+        return reduce(jnp.add, (jnp.tensordot(*pair, axes=0) for pair in pairs)).reshape(out.shape)
     return (factors[0][:, :, None] * factors[1][:, None]).sum(-1).reshape(out.shape)
 
 

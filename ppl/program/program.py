@@ -14,8 +14,8 @@ from ppl.distributions.constraints import Constraint
 from ppl.graphs.sets import closure
 from ppl.handlers.site import Frame, Site
 from ppl.handlers.values import finite_range
-from ppl.program.evaluation import evaluate, lifted
 from ppl.program.ir import Block, Value
+from ppl.program.lean import evaluate_leanly
 from ppl.program.slicing import slice_between
 
 
@@ -205,9 +205,12 @@ class Program:
 
     def evaluate(self, values: Mapping[str, Any], outputs: Sequence[Value]) -> list[Any]:
         """`outputs` where the latent sites have `values`. It can be traced."""
-        seen = {name: node for name, node in self.nodes.items() if node.observation is not None}
-        values = {**{name: lifted(node.known_value) for name, node in seen.items()}, **values}
-        return evaluate(self.block(list(values), outputs), list(values.values()))
+        seen = (
+            node for name, node in self.nodes.items() if node.observation is not None and name not in values
+        )
+        data = {node.value: node.known_value for node in seen}
+        inputs = {self.nodes[name].value: array for name, array in values.items()}
+        return evaluate_leanly(slice_between([*data, *inputs], outputs), inputs, data)
 
     def log_terms(self, values: Mapping[str, Any], names: Iterable[str]) -> dict[str, Any]:
         """The terms of the log joint of `names`. Gaps in a site that `values` lacks contribute nothing."""

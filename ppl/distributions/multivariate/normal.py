@@ -1,15 +1,18 @@
 from typing import ClassVar
 
 import jax
+import numpy as np
 from jax import Array
 
 from ppl.distributions import constraints
 from ppl.distributions.arrays import (
     Numeric,
     Shape,
+    as_float,
+    is_concrete,
 )
 from ppl.distributions.base import derived
-from ppl.distributions.linalg import cholesky
+from ppl.distributions.linalg import cholesky, distance
 from ppl.distributions.multivariate.elliptical import Elliptical, cholesky_of_inverse, gram, inverse_gram
 from ppl.distributions.special import (
     LOG_SQRT_2PI,
@@ -51,6 +54,12 @@ class MultivariateNormal(Elliptical):
     @derived
     def precision_matrix(self) -> Array:
         return inverse_gram(self.scale_tril)
+
+    def _distances(self, value: Numeric) -> tuple[Array, Array]:
+        given = vars(self).get("covariance_matrix")
+        if is_concrete(given) or self.batch_shape or np.ndim(value) != 1:
+            return super()._distances(value)
+        return distance(as_float(given), self._full(as_float(value) - as_float(self.loc)))
 
     def log_prob(self, value: Numeric) -> Array:
         squares, log_volume = self._distances(value)

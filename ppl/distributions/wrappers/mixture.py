@@ -118,13 +118,20 @@ class Mixture(Distribution):
 
     def _mix(self, terms: Array) -> Array:
         """log Σ weight · exp(term)."""
+        shape = np.broadcast_shapes(terms.shape, (*self.mixing.batch_shape, 1))
+
+        def leading(array: Array) -> Array:
+            """The components go first, so that vector instructions run along the events."""
+            return jnp.moveaxis(array.reshape((1,) * (len(shape) - array.ndim) + array.shape), -1, 0)
+
+        terms, log_weights = leading(terms), leading(self.mixing.log_probs())
         if "logits" in vars(self.mixing):
-            return log_sum_exp(terms + self.mixing.log_probs())
+            return log_sum_exp(terms + log_weights, axis=0)
         # The weights multiply, since their logarithms would lose the derivative at a weight of zero.
-        peak = lax.stop_gradient(terms + self.mixing.log_probs()).max(-1, keepdims=True)
+        peak = lax.stop_gradient(terms + log_weights).max(0)
         peak = jnp.where(jnp.isinf(peak), 0, peak)
         ratios = jnp.exp(jnp.minimum(terms - peak, math.log(jnp.finfo(terms.dtype).max) - 1))
-        return safe_log((as_float(self.mixing.probs) * ratios).sum(-1)) + peak[..., 0]
+        return safe_log((leading(as_float(self.mixing.probs)) * ratios).sum(0)) + peak
 
     def _point_masses(self, value: Numeric, terms: Array) -> Array:
         return self._each(lambda member, x: member.is_mass(x), value) & (
