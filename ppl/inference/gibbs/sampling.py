@@ -113,9 +113,11 @@ class _Chains:
         teams = min(_TEAMS, self.count) if is_shared else 1
         sweep.prepare(self.count)
         generator = model.problem.generator("gibbs")
-        codes, found = scattered_starts(model, sweep, self.count, generator)
-        self.doubts = few_starts(found, self.count)
-        shares, streams = np.array_split(codes, teams, axis=1), generator.spawn(teams)
+        starts = CHAINS if sweep.is_whole else self.count  # independent draws forget their start
+        codes, found = scattered_starts(model, sweep, starts, generator)
+        self.doubts = few_starts(found, starts)
+        shares = np.array_split(codes.repeat(self.count // starts, 1), teams, axis=1)
+        streams = generator.spawn(teams)
         self.teams = [
             _Team(sweep, codes.copy(), own, runner) for codes, own in zip(shares, streams, strict=True)
         ]

@@ -8,7 +8,7 @@ import numpy as np
 
 from ppl.core.grouping import grouped, ranks_of
 from ppl.inference.exact.assignments import choose
-from ppl.inference.messages.field import Field, Stack, others
+from ppl.inference.messages.field import WIDEST_RANGE, Field, Stack, is_barred, others
 
 _CHUNK = 2**16  # table entries that one update reads for a chain
 
@@ -27,12 +27,19 @@ class Update(NamedTuple):
     strides: np.ndarray  # (neighbour, factor, variable, 1)
     offsets: np.ndarray  # (factor, variable, 1)
     columns: np.ndarray
+    plain: tuple[np.ndarray, np.ndarray] | None  # `columns` and `unary` as weights, if their products fit
 
     def apply(self, codes: np.ndarray, generator: np.random.Generator, totals: np.ndarray | None) -> None:
-        """Redraw the variables, and add the probabilities with which they were drawn to `totals`."""
-        logs = self._logs(codes)
-        logs -= logs.max(0)
-        weights = np.exp(logs, out=logs)
+        """Redraw the variables, and add the probabilities with which they were drawn to any `totals`.
+
+        Without `totals` the codes may be impossible, and then only logarithms show the way out.
+        """
+        if self.plain and totals is not None:
+            weights = self._joined(codes, np.multiply, *self.plain)
+        else:
+            logs = self._joined(codes, np.add, self.columns, self.unary)
+            logs -= logs.max(0)
+            weights = np.exp(logs, out=logs)
         codes[self.variables] = choose(weights, generator.random((len(self.variables), codes.shape[1])))
         if totals is not None:
             weights /= weights.sum(0)
@@ -40,13 +47,15 @@ class Update(NamedTuple):
 
     def climb(self, codes: np.ndarray) -> None:
         """Give each variable its likeliest state."""
-        codes[self.variables] = self._logs(codes).argmax(0)
+        codes[self.variables] = self._joined(codes, np.add, self.columns, self.unary).argmax(0)
 
-    def _logs(self, codes: np.ndarray) -> np.ndarray:
+    def _joined(
+        self, codes: np.ndarray, join: np.ufunc, columns: np.ndarray, unary: np.ndarray
+    ) -> np.ndarray:
         index = self.offsets
         for neighbours, strides in zip(self.neighbours, self.strides, strict=True):
             index = index + codes.take(neighbours, 0, mode="clip") * strides
-        return self.columns.take(index, 1, mode="clip").sum(1) + self.unary
+        return join(join.reduce(columns.take(index, 1, mode="clip"), 1), unary)
 
 
 class _Links(NamedTuple):
@@ -73,6 +82,7 @@ def plan_updates(field: Field, reads: Iterable[tuple[Stack, int]], turns: np.nda
 
 def _of_size(field: Field, size: int, reads: list[tuple[Stack, int]], turns: np.ndarray) -> Iterator[Update]:
     links, columns = _links(size, reads)
+    weights, depth = _as_weights(columns)
     variables = np.flatnonzero(field.sizes == size)
     degrees = np.bincount(links.variables[1:], minlength=len(field))
     starts, order = degrees.cumsum() - degrees, 1 + np.argsort(links.variables[1:], kind="stable")
@@ -84,15 +94,24 @@ def _of_size(field: Field, size: int, reads: list[tuple[Stack, int]], turns: np.
             slots = np.where(ranks < degrees[own], order.take(starts[own] + ranks, mode="clip"), 0)
             strides, cells = links.strides.take(slots, 1), field.cells(own, size)
             width = int(strides.any((1, 2)).sum())
+            unary = field.unary[cells][..., None]
+            own_weights, own_depth = _as_weights(unary)
             yield Update(
                 own,
                 cells,
-                field.unary[cells][..., None],
+                unary,
                 links.neighbours[:width].take(slots, 1),
                 strides[:width, ..., None],
                 links.offsets[slots][..., None],
                 columns,
+                (weights, own_weights) if depth * len(ranks) + own_depth < WIDEST_RANGE else None,
             )
+
+
+def _as_weights(logs: np.ndarray) -> tuple[np.ndarray, float]:
+    """Weights whose greatest along the first axis is one, and minus the logarithm of the least but zero."""
+    logs = logs - logs.max(0)
+    return np.exp(logs), -logs.min(where=~is_barred(logs), initial=0)
 
 
 def _links(size: int, reads: list[tuple[Stack, int]]) -> tuple[_Links, np.ndarray]:

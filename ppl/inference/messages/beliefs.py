@@ -15,8 +15,9 @@ from ppl.inference.gibbs.starts import possible_state
 from ppl.inference.messages.discrete import discrete
 from ppl.inference.messages.engine import BeliefPropagation
 from ppl.inference.messages.field import Field
+from ppl.inference.messages.fixed_points import settle
 from ppl.inference.messages.posterior import FieldPosterior
-from ppl.inference.messages.propagation import TIE_BREAK, Beliefs, propagate
+from ppl.inference.messages.propagation import TIE_BREAK, Beliefs, Propagation
 from ppl.inference.problem import Problem
 from ppl.inference.router import announced
 from ppl.inference.runner import running
@@ -24,6 +25,7 @@ from ppl.results import Diagnostics
 from ppl.results.posterior import Element, Marginal, Outcomes
 
 _MOST_CLAMPED = 256  # joint states that are worth a run each
+_MOST_RIVALRY = 0.02
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -110,8 +112,12 @@ class BeliefPosterior(FieldPosterior):
 
     def _propagate(self, field: Field, maximise: bool = False) -> Beliefs:
         settings = self.settings
-        beliefs = propagate(field, settings.iterations, settings.tolerance, settings.damping, maximise)
-        self.note(_problems(beliefs, settings, "Max-product" if maximise else "A joint's belief propagation"))
+        if maximise:
+            beliefs = Propagation(field, settings, maximise).finish()
+            self.note(_problems(beliefs, 0.0, settings, "Max-product"))
+        else:
+            beliefs, rivalry = settle(field, settings)
+            self.note(_problems(beliefs, rivalry, settings, "A joint's belief propagation"))
         return beliefs
 
     def note(self, problems: tuple[str, ...]) -> None:
@@ -125,9 +131,7 @@ def propagate_beliefs(problem: Problem, settings: BeliefPropagation) -> BeliefPo
     model = discrete(problem, "BeliefPropagation")
     with running(problem.progress) as runner:
         runner.begin("passing messages")
-        beliefs = propagate(
-            model.field, settings.iterations, settings.tolerance, settings.damping, advance=runner.advance
-        )
+        beliefs, rivalry = settle(model.field, settings, runner.advance)
     if beliefs.iterations and model.field.zeros and model.field.without_barren()[0].zeros:
         possible_state(model)  # round a loop, messages can miss that the evidence is impossible
 
@@ -136,7 +140,7 @@ def propagate_beliefs(problem: Problem, settings: BeliefPropagation) -> BeliefPo
         posterior.note(run.diagnostics.problems)
         return run.draws
 
-    problems = _problems(beliefs, settings, "Belief propagation")
+    problems = _problems(beliefs, rivalry, settings, "Belief propagation")
     manner = "Belief propagation, which is exact here, because the graph has no loops."
     if beliefs.iterations:
         manner = (
@@ -149,7 +153,7 @@ def propagate_beliefs(problem: Problem, settings: BeliefPropagation) -> BeliefPo
         explanation=(manner, "Draws, if they are asked for, come from Gibbs sampling."),
         diagnostics=PropagationDiagnostics(
             problems=problems,
-            converged=not problems,
+            converged=beliefs.residual <= settings.tolerance,
             is_exact=not beliefs.iterations,
             iterations=beliefs.iterations,
             residual=beliefs.residual,
@@ -165,7 +169,12 @@ def propagate_beliefs(problem: Problem, settings: BeliefPropagation) -> BeliefPo
     return posterior
 
 
-def _problems(beliefs: Beliefs, settings: BeliefPropagation, what: str) -> tuple[str, ...]:
+def _problems(beliefs: Beliefs, rivalry: float, settings: BeliefPropagation, what: str) -> tuple[str, ...]:
+    if rivalry > _MOST_RIVALRY:
+        return (
+            f"{what} settles elsewhere from other starts, which hold {rivalry:.0%} of the weight. The fixed "
+            "points found were mixed, but there may be more. Compare with `ppl.Gibbs()`.",
+        )
     if beliefs.residual <= settings.tolerance:
         return ()
     return (

@@ -12,6 +12,7 @@ from ppl.core.factors import NONE, Batch, Factor
 # The log weight that stands for zero. Being finite it makes no NaN, and its multiples count broken
 # constraints, so a sampler that starts on an impossible state works its way towards a possible one.
 BARRED = -(2.0**100)
+WIDEST_RANGE = 600.0  # of logarithms, within which plain numbers neither overflow nor underflow
 
 
 def is_barred(logs: Any) -> Any:

@@ -2,14 +2,24 @@
 
 import math
 from collections.abc import Callable, Iterator, Sequence
+from copy import copy
 from typing import NamedTuple
 
 import numpy as np
 
-from ppl.inference.messages.field import BARRED, Field, Stack, along, averaged, is_barred, others
+from ppl.inference.messages.engine import BeliefPropagation
+from ppl.inference.messages.field import (
+    BARRED,
+    WIDEST_RANGE,
+    Field,
+    Stack,
+    along,
+    averaged,
+    is_barred,
+    others,
+)
 
 _CHUNK = 2**15  # table entries handled at a time: they stay in the cache, and later chunks get fresh news
-_WIDEST_RANGE = 600.0  # of logarithms, within which plain numbers neither overflow nor underflow
 _LOUDEST = 1e6  # a cap on log messages round loops, where zeros can make them grow without end
 _PATIENCE = 12  # iterations in which the residual must fall, or damping is raised
 _DAMPINGS = (0.0, 0.5, 0.75, 0.9)
@@ -32,7 +42,12 @@ class _Sender:
         self.cells, self.logs, self.floor = field.cells_of(stack), stack.tables, floor
         self.total: Callable[..., np.ndarray] = np.max if maximise else _log_sum
         self.messages = [np.zeros(cells.shape) for cells in self.cells]
-        self.is_bounded = bool(stack.each(np.ptp).max() < _WIDEST_RANGE)
+        self.is_bounded = bool(stack.each(np.ptp).max() < WIDEST_RANGE)
+
+    def copy(self) -> "_Sender":
+        other = copy(self)
+        other.messages = [own.copy() for own in self.messages]
+        return other
 
     def send(self, beliefs: np.ndarray, damping: float = 0.0) -> float:
         """Renew the messages and the beliefs that hold them. Gives the largest change before damping."""
@@ -111,40 +126,79 @@ class _PlainSender:
         return odds
 
 
-def propagate(
-    field: Field,
-    iterations: int,
-    tolerance: float,
-    damping: float | None = None,
-    maximise: bool = False,
-    advance: Callable[[int], None] = lambda _: None,
-) -> Beliefs:
-    """Sum-product or max-product on a consistent field."""
-    loops, rounds = field.without_leaves()
-    hanging = [_Sender(field, stack, maximise) for stacks in rounds for stack in stacks]
-    chunks = [chunk for stack in loops.stacks for chunk in _chunks(stack)]
-    is_plain = not maximise and _fits_plain_numbers(loops)
-    plain = [_PlainSender(field, chunk) for chunk in chunks if is_plain]
-    looping = [_Sender(field, chunk, maximise, -_LOUDEST) for chunk in chunks if not is_plain]
-    beliefs = field.unary.copy()
-    for sender in hanging:
-        sender.send(beliefs)
-    held = np.exp(field.normalised(beliefs)[0]) if plain else beliefs
-    dampings, residuals = list(_DAMPINGS if damping is None else [damping]), [np.inf if chunks else 0.0]
-    while residuals[-1] > tolerance and len(residuals) <= iterations:
-        residuals.append(max(each.send(held, dampings[0]) for each in plain or looping))
-        advance(1)
+class Propagation:
+    """Sum-product or max-product on a consistent field, which can be looked at as it goes, and restarted."""
+
+    def __init__(self, field: Field, settings: BeliefPropagation, maximise: bool = False) -> None:
+        self.field, self.settings = field, settings
+        loops, rounds = field.without_leaves()
+        self._hanging = [_Sender(field, stack, maximise) for stacks in rounds for stack in stacks]
+        chunks = [chunk for stack in loops.stacks for chunk in _chunks(stack)]
+        is_plain = not maximise and _fits_plain_numbers(loops)
+        self._plain = [_PlainSender(field, chunk) for chunk in chunks if is_plain]
+        self._looping = [_Sender(field, chunk, maximise, -_LOUDEST) for chunk in chunks if not is_plain]
+        self._inward = field.unary.copy()
+        for sender in self._hanging:
+            sender.send(self._inward)
+        self.restart()
+
+    @property
+    def iterations(self) -> int:
+        return len(self._residuals) - 1
+
+    @property
+    def is_settled(self) -> bool:
+        return self._residuals[-1] <= self.settings.tolerance
+
+    @property
+    def is_over(self) -> bool:
+        return self.is_settled or self.iterations >= self.settings.iterations
+
+    def restart(self, lean: np.ndarray | None = None) -> None:
+        """Go back to uniform messages round the loops, or to those that the log weights `lean` prompt."""
+        senders, damping = self._plain or self._looping, self.settings.damping
+        self._dampings = list(_DAMPINGS if damping is None else [damping])
+        self._residuals = [np.inf if senders else 0.0]
+        for own in (own for sender in senders for own in sender.messages):
+            own.fill(1 if self._plain else 0)
+        self._held = np.exp(self.field.normalised(self._inward)[0]) if self._plain else self._inward.copy()
+        if lean is not None:
+            tilted = self._held * np.exp(lean) if self._plain else self._held + lean
+            for sender in senders:
+                sender.send(tilted, 0.0)
+            self._held = tilted / np.exp(lean) if self._plain else tilted - lean
+
+    def step(self) -> None:
+        dampings, residuals = self._dampings, self._residuals
+        residuals.append(max(each.send(self._held, dampings[0]) for each in self._plain or self._looping))
         if len(dampings) > 1 and len(residuals) % _PATIENCE == 0 and _has_stalled(residuals):
             dampings.pop(0)
-    for each in plain:
-        each.add_messages(beliefs)
-    for sender in reversed(hanging):
-        sender.send(beliefs)
-    logs, totals = field.normalised(beliefs)
-    probs = np.exp(logs)
-    shares = [each.log_total(logs) for each in hanging + looping] + [each.log_total(probs) for each in plain]
-    log_total = float(field.constant + totals.sum() + sum(shares))
-    return Beliefs(logs, probs, log_total, len(residuals) - 1, float(residuals[-1]), dampings[0])
+
+    def finish(self, advance: Callable[[int], None] = lambda _: None) -> Beliefs:
+        while not self.is_over:
+            self.step()
+            advance(1)
+        return self.beliefs()
+
+    def loop_probs(self) -> np.ndarray:
+        """The beliefs before any news goes out along the trees, which are quick to find."""
+        if self._plain:
+            return self._held / self.field.totals(self._held).repeat(self.field.sizes)
+        return np.exp(self.field.normalised(self._held)[0])
+
+    def beliefs(self) -> Beliefs:
+        beliefs = (self._inward if self._plain else self._held).copy()
+        for each in self._plain:
+            each.add_messages(beliefs)
+        outward = [sender.copy() for sender in reversed(self._hanging)]
+        for sender in outward:
+            sender.send(beliefs)
+        logs, totals = self.field.normalised(beliefs)
+        probs = np.exp(logs)
+        shares = [each.log_total(logs) for each in outward + self._looping]
+        shares += [each.log_total(probs) for each in self._plain]
+        log_total = float(self.field.constant + totals.sum() + sum(shares))
+        return Beliefs(logs, probs, log_total, self.iterations, float(self._residuals[-1]), self._dampings[0])
 
 
 def guess_mode(field: Field, iterations: int, generator: np.random.Generator) -> np.ndarray:
@@ -161,7 +215,7 @@ def _fits_plain_numbers(field: Field) -> bool:
     ranges = np.zeros(len(field))
     for stack in field.stacks:
         np.add.at(ranges, stack.scopes.ravel(), np.tile(stack.each(np.ptp), len(stack.shape)))
-    return all(ranges[stack.scopes].sum(0).max() < _WIDEST_RANGE for stack in field.stacks)
+    return all(ranges[stack.scopes].sum(0).max() < WIDEST_RANGE for stack in field.stacks)
 
 
 def _has_stalled(residuals: Sequence[float]) -> bool:

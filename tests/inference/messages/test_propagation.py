@@ -63,6 +63,29 @@ def test_one_loop_has_the_fixed_point_of_its_transfer_matrix(damping, off_diagon
     assert posterior.diagnostics.converged and not posterior.diagnostics.is_exact
 
 
+@pytest.mark.parametrize("unary", [[1, 1], [1, 1.1], [1, 2, 2.2]])
+def test_rival_fixed_points_are_mixed_and_reported(unary, joint):
+    names, size = "abcde", len(unary)
+    pairs = [([a, b], np.exp(3 * np.eye(size))) for a in names for b in names if a < b]
+    pulls = [([name], unary) for name in names]
+    network = Network.from_factors(dict.fromkeys(names, range(size)), [*pairs, *pulls])
+    with pytest.warns(ppl.ConvergenceWarning, match="settles elsewhere"):
+        posterior = ppl.infer(network, engine=BP)
+    weights = joint(network)
+    marginal = weights.sum((1, 2, 3, 4)) / weights.sum()
+    assert list(posterior.marginal("a").values()) == pytest.approx(marginal, abs=0.025)
+    assert posterior.log_evidence == pytest.approx(np.log(weights.sum()), abs=0.05)
+    assert posterior.diagnostics.converged and not posterior.diagnostics.ok
+
+
+def test_an_orderly_start_finds_the_basin_that_uniform_messages_miss(shared_data):
+    network = ppl.read(shared_data / "formats" / "Segmentation_11.uai")
+    with pytest.warns(ppl.ConvergenceWarning, match="settles elsewhere"):
+        beliefs = ppl.infer(network, engine=BP)
+    for name, marginal in ppl.infer(network).marginals().items():
+        assert beliefs.marginal(name) == pytest.approx(marginal, abs=0.1)
+
+
 def test_damping_settles_an_oscillation():
     names = "abcde"
     pairs = [([a, b], np.exp(-2 * np.eye(2))) for a in names for b in names if a < b]
