@@ -63,7 +63,8 @@ class Compiled:
         starts = range(0, len(points), size)
         parts = self.runner.map(chunk, starts) if is_heavy else [chunk(start) for start in starts]
         results = np.concatenate(parts, dtype=float)
-        results[~(np.abs(results).max(1) < _STEEPEST)] = [-np.inf] + [0] * points.shape[1]
+        if not np.abs(results).max() < _STEEPEST:
+            results[~(np.abs(results).max(1) < _STEEPEST)] = [-np.inf] + [0] * points.shape[1]
         return results[:, 0], results[:, 1:]
 
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from ppl.inference.mcmc.metric import Metric
 from ppl.inference.mcmc.starting import Evaluate
-from ppl.inference.variational.gaussian import Gaussian, mirrored
+from ppl.inference.variational.gaussian import Gaussian, mirrored, standard_log_prob
 
 _MEMORY = 8
 _FIRST_LOOK = 6
@@ -57,16 +57,15 @@ class Paths:
         self._remember(live[is_curved], move[is_curved], bend[is_curved])
         return True
 
-    def gaussians(self) -> list[Gaussian]:
-        """Each path's quadratic model of the density, which is diagonal but along its last moves."""
+    def gaussians(self) -> tuple[np.ndarray, Metric]:
+        """Each path's quadratic model of the density, diagonal but along its last moves, as stacks."""
         scale = np.sqrt(self.diagonal)
         span = np.concatenate([self.moves / scale, self.bends * scale]).transpose(1, 2, 0)
         basis = np.linalg.qr(span)[0].mT
         small = (self._covariance_times(basis / scale[:, None]) / scale[:, None]) @ basis.mT
         variances, vectors = np.linalg.eigh(np.nan_to_num(small, posinf=1, neginf=1))
         means = self.position + self._covariance_times(self.slope[:, None])[:, 0]
-        metrics = map(Metric, scale, vectors.mT @ basis, np.sqrt(np.maximum(variances, 1e-12)))
-        return list(map(Gaussian, means, metrics))
+        return means, Metric(scale, vectors.mT @ basis, np.sqrt(np.maximum(variances, 1e-12)))
 
     def _remember(self, paths: np.ndarray, move: np.ndarray, bend: np.ndarray) -> None:
         curvature = (move * bend).sum(1, keepdims=True)
@@ -104,16 +103,17 @@ def explore(
         Candidate(-np.inf, Gaussian(start, Metric.diagonal(np.full(start.size, 0.1)))) for start in starts
     ]
     noise = mirrored(generator.standard_normal((_PAIRS, starts.shape[1])))
+    entropy = -standard_log_prob(noise).mean()
     next_look: float = _FIRST_LOOK
     for step in range(1, steps + 1):
         is_last = not paths.step(negligible) or step == steps
-        if is_last or step >= next_look:
+        if is_last or next_look <= step <= steps - _FIRST_LOOK:
             next_look *= _LOOK_GROWTH
-            gaussians = paths.gaussians()
-            points, log_probs = zip(*(gaussian.draw(noise) for gaussian in gaussians), strict=True)
-            elbos = (evaluate(np.vstack(points))[0].reshape(len(starts), -1) - log_probs).mean(1)
-            found = map(Candidate, elbos, gaussians)
-            best = [new if new.elbo > old.elbo else old for old, new in zip(best, found, strict=True)]
+            means, metrics = paths.gaussians()
+            heights = evaluate(np.vstack(means[:, None] + metrics.displacement(noise)))[0]
+            elbos = heights.reshape(len(starts), -1).mean(1) + entropy + metrics.log_volume
+            for at in np.flatnonzero(elbos > [each.elbo for each in best]):
+                best[at] = Candidate(elbos[at], Gaussian(means[at], Metric(*(part[at] for part in metrics))))
         if is_last:
             break
     return sorted(best, key=lambda candidate: -candidate.elbo)
