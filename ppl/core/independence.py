@@ -4,8 +4,8 @@
 `questions` is (x, y, *given), by the numbers of the variables.
 """
 
-from collections.abc import Iterator, Sequence
-from math import prod
+from collections.abc import Callable, Iterator, Sequence
+from math import erfc, lgamma, prod
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -53,8 +53,6 @@ def independence_test(x: Any, y: Any, given: Sequence[Any] = (), test: str = "g2
 
 def fisher_z(covariance: np.ndarray, rows: float | np.ndarray, questions: np.ndarray) -> Outcome:
     """Test partial correlations. A variable that the given ones determine is independent of all."""
-    from scipy.special import ndtr
-
     order = questions.T
     block = covariance[order[:, None], order[None]]  # (variable, variable, question)
     floors = _DETERMINED * covariance[order, order]
@@ -65,13 +63,11 @@ def fisher_z(covariance: np.ndarray, rows: float | np.ndarray, questions: np.nda
     correlation = block[0, 1] / np.sqrt(np.where(varies, block[0, 0] * block[1, 1], np.inf))
     dof = np.maximum(rows - len(order) - 1, np.zeros(len(questions)))
     statistic = np.sqrt(dof) * np.arctanh(np.clip(correlation, _DETERMINED - 1, 1 - _DETERMINED))
-    return Outcome(statistic, dof, 2 * ndtr(-np.abs(statistic)))
+    return Outcome(statistic, dof, _each(erfc, np.abs(statistic) / np.sqrt(2)))
 
 
 def contingency_tests(sample: Sample, questions: np.ndarray, test: str = "g2") -> Outcome:
     """G² or chi-square tests. In each stratum, only the states that occur add degrees of freedom."""
-    from scipy.special import chdtrc, erfc
-
     merged = sample.merged if sample.rows > _WORTH_MERGING else sample
     if _is_paired(sample, questions):
         statistic, dof = _in_batches(merged, questions, test)
@@ -85,9 +81,23 @@ def contingency_tests(sample: Sample, questions: np.ndarray, test: str = "g2") -
             else:
                 narrow = np.searchsorted(scope, questions[part])
                 results[:, part] = _in_batches(merged.margin(scope), narrow, test)
-    p_values = np.where(dof > 0, erfc(np.sqrt(statistic / 2)), 1.0)  # at one degree, chdtrc is slow
-    p_values[dof > 1] = chdtrc(dof[dof > 1], statistic[dof > 1])
-    return Outcome(statistic, dof, p_values)
+    return Outcome(statistic, dof, chi_square_tail(statistic, dof.astype(int)))
+
+
+def chi_square_tail(statistic: np.ndarray, dof: np.ndarray) -> np.ndarray:
+    """By the finite series for whole degrees of freedom, since importing SciPy outlasts most searches."""
+    half, lengths, is_odd = statistic / 2 + _TINY, dof // 2, dof % 2 == 1
+    tests = np.arange(len(dof)).repeat(lengths)
+    degrees = 2 * np.arange(len(tests)) + (is_odd - 2 * (lengths.cumsum() - lengths))[tests]
+    log_factorials = _each(lgamma, np.arange(dof.max(initial=0)) / 2 + 1)
+    terms = np.exp(degrees * (np.log(half) / 2)[tests] - half[tests] - log_factorials[degrees])
+    tails = (dof == 0).astype(float)
+    tails[is_odd] = _each(erfc, np.sqrt(half[is_odd]))
+    return np.minimum(tails + np.bincount(tests, terms, len(dof)), 1)
+
+
+def _each(function: Callable[[float], float], values: np.ndarray) -> np.ndarray:
+    return np.fromiter(map(function, values.tolist()), float, len(values))
 
 
 def _in_batches(sample: Sample, questions: np.ndarray, test: str) -> np.ndarray:

@@ -6,7 +6,7 @@ from scipy import stats
 
 import ppl
 from ppl.core.counting import Sample, distinct_rows
-from ppl.core.independence import contingency_tests, independence_test
+from ppl.core.independence import chi_square_tail, contingency_tests, independence_test
 
 SIZES = [2, 3, 1, 4, 17, 2, 3]
 
@@ -69,6 +69,13 @@ def test_tests_in_a_batch_equal_tests_made_singly(length, effort, monkeypatch):
     questions = np.array(list(permutations(range(5), length)))
     singly = [independence_test(x, y, given) for x, y, *given in sample.codes[questions]]
     np.testing.assert_allclose(np.transpose(contingency_tests(sample, questions)), singly)
+
+
+def test_the_chi_square_tail_is_scipys_far_into_both_ends():
+    dof = np.array([1, 2, 3, 8, 51, 1000, 20_001]).repeat(7)
+    statistic = stats.chi2.isf(np.tile([1, 1 - 1e-9, 0.9, 0.5, 0.05, 1e-20, 1e-250], 7), dof)
+    np.testing.assert_allclose(chi_square_tail(statistic, dof), stats.chi2.sf(statistic, dof), rtol=1e-9)
+    assert chi_square_tail(np.array([0, 1e9]), np.array([0, 4])).tolist() == [1, 0]
 
 
 def test_fishers_z_has_its_closed_form():

@@ -90,6 +90,18 @@ def test_paths_that_cancel_make_no_collider():
     )
 
 
+def test_a_collider_that_one_more_test_refutes_gives_way():
+    graph = Graph("{s p} -> o; {o t} -> c; {u v} -> s")
+
+    def separated(x, y, given):
+        if {x, y} == {"c", "s"} and "o" not in given:
+            return True  # a weak dependence
+        return graph.d_separated(x, y, given) and not ({x, y} == {"c", "s"} and {"u", "v"} & set(given))
+
+    found = ppl.learn_structure({name: [0, 1] for name in graph.nodes}, method="pc", test=separated)
+    assert found == graph and not found.conflicts
+
+
 def test_ges_finds_the_best_of_all_graphs():
     rows = [
         (a, b, int(i < ones))

@@ -1,11 +1,13 @@
 """`learn_structure` and `score`."""
 
+from __future__ import annotations
+
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from numbers import Real
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -20,7 +22,6 @@ from ppl.learning.dataset import Dataset, read_dataset
 from ppl.learning.graphs import as_dag, as_graph, numbered_parents
 from ppl.learning.options import require_at_least
 from ppl.learning.parameters.regressions import saturated_moments
-from ppl.learning.structure.filling import filled
 from ppl.learning.structure.knowledge import Knowledge
 from ppl.learning.structure.pc import Test, pc
 from ppl.learning.structure.results import Confidence, Found, LearnedGraph
@@ -84,14 +85,11 @@ def learn_structure(
         )
     knowledge = Knowledge(data, required, forbidden, 1 if method == "chow_liu" else max_parents)
     test = test or ("g2" if data.states else "fisher_z")
-    generator = np.random.default_rng(seed)
-    learner = _Learner(
-        method, score, equivalent_sample_size, tabu, restarts, test, alpha, knowledge, generator
-    )
+    learner = _Learner(method, score, equivalent_sample_size, tabu, restarts, test, alpha, knowledge, seed)
     with employing(executor):
         with collector_paused():
             found = learner(data)
-        jobs = ((stream,) for stream in generator.spawn(bootstrap))
+        jobs = zip(np.random.default_rng(seed).spawn(bootstrap) if bootstrap else ())
         confidence = _confidence(data.names, list(distribute(partial(_relearn, learner, data), jobs)))
     return LearnedGraph(data.names, found, confidence, learner.account(data))
 
@@ -134,8 +132,7 @@ def _require_seen(data: Dataset, remedy: str) -> None:
         raise DataError(f"The table has no values for {listing(unseen)}. {remedy}")
 
 
-@dataclass(frozen=True)
-class _Learner:
+class _Learner(NamedTuple):
     method: str
     score: str
     equivalent_sample_size: float
@@ -144,15 +141,17 @@ class _Learner:
     test: str | Oracle
     alpha: float
     knowledge: Knowledge
-    generator: np.random.Generator
+    seed: int | np.random.Generator | None
 
     def __call__(self, data: Dataset) -> Found:
         if data.gappy and data.states:
+            from ppl.learning.structure.filling import filled  # which loads NumPy's generators
+
             free = Knowledge(data, (), (), None)
             data = filled(
                 data,
                 lambda rows: list(map(sorted, hill_climb(Score(rows, "bic"), free, self.tabu, 0))),
-                self.generator,
+                np.random.default_rng(self.seed),
             )
         if self.method == "pc":
             return Found(*pc(self._tester(data), self.alpha, self.knowledge))
@@ -207,7 +206,7 @@ def _relearn(learner: _Learner, data: Dataset, generator: np.random.Generator) -
         rows = _resampled(data, generator)
         if rows.states or (np.fmin.reduce(rows.values, axis=1) < np.fmax.reduce(rows.values, axis=1)).all():
             break
-    return replace(learner, generator=generator)(rows)
+    return learner._replace(seed=generator)(rows)
 
 
 def _resampled(data: Dataset, generator: np.random.Generator) -> Dataset:

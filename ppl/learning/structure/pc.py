@@ -49,6 +49,7 @@ def _skeleton(
     p_values[tuple(pairs.T)] = p_values[tuple(pairs.T[::-1])] = test(pairs) if len(pairs) else 0
     joined = (p_values <= alpha) & ~np.eye(len(kept), dtype=bool)
     separators: dict[Arc, Given] = {}  # of the pairs that needed any
+    is_clear = (p_values * len(pairs) <= alpha).tolist()  # a dependence that no pair would show by chance
     strongest = p_values.argsort(axis=1, kind="stable")
     around, made = [order[row[order]].tolist() for order, row in zip(strongest, joined, strict=True)], 0
     for level in range(1, max_given + 1):
@@ -58,7 +59,7 @@ def _skeleton(
             for others, is_joined in zip(around, joined.tolist(), strict=True)
         ]
         waiting = {
-            (x, y): _candidates(x, y, around, level, blocks.get((x, y), range(len(kept))))
+            (x, y): _candidates(x, y, around, level, blocks.get((x, y), range(len(kept))), is_clear[x][y])
             for x, y in _edges(joined & ~kept)
             if max(len(around[x]), len(around[y])) > level
         }
@@ -101,12 +102,12 @@ def _blocks(joined: np.ndarray) -> dict[Arc, set[int]]:
 
 
 def _candidates(
-    x: int, y: int, around: Sequence[list[int]], level: int, useful: Container[int]
+    x: int, y: int, around: Sequence[list[int]], level: int, useful: Container[int], is_clear: bool
 ) -> Iterator[Given]:
     """Sets of the neighbours of either end, taking turns."""
     of_x, of_y = ([v for v in around[end] if v != other and v in useful] for end, other in ((x, y), (y, x)))
     shared = set(of_x)
-    if level == 1:  # a lone separator depends on both ends
+    if level == 1 and is_clear:  # whatever explains it alone depends on both ends
         return zip(filter(shared.__contains__, of_y))
     fresh = (given for given in combinations(of_y, level) if not shared.issuperset(given))
     return filter(None, chain.from_iterable(zip_longest(combinations(of_x, level), fresh)))
@@ -123,8 +124,9 @@ def _colliders(
 ) -> set[Arc]:
     """The arcs into each middle node that was not needed to separate two of its neighbours, and joins them.
 
-    The second test keeps a dependence that is merely weak from passing for a collider. Among many triples
-    some pass it by chance, so one that only just does gives way to a clear one that contradicts it.
+    The second test keeps a dependence that is merely weak from passing for a collider. Of two that contradict
+    each other, the one with more doubts gives way: it may have passed by chance among so many triples, or
+    some set with its middle may separate its ends too (Ramsey, Spirtes and Zhang, 2006).
     """
     triples: dict[int, list[Given]] = {}
     for middle, others in enumerate(pattern.adjacent):
@@ -136,28 +138,35 @@ def _colliders(
         for questions in triples.values()
         for question, p_value in zip(questions, _ask(test, questions), strict=True)
     }
-    found = _upheld(
-        test, alpha, pattern, [triple for triple, p_value in p_values.items() if p_value <= alpha]
-    )
-    arcs = {triple: {(triple[0], triple[2]), (triple[1], triple[2])} for triple in found}
-    clear = {arc for triple in found if p_values[triple] <= alpha / len(p_values) for arc in arcs[triple]}
-    return clear.union(*[own for own in arcs.values() if not any(arc[::-1] in clear for arc in own)])
+    found = _upheld(test, alpha, pattern, [each for each, p_value in p_values.items() if p_value <= alpha])
+    clear = alpha / max(len(p_values), 1)
+    doubts = {each: (p_values[each] > clear, worst > alpha, worst > clear) for each, worst in found.items()}
+    claimed: set[Arc] = set()
+    for level in sorted(set(doubts.values())):
+        claims = [{(x, middle), (y, middle)} for (x, y, middle), own in doubts.items() if own == level]
+        claimed.update(*[arcs for arcs in claims if not any(arc[::-1] in claimed for arc in arcs)])
+    return claimed
 
 
-def _upheld(test: Test, alpha: float, pattern: Pattern, triples: list[Given]) -> list[Given]:
+def _upheld(test: Test, alpha: float, pattern: Pattern, triples: list[Given]) -> dict[Given, float]:
     """A majority rule: a collider joins its ends whichever other neighbour of theirs is given too.
 
-    Ends that were separated only because two paths between them cancel fail this.
+    Ends that were separated only because two paths between them cancel fail this. Gives the triples that
+    pass, each with the highest p-value of its votes.
     """
     questions = [
         (x, y, middle, other)
         for x, y, middle in triples
         for other in sorted((pattern.adjacent[x] | pattern.adjacent[y]) - {middle})
     ]
-    votes = dict.fromkeys(triples, 0)
+    votes: dict[Given, list[float]] = {triple: [] for triple in triples}
     for question, p_value in zip(questions, _ask(test, questions).tolist(), strict=True):
-        votes[question[:3]] += 1 if p_value <= alpha else -1
-    return [triple for triple in triples if votes[triple] >= 0]
+        votes[question[:3]].append(p_value)
+    return {
+        triple: max(cast, default=0)
+        for triple, cast in votes.items()
+        if 2 * sum(p_value <= alpha for p_value in cast) >= len(cast)
+    }
 
 
 def _on_cycles(pattern: Pattern) -> set[Arc]:
