@@ -80,8 +80,11 @@ def test_empty_cells_of_a_file_are_dealt_with_by_em(tmp_path):
         np.testing.assert_allclose(probs(network, "B")[:, 1], [1 / 4, 1 / 2], atol=1e-7)
 
 
+@pytest.mark.parametrize("most_cases", [0, 4, 256])  # the exact engine alone, both, and holes alone
 @pytest.mark.parametrize("seed", range(4))
-def test_em_ends_where_counts_by_enumeration_leave_it(seed):
+def test_em_ends_where_counts_by_enumeration_leave_it(seed, most_cases, monkeypatch):
+    monkeypatch.setattr("ppl.learning.parameters.holes._MOST_CASES", most_cases)
+    monkeypatch.setattr("ppl.learning.parameters.holes._OVERHEAD", -np.inf)
     rng, sizes = np.random.default_rng(seed), {"a": 2, "b": 3, "c": 2, "d": 3, "e": 2}
     table = {name: rng.integers(size, size=80).astype(float) for name, size in sizes.items()}
     for name in rng.choice(list("abce"), 1 + seed, replace=False):

@@ -1,4 +1,4 @@
-"""The expected counts of every family, on the batched exact engine."""
+"""The expected counts of every family: from small holes, and otherwise on the batched exact engine."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from math import prod
@@ -11,6 +11,7 @@ from ppl.inference.exact.batches import sensed
 from ppl.inference.exact.limits import default_max_bytes
 from ppl.inference.exact.structure import Structure
 from ppl.learning.dataset import Dataset
+from ppl.learning.parameters.holes import Hole, find_holes, finite_logs
 from ppl.learning.parameters.layout import Layout, log_likelihood
 
 Family = tuple[int, ...]  # the parents, then the child
@@ -20,13 +21,15 @@ class Expectation:
     """The E step for one dataset, planned once.
 
     Families that share no unseen variable are independent given the rest of a row, so each block of them is
-    answered apart, for the distinct rows of its own columns that have gaps. Other rows are counted once.
+    answered apart, for the distinct rows of its own columns that have gaps. What is seen is counted once.
     """
 
     def __init__(self, data: Dataset, layout: Layout) -> None:
         self.layout, self.probs, self.known = layout, np.ones(layout.size), np.zeros(layout.size)
         self.blocks: list[_Block] = []
-        tables, known = layout.split(self.probs), layout.split(self.known)
+        self.holes: list[Hole] = []
+        self._last: tuple[float, np.ndarray] | None = None
+        tables, known, places = map(layout.split, (self.probs, self.known, np.arange(layout.size)))
         for regime, forced in _regimes(data):
             sample, gappy = regime.sample(), set(regime.gappy)
             natural = [family for family in layout.families if family[-1] not in forced]
@@ -36,20 +39,26 @@ class Expectation:
                 variables = sorted({variable for family in block for variable in family})
                 sizes = [data.sizes[variable] for variable in variables]
                 rows = Sample(sample.codes[variables], [size + 1 for size in sizes], sample.weights).merged
-                gaps = (rows.codes == np.array(sizes)[:, None]).any(axis=0)
-                complete, factors = rows.take(~gaps), {}
-                for family in block:
-                    child, scope = family[-1], tuple(map(variables.index, family))
-                    known[child] += complete.table(scope)[tuple(map(slice, layout.shapes[child]))]
-                    factors[child] = Factor(scope, tables[child], scope[-1])
-                self.blocks.append(_Block(factors, sizes, rows.take(gaps)))
+                scopes = {family[-1]: tuple(map(variables.index, family)) for family in block}
+                holes, left = find_holes(rows, {scope: places[child] for child, scope in scopes.items()})
+                self.holes += holes
+                others = rows.take(~left)
+                for child, scope in scopes.items():
+                    known[child] += others.table(scope)[tuple(map(slice, layout.shapes[child]))]
+                if left.any():
+                    factors = {child: Factor(each, tables[child], each[-1]) for child, each in scopes.items()}
+                    self.blocks.append(_Block(factors, sizes, rows.take(left)))
 
     def __call__(self, probs: np.ndarray) -> tuple[float, np.ndarray]:
         """The log likelihood of what was seen, and the expected counts."""
-        self.probs[:] = probs  # the plans read it in place
-        counts = self.known.copy()
-        tables = self.layout.split(counts)
-        return log_likelihood(self.known, probs) + sum(block.add_to(tables) for block in self.blocks), counts
+        if self._last is None or not np.array_equal(probs, self.probs):
+            self.probs[:] = probs  # the plans read it in place
+            counts, logs = self.known.copy(), finite_logs(probs)
+            tables = self.layout.split(counts)
+            total = sum(hole.add_to(counts, logs) for hole in self.holes)
+            total += sum(block.add_to(tables) for block in self.blocks)
+            self._last = float(total + log_likelihood(self.known, probs)), counts
+        return self._last
 
 
 def _regimes(data: Dataset) -> Iterator[tuple[Dataset, set[int]]]:
