@@ -14,6 +14,7 @@ from ppl.core.coded import Coded, numbering
 _CELLS_AT_ONCE = 2**15
 _WIDEST_CELL = 64  # bytes, in a grid
 _PLAIN_CELL = re.compile(r'[^"]*| *"[^"]*"')
+_MASKS = np.array([256**length - 1 for length in range(9)], "<u8")
 _SLOT_BITS = 8
 _MIXER = np.uint64(0x9E3779B97F4A7C15)
 
@@ -32,7 +33,7 @@ class Records:
     def __init__(self, lines: Iterable[bytes], delimiter: str, width: int) -> None:
         self.misfits: list[int] = []
         self._delimiter, self._width, self._lengths = delimiter, width, list[int]()
-        self._numberings, self._cell_bytes = [numbering() for _ in range(width)], 8
+        self._numberings = [numbering() for _ in range(width)]
         blocks = [
             codes.reshape(-1, width).T.astype(np.min_scalar_type(codes.max()), order="C")
             for codes in self._blocks(iter(lines), max(64, _CELLS_AT_ONCE // width))
@@ -65,47 +66,55 @@ class Records:
 
     def _from_grid(self, lines: Sequence[bytes]) -> np.ndarray | None:
         """None unless each line has `width` short cells, and quotation marks only enclose whole cells."""
-        if (grid := self._grid(lines)) is None:
+        if (words := _words(lines, self._delimiter, self._width)) is None:
             return None
-        twins = _twins(grid)
-        firsts = np.flatnonzero(twins == np.arange(grid.size))
-        cells = list(map(bytes.decode, grid.take(firsts).tolist()))
+        twins = _twins(words, self._width)
+        firsts = np.flatnonzero(twins == np.arange(len(twins)))
+        spelt = np.column_stack([word.take(firsts) for word in words]).view(f"S{8 * len(words)}")
+        cells = list(map(bytes.decode, spelt.ravel().tolist()))
         if '"' in "".join(cells):
             if not all(map(_PLAIN_CELL.fullmatch, cells)):
                 return None
             cells = [cell.replace('"', "") for cell in cells]
         numberings = map(self._numberings.__getitem__, (firsts % self._width).tolist())
-        codes = np.empty(grid.size, np.int32)
+        codes = np.empty(len(twins), np.int32)
         codes[firsts] = np.fromiter(map(getitem, numberings, cells), np.int32, len(cells))
         return codes.take(twins)
 
-    def _grid(self, lines: Sequence[bytes]) -> np.ndarray | None:
-        """The cells as UTF-8, which Latin-1 passes through unchanged."""
-        while self._cell_bytes <= _WIDEST_CELL and lines[0].strip():
-            size = self._cell_bytes
-            try:
-                grid = np.loadtxt(lines, f"S{size}", None, self._delimiter, ndmin=2, encoding="latin-1")
-            except ValueError:
-                break
-            if grid.shape != (len(lines), self._width):
-                break
-            if not grid.view(np.uint8)[:, size - 1 :: size].any():
-                return grid
-            self._cell_bytes *= 2  # since some cell may have been cut short
+
+def _words(lines: Sequence[bytes], delimiter: str, width: int) -> list[np.ndarray] | None:
+    """The first eight bytes of every cell as an integer, then the next eight and so on, padded with zeros."""
+    text = b"".join(lines)
+    if b"\r" in text:
+        text = text.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
+    if b"\0" in text:
         return None
+    text = text.removesuffix(b"\n") + b"\n" + bytes(_WIDEST_CELL + 8)
+    chars = np.frombuffer(text, np.uint8)
+    ends = np.flatnonzero((chars == ord(delimiter)) | (chars == ord("\n")))
+    if len(ends) != len(lines) * width or (chars[ends[width - 1 :: width]] != ord("\n")).any():
+        return None
+    starts = np.concatenate([[0], ends[:-1] + 1])
+    lengths = ends - starts
+    if (longest := lengths.max()) > _WIDEST_CELL or (width == 1 and not lengths.all()):
+        return None
+    return [
+        np.ndarray(len(text) - _WIDEST_CELL, "<u8", text, at, (1,))[starts]
+        & _MASKS.take(lengths - at if at else lengths, mode="clip")
+        for at in range(0, max(longest, 1), 8)
+    ]
 
 
-def _twins(grid: np.ndarray) -> np.ndarray:
+def _twins(words: Sequence[np.ndarray], width: int) -> np.ndarray:
     """For each cell, an equal one of its column that is its own twin. Most equal cells get the same."""
-    first, *others = grid.view(np.uint64).reshape(grid.size, -1).T
-    hashes = first * _MIXER
-    for word in others:
+    hashes = words[0] * _MIXER
+    for word in words[1:]:
         hashes = (hashes ^ word) * _MIXER
-    slots = (hashes >> 64 - _SLOT_BITS).view(np.int64).reshape(grid.shape)
-    slots += np.arange(grid.shape[1]) << _SLOT_BITS
-    holders, places = np.empty(grid.shape[1] << _SLOT_BITS, np.intp), np.arange(grid.size)
+    slots = (hashes >> 64 - _SLOT_BITS).view(np.int64).reshape(-1, width)
+    slots += np.arange(width) << _SLOT_BITS
+    holders, places = np.empty(width << _SLOT_BITS, np.intp), np.arange(slots.size)
     holders[slots.ravel()] = places
     twins = holders.take(slots.ravel())
-    for word in first, *others:
+    for word in words:
         np.copyto(twins, places, where=word.take(twins) != word)
     return twins
