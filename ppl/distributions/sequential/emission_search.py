@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Callable
+from functools import cache
 from typing import Any
 
 import jax
@@ -9,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from ppl.core.runtime import ONE_KERNEL
+from ppl.core.runtime import ONE_KERNEL, for_backend
 from ppl.distributions import constraints, transforms
 from ppl.distributions.arrays import Numeric, namespace
 from ppl.distributions.base import Distribution
@@ -48,7 +49,7 @@ class EmissionSearch:
         start = np.concatenate([_free_value(families[index], name).ravel() for index, name in self.shapes])
 
         def loss(point: np.ndarray) -> tuple[float, np.ndarray]:
-            value, slope = map(np.asarray, _loss_and_slope(point, emission, places, y, weights))
+            value, slope = map(np.asarray, _loss_and_slope()(point, emission, places, y, weights))
             # L-BFGS-B backs away from a large value, but stops dead at one that is not finite.
             return (
                 (float(value), slope)
@@ -56,7 +57,7 @@ class EmissionSearch:
                 else (worst, np.zeros_like(point))
             )
 
-        worst = float(_loss_and_slope(start, emission, places, y, weights)[0]) + 1
+        worst = float(_loss_and_slope()(start, emission, places, y, weights)[0]) + 1
         options = {"maxiter": _MOST_ITERATIONS, "ftol": 1e-14, "gtol": 1e-9}
         point = minimize(
             loss, start, jac=True, method="L-BFGS-B", bounds=Bounds(self.lowest), options=options
@@ -135,4 +136,7 @@ def _loss(point: Array, emission: Distribution, places: Any, y: Array, weights: 
     return -jnp.sum(weights * jnp.where(weights > 0, table, 0)) / weights.sum()
 
 
-_loss_and_slope = jax.jit(jax.value_and_grad(_loss), static_argnums=2, compiler_options=dict(ONE_KERNEL))
+@cache
+def _loss_and_slope() -> Callable[..., Any]:
+    """Made on first use, since asking for the backend starts it."""
+    return jax.jit(jax.value_and_grad(_loss), static_argnums=2, compiler_options=for_backend(ONE_KERNEL))

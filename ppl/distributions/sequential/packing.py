@@ -14,7 +14,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from ppl.core.runtime import ONE_KERNEL
+from ppl.core.runtime import ONE_KERNEL, for_backend
 from ppl.distributions.arrays import Numeric, Shape
 
 _MOST_PACKED = 2**13  # entries of one array
@@ -93,7 +93,7 @@ class Compiled:
         buffers = [((given.size + 1,), given.float), *compress(forms, given.is_alone)]
         with jax.core.eval_context():
             lowered = jax.jit(entry).lower(*(jax.ShapeDtypeStruct(*form) for form in buffers))
-        self.executable = lowered.compile({**ONE_KERNEL})
+        self.executable = lowered.compile(for_backend(ONE_KERNEL))
 
     def __call__(self, leaves: Sequence[Numeric]) -> Results:
         given = self.given
