@@ -1,0 +1,1 @@
+"""One fit on threads, executors, several devices and vectorised chains."""
