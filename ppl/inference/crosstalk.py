@@ -4,10 +4,12 @@ Such a model would scale new rows by their own mean, and predict wrongly. NumPy 
 trace sees it, so some rows are disturbed, and the others must not notice.
 """
 
+import re
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
@@ -24,43 +26,71 @@ _SCALING = (
     "Transform the data before `ppl.infer`, or pass the fitted mean and scale to the model as arguments.",
 )
 _NUMBERING = "numbers its labels", "Give the column to `ppl.plate`, and look it up with `ppl.index`."
+_CLEARED: WeakKeyDictionary[Problem, set[tuple[str, ...]]] = WeakKeyDictionary()  # a column, and the sites
 
-Disturbances = Iterator[tuple[np.ndarray, np.ndarray]]  # a changed column, and the rows that must not notice
+Disturbance = tuple[np.ndarray, np.ndarray]  # a changed column, and the rows that must not notice
+Disturbances = Iterator[Disturbance]
 
 
 def require_separate_rows(
     fitted: Problem, posterior: Posterior, arguments: Mapping[str, Any], drawn: Collection[str]
 ) -> None:
     """Raise if the sites `drawn` would read the new `arguments` across rows."""
-    program = fitted.program
-    counts = {size for node in program.nodes.values() if node.observation is not None for size in node.shape}
-    columns = [
-        name
+    watched, cleared = (
+        [name for name in drawn if name in posterior.variables],
+        _CLEARED.setdefault(fitted, set()),
+    )
+    columns = {
+        name: np.asarray(value)
         for name, value in fitted.data.items()
-        if np.ndim(value) and len(value) in counts and len(value) >= _FEWEST_ROWS
+        if getattr(value, "ndim", 0) and len(value) >= _FEWEST_ROWS and (name, *watched) not in cleared
         if _is_new_covariate(np.asarray(value), arguments.get(name), posterior)
-    ]
-    watched = [name for name in drawn if name in program.nodes and program.nodes[name].shape]
+    }
     if not (columns and watched):
         return
-    usual = first_terms(program, posterior, watched)
-    for column in columns:
-        old = np.asarray(fitted.data[column])
-        is_text = old.dtype.kind in _TEXT
-        # The past may bear on later steps, and text is disturbed in its first rows.
-        sites = [name for name in watched if not (is_text and program.nodes[name].site.time_shape)]
-        for value, steady in (_relabelled if is_text else _disturbed)(old):
-            moved = []
-            with suppress(Exception):  # however the model refuses the value, or changes its shape for it
-                disturbed = replace(fitted, data={**fitted.data, column: value})
-                terms = first_terms(disturbed.program, posterior, watched)
-                moved = [name for name in sites if _rows_differ(usual[name], terms[name], steady)]
-            if moved:
-                habit, remedy = _NUMBERING if is_text else _SCALING
-                raise ModelError(
-                    f"Each row of {listing(moved)} depends on the other rows of {column!r}, as when the "
-                    f"model {habit}, so new rows would be predicted wrongly. {remedy}"
-                )
+    usual = gathered(first_terms(fitted, posterior, watched))
+    timed = {name for name in watched if any(axis.is_time for axis in posterior.variable(name).axes)}
+
+    def check(changes: Mapping[str, Disturbance]) -> None:
+        """Columns share a trace, and are tried apart only if the model refuses them or some row moves."""
+        (column, (_, steady)), *others = changes.items()
+        is_text, moved = columns[column].dtype.kind in _TEXT, None
+        with suppress(Exception):  # however the model refuses a value, or changes its shape for it
+            data = {**fitted.data, **{name: value for name, (value, _) in changes.items()}}
+            terms = gathered(first_terms(replace(fitted, data=data), posterior, watched))
+            # The past may bear on later steps, and text is disturbed in its first rows.
+            sites = [name for name in usual if not (is_text and name in timed)]
+            moved = [name for name in sites if _rows_differ(usual[name], terms[name], steady)]
+        if others and moved != []:
+            for half in others[::2], [(column, changes[column]), *others[1::2]]:
+                check(dict(half))
+        elif moved:
+            habit, remedy = _NUMBERING if is_text else _SCALING
+            raise ModelError(
+                f"Each row of {listing(moved)} depends on the other rows of {column!r}, as when the "
+                f"model {habit}, so new rows would be predicted wrongly. {remedy}"
+            )
+
+    groups: dict[Any, dict[str, Disturbances]] = {}
+    for name, old in columns.items():
+        if any(len(old) in terms.shape for terms in usual.values()):
+            is_text = old.dtype.kind in _TEXT
+            group = groups.setdefault(name if is_text else (len(old), old.dtype.kind == "f"), {})
+            group[name] = (_relabelled if is_text else _disturbed)(old)
+    for group in groups.values():
+        for changes in zip(*group.values(), strict=True):
+            check(dict(zip(group, changes, strict=True)))
+    cleared.update((name, *watched) for name in columns)
+
+
+def gathered(arrays: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
+    """The arrays, but scalars that a Python loop has numbered, as `y0` and `y1`, become one column."""
+    loops: dict[str, list[np.ndarray]] = {}
+    for name, array in arrays.items():
+        if not array.ndim:
+            loops.setdefault(re.sub(r"\d+", "*", name), []).append(array)
+    columns = {name: np.array(rows) for name, rows in loops.items() if len(rows) >= _FEWEST_ROWS}
+    return {name: array for name, array in arrays.items() if array.ndim} | columns
 
 
 def _is_new_covariate(old: np.ndarray, new: Any, posterior: Posterior) -> bool:

@@ -1,7 +1,6 @@
 """Predictions that stay exact: those of a network, and of a program that has seen nothing."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cache, partial
 from typing import Any
@@ -116,26 +115,30 @@ def predict_exactly(
         require_no_data(data)
         if is_generative(fitted.model) or not fitted.edited.evidence:
             return _of_network(question)
-    elif data is None and not has_evidence(fitted, lambda: posterior) and posterior.outcomes([]).exact:
+    elif data is None and posterior.outcomes([]).exact and not has_evidence(fitted, lambda: posterior):
         return _of_prior(question)
     return None
 
 
 def has_evidence(problem: Problem, solved: Callable[[], Posterior]) -> bool:
     """Whether a program has seen anything. One that branches shows its sites only when solved."""
+    from ppl.inference.replays import observations
     from ppl.program import RandomControlFlow
 
     try:
         nodes = problem.program.nodes.values()
     except RandomControlFlow:
-        return bool(problem.given) or any(variable.observed for variable in solved().variables.values())
-    seen = [node.missing for node in nodes if node.observation is not None]
-    return any(gaps is None or not gaps.all() for gaps in seen)
+        seen = observations(problem, posterior := solved()).values()
+        is_pinned = any(
+            each.observed and name not in problem.do for name, each in posterior.variables.items()
+        )
+        return bool(problem.given) or is_pinned or any(not np.isnan(each).all() for each in seen)
+    gaps = [node.missing for node in nodes if node.observation is not None]
+    return any(each is None or not each.all() for each in gaps)
 
 
 def _of_prior(question: _Question) -> Posterior:
     from ppl.inference.prediction import predict
-    from ppl.program import RandomControlFlow
 
     fitted = question.fitted
     exact = solve(
@@ -144,10 +147,11 @@ def _of_prior(question: _Question) -> Posterior:
 
     @cache
     def paired() -> Posterior:
-        with suppress(RandomControlFlow):
-            if not question.given:
-                return predict(fitted, question.posterior, None, {}, question.do)
-        return exact
+        if question.given:
+            return exact
+        drawn = predict(fitted, question.posterior, None, {}, question.do)
+        shapes = ({name: each.shape for name, each in one.variables.items()} for one in (drawn, exact))
+        return drawn if next(shapes) == next(shapes) else exact  # draws can miss a rare branch
 
     return ExactPrediction(
         variables=exact.variables,

@@ -74,10 +74,10 @@ def _sites(problem: Problem) -> Mapping[str, Variable] | None:
     """None for a model that branches, which shows its sites only when solved."""
     if isinstance(problem.model, Network):
         return network_variables(problem.model)
+    from ppl.inference.replays import BRANCHES
     from ppl.inference.variables import describe_all
-    from ppl.program import RandomControlFlow
 
-    with suppress(RandomControlFlow):
+    with suppress(*BRANCHES):
         return describe_all(problem.program)
     return None
 
@@ -109,7 +109,7 @@ def _changed_answers(saved: StoredPosterior, solved: Posterior) -> list[str]:
 def _changed_terms(saved: StoredPosterior, problem: Problem) -> list[str]:
     """The observed sites whose likelihood in the first draw is not the one that was saved."""
     stored = {name: terms[0, 0] for name, terms in saved.seen.log_likelihood.items()}
-    terms = first_terms(problem.program, saved, list(stored)) if stored else {}
+    terms = first_terms(problem, saved, list(stored)) if stored else {}
     return [name for name, old in stored.items() if _differ(old[~np.isnan(old)], terms[name][~np.isnan(old)])]
 
 

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 from contextlib import suppress
-from typing import TYPE_CHECKING
+from typing import Any
 
 import numpy as np
 
@@ -14,8 +14,8 @@ from ppl.networks import Network
 from ppl.results import Posterior
 from ppl.results.posterior import Evidence
 
-if TYPE_CHECKING:
-    from ppl.program import Program
+_NUMBERS_IN_A_VISIT = 2**9  # that compiled code would compute while Python runs one site
+Arrays = dict[str, np.ndarray]
 
 
 def pointwise(problem: Problem, posterior: Posterior, most: float, predictive: bool) -> Evidence:
@@ -27,15 +27,15 @@ def pointwise(problem: Problem, posterior: Posterior, most: float, predictive: b
 
     try:
         program = problem.program
-    except ModelError:  # the model branches, so its observations differ from run to run
-        return Evidence({}, {}, {})
+    except ModelError:
+        return _predicted(posterior, *_of_runs(problem, posterior, most), predictive)
     nodes = [
         node
         for node in program.nodes.values()
         if node.observation is not None and node.is_evidence and node.site.stands_for is None
     ]
     observed = {node.name: node.observation for node in nodes if node.observation is not None}
-    log_likelihood, predicted = {}, {}
+    log_likelihood = {}
     for node in nodes:
         inputs = program.inputs_of(node)
         layout = posterior.values(inputs[0]).shape[:2]
@@ -52,6 +52,37 @@ def pointwise(problem: Problem, posterior: Posterior, most: float, predictive: b
         if node.missing is not None:
             terms[:, node.missing.all(tuple(range(-node.law.event_dim, 0)))] = np.nan
         log_likelihood[node.name] = terms.reshape(*layout, *terms.shape[1:])
+    return _predicted(posterior, observed, log_likelihood, predictive)
+
+
+def _of_runs(problem: Problem, posterior: Posterior, most: float) -> tuple[Arrays, Arrays]:
+    """What a model that branches saw, and the terms of the sites that every draw sees."""
+    from ppl.inference.replays import Replay, observations, stacked
+
+    observed, replay = observations(problem, posterior), Replay(problem, posterior)
+    observed = {name: seen for name, seen in observed.items() if name in posterior.variables}
+    work = _NUMBERS_IN_A_VISIT * len(replay.run(0)) + sum(seen.size for seen in observed.values())
+    if not observed or replay.count * work > most:
+        return observed, {}
+
+    def terms(site: Any) -> np.ndarray:
+        return np.where(
+            np.isnan(site.observation).all(tuple(range(-site.event_dim, 0))), np.nan, site.log_prob()
+        )
+
+    runs = [
+        stacked((site, terms(site)) for site in replay.run(row) if site.observed)
+        for row in range(replay.count)
+    ]
+    return observed, {
+        name: np.reshape([run[name] for run in runs], replay.layout + runs[0][name].shape)
+        for name in observed
+        if not posterior.variable(name).is_optional
+    }
+
+
+def _predicted(posterior: Posterior, observed: Arrays, log_likelihood: Arrays, predictive: bool) -> Evidence:
+    predicted = {}
     if predictive and log_likelihood:
         with suppress(ModelError):  # not every model can be run forwards
             prediction = posterior.predict()
@@ -59,10 +90,16 @@ def pointwise(problem: Problem, posterior: Posterior, most: float, predictive: b
     return Evidence(observed, log_likelihood, predicted)
 
 
-def first_terms(program: "Program", posterior: Posterior, names: Sequence[str]) -> dict[str, np.ndarray]:
+def first_terms(problem: Problem, posterior: Posterior, names: Sequence[str]) -> Arrays:
     """The log densities of some sites in the first draw, or the values of those that have none."""
+    from ppl.inference.replays import BRANCHES, Replay, stacked
     from ppl.program.compilation import run_once
 
+    try:
+        program = problem.program
+    except BRANCHES:
+        sites = Replay(problem, posterior).run(0)
+        return stacked((site, site.log_prob()) for site in sites if site.name in names)
     nodes = [program.nodes[name] for name in names]
     read = {each for node in nodes for each in program.inputs_of(node)}
     inputs = [name for name in program.nodes if name in read]

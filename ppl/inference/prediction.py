@@ -1,6 +1,8 @@
 """The posterior predictive distribution: which draws to keep, and drawing the rest."""
 
+import math
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
@@ -12,71 +14,99 @@ from ppl.inference.crosstalk import require_separate_rows
 from ppl.inference.forward import Completion, random_keys, require_drawable
 from ppl.inference.problem import Problem
 from ppl.inference.renewal import renewed_arguments
-from ppl.inference.retention import carried_over, fresh_from, intervened
+from ppl.inference.replays import BRANCHES
+from ppl.inference.rerunning import Rerun
+from ppl.inference.retention import Plan, carried_over, confounded, fresh_from, intervened
 from ppl.inference.router import announced
 from ppl.inference.simulation import without_observations
 from ppl.inference.variables import describe_all
 from ppl.program import Program
-from ppl.results import Posterior
+from ppl.results import Posterior, Variable
 from ppl.results.cases import SampledPosterior
 from ppl.results.weights import normalise, resample
 
 _FEWEST_EFFECTIVE = 400
-_MOST_REPEATS = 64
 
 
 def predict(
     fitted: Problem, posterior: Posterior, data: Any, given: Mapping[str, Any], do: Mapping[str, Any]
 ) -> Posterior:
-    before = fitted.program
     model = replace(fitted, given={} if data is not None else fitted.given).edited
-    arguments = fitted.data if data is None else renewed_arguments(fitted, data)
-    unconditioned = Problem(without_observations(model), arguments, {}, do, fitted.entropy)
-    supplied = set() if data is None else _supplied_inputs(model, unconditioned, before) - given.keys()
-    if supplied:
-        unconditioned = replace(unconditioned, model=without_observations(model, supplied))
-    problem = replace(unconditioned, given=given) if given else unconditioned
-    program = unconditioned.program
-    fresh = fresh_from(before, unconditioned, has_new_data=data is not None)
-    known, kept = {}, {}
-    for node in program.nodes.values():
-        if node.is_random and node.name not in supplied and fresh.get(node.name) != 0:
-            known[node.name], mask = carried_over(before, posterior, node, fresh.get(node.name))
-            if not mask.all():
-                kept[node.name] = mask
-    drawn = [
-        name for name, node in program.nodes.items() if node.is_latent and (name not in known or name in kept)
-    ]
-    _require_unconfounded(program, supplied, drawn)
-    if data is not None:
-        require_separate_rows(fitted, posterior, arguments, drawn)
-    require_drawable(program, set(drawn), "Write that term as an observed site.")
-    if fixed := [name for name in given if name in known and name not in kept]:
+    arguments = fitted.data if data is None else renewed_arguments(fitted, posterior, data)
+    asked = Problem(model, arguments, given, do, fitted.entropy)
+    plan: Plan | None = None
+    with suppress(*BRANCHES):
+        plan = _Traced(fitted, posterior, asked, data is not None)
+    plan = plan or Rerun(fitted, posterior, asked, data is not None)
+    if fixed := [name for name in given if name in plan.kept and name not in plan.drawn]:
         raise ModelError(
             f"`predict` keeps the draws of {listing(fixed)}, so cannot also be given their values. "
             "Use `do=` to set them, or `update(given=)` to learn from them."
         )
-    layout = posterior.values(next(iter(posterior.variables))).shape[:2]
-    keys = random_keys(problem.generator("prediction"), layout[0] * layout[1])
-    problems = posterior.diagnostics.problems
-    explanation = _explanation(known, kept, drawn, problem)
+    count = math.prod(_layout(posterior))
+    rows, keys = None, random_keys(asked.generator("prediction"), count)
+    problems, explanation = posterior.diagnostics.problems, _explanation(plan)
     if given:
-        known, keys, effective = _conditioned(problem, known, kept, keys)
+        rows, keys, effective = _conditioned(plan, count)
         explanation.append(f"Reweighted by what is given, to about {effective:.0f} effective draws.")
-        if effective < min(_FEWEST_EFFECTIVE, len(keys) / 4):
+        if effective < min(_FEWEST_EFFECTIVE, count / 4):
             problems += (
                 f"What is given is so unlikely that only {effective:.0f} draws count. "
                 "Add it to the data, and call `ppl.infer`.",
             )
+    variables, arrays = plan.completed(rows, keys)
     result = SampledPosterior(
-        variables=describe_all(problem.program),
-        arrays=Completion(problem.program, known, layout, keys, kept).checked(),
+        variables=variables,
+        arrays=arrays,
         explanation=tuple(explanation),
         diagnostics=replace(posterior.diagnostics, problems=problems),
         params=posterior.params,
-        origin=_Predicted(problem, fitted, posterior, data),
+        origin=_Predicted(plan.problem, fitted, posterior, data),
     )
     return result if problems == posterior.diagnostics.problems else announced(result)
+
+
+class _Traced(Plan):
+    """The program's graph says what is fresh, and compiled code draws it."""
+
+    most_repeats = 64
+
+    def __init__(self, fitted: Problem, posterior: Posterior, asked: Problem, has_new_data: bool) -> None:
+        before, model = fitted.program, asked.model
+        unconditioned = replace(asked, model=without_observations(model), given={})
+        supplied = _supplied_inputs(model, unconditioned, before) if has_new_data else set()
+        if supplied := supplied - asked.given.keys():
+            unconditioned = replace(unconditioned, model=without_observations(model, supplied))
+        self.problem = replace(unconditioned, given=asked.given) if asked.given else unconditioned
+        program, fresh = unconditioned.program, fresh_from(before, unconditioned, has_new_data)
+        self.layout, self.known, self.masks = _layout(posterior), {}, {}
+        for name, node in program.nodes.items():
+            if node.is_random and name not in supplied and fresh.get(name) != 0:
+                self.known[name], mask = carried_over(before, posterior, node, fresh.get(name))
+                if not mask.all():
+                    self.masks[name] = mask
+        self.kept, whole = [*self.known], self.known.keys() - self.masks.keys()
+        self.drawn = [name for name, node in program.nodes.items() if node.is_latent and name not in whole]
+        for name in sorted(supplied):
+            if causes := sorted((program.ancestors([name]) - supplied).intersection(self.drawn)):
+                raise confounded(name, causes)
+        if has_new_data:
+            require_separate_rows(fitted, posterior, asked.data, self.drawn)
+        require_drawable(program, set(self.drawn), "Write that term as an observed site.")
+
+    def log_weights(self, rows: np.ndarray, keys: np.ndarray) -> np.ndarray:
+        return self._completion(rows, keys, (1, len(rows))).log_weights(self.problem.given)
+
+    def completed(self, rows: np.ndarray | None, keys: np.ndarray) -> tuple[dict[str, Variable], Completion]:
+        return describe_all(self.problem.program), self._completion(rows, keys, self.layout).checked()
+
+    def _completion(self, rows: np.ndarray | None, keys: np.ndarray, layout: tuple[int, int]) -> Completion:
+        known = self.known if rows is None else {name: draws[rows] for name, draws in self.known.items()}
+        return Completion(self.problem.program, known, layout, keys, self.masks)
+
+
+def _layout(posterior: Posterior) -> tuple[int, int]:
+    return posterior.values(next(iter(posterior.variables))).shape[:2]
 
 
 class _Predicted:
@@ -90,7 +120,9 @@ class _Predicted:
         """For `explain`. The model's graph is read only now, since few predictions need it."""
         from ppl.inference.effects import basis_of_effects
 
-        return basis_of_effects(self.fitted, self.problem) if self.problem.do else ()
+        with suppress(*BRANCHES):
+            return [*basis_of_effects(self.fitted, self.problem)] if self.problem.do else ()
+        return ["The model has no one graph to identify the effect, which rests on the model and its prior."]
 
     def predict(self, posterior: Posterior, data: Any, given: Any, do: Any) -> Posterior:
         given, do = {**self.problem.given, **(given or {})}, {**self.problem.do, **(do or {})}
@@ -122,49 +154,33 @@ def _supplied_inputs(model: Any, problem: Problem, before: Program) -> set[str]:
     }
 
 
-def _require_unconfounded(program: Program, supplied: set[str], drawn: list[str]) -> None:
-    for name in sorted(supplied):
-        if causes := sorted((program.ancestors([name]) - supplied).intersection(drawn)):
-            raise ModelError(
-                f"The new data gives {name!r}, which depends on {listing(causes)}, drawn afresh. Pass it as "
-                "`given=` to learn from it, or as `do=` to set it."
-            )
-
-
-def _conditioned(
-    problem: Problem, known: dict[str, np.ndarray], kept: dict[str, np.ndarray], keys: np.ndarray
-) -> tuple[dict[str, np.ndarray], np.ndarray, float]:
-    """Resample the draws by the likelihood of what is given. If few count, repeat each with new noise."""
-    count, generator = len(keys), problem.generator("conditioning")
-    for repeats in (1, 8, _MOST_REPEATS):
-        rows = np.tile(np.arange(count), repeats)
-        tried = random_keys(generator, len(rows))
-        repeated = {name: draws[rows] for name, draws in known.items()}
-        log_weights = Completion(problem.program, repeated, (1, len(rows)), tried, kept).log_weights(
-            problem.given
-        )
-        if not log_weights.max() > -np.inf:
-            continue
-        weights = normalise(log_weights)
-        by_draw = np.bincount(rows, weights) if known else weights
-        effective = min(1 / np.square(by_draw).sum(), count)
-        if effective >= count / 4:
-            break
-    if not log_weights.max() > -np.inf:
+def _conditioned(plan: Plan, count: int) -> tuple[np.ndarray, np.ndarray, float]:
+    """Draws and their noise, resampled by what is given. If few count, repeat each with new noise."""
+    generator, repeats, found = plan.problem.generator("conditioning"), 1, None
+    while repeats <= plan.most_repeats and not (found and found[-1] >= count / 4):
+        rows, repeats = np.tile(np.arange(count), repeats), 8 * repeats
+        keys = random_keys(generator, len(rows))
+        if (log_weights := plan.log_weights(rows, keys)).max() > -np.inf:
+            weights = normalise(log_weights)
+            by_draw = np.bincount(rows, weights) if plan.kept else weights
+            found = rows, keys, weights, min(1 / np.square(by_draw).sum(), count)
+    if not found:
         raise ImpossibleEvidence(
-            f"No draw agrees with what is given of {listing(problem.given)}. Check those values."
+            f"No draw agrees with what is given of {listing(plan.problem.given)}. Check those values."
         )
+    rows, keys, weights, effective = found
     chosen = generator.permutation(resample(weights, count, generator))
-    return {name: draws[chosen] for name, draws in repeated.items()}, tried[chosen], effective
+    return rows[chosen], keys[chosen], effective
 
 
-def _explanation(
-    known: Mapping[str, Any], kept: Mapping[str, Any], drawn: list[str], problem: Problem
-) -> list[str]:
+def _explanation(plan: Plan) -> list[str]:
+    kept, drawn = set(plan.kept), set(plan.drawn)
     groups = {
-        "Kept from the posterior": [name for name in known if name not in kept],
-        "Kept where fitted, and drawn for new labels or steps": list(kept),
-        "Drawn afresh": [name for name in drawn if name not in kept],
-        "Set by do": list(problem.do),
+        "Kept from the posterior": [name for name in plan.kept if name not in drawn],
+        "Kept where fitted, and drawn for new labels, steps or branches": [
+            n for n in plan.kept if n in drawn
+        ],
+        "Drawn afresh": [name for name in plan.drawn if name not in kept],
+        "Set by do": list(plan.problem.do),
     }
     return ["A prediction.", *(f"{title}: {listing(names)}." for title, names in groups.items() if names)]

@@ -170,20 +170,23 @@ class Weigher(Runner):
 
     def draw(self, site: Site) -> np.ndarray:
         """Most of a draw's cost is the call, so one call makes many, and keeps the rest for the same law."""
-        key = _fingerprint(site.law)
+        key = fingerprint(site.law)
         if not (spare := self._spare.get(key)):
-            self.require_valid(site)
-            if not site.law.is_proper:
-                raise ModelError(f"The site {site.place} has an improper prior, which cannot be drawn from.")
+            self.require_drawable(site)
             count = max(1, _POOL // max(math.prod(site.shape), 1))
-            spare = list(np.asarray(_draws(site.law, random_keys(self.generator, 1)[0], count)))
+            spare = list(np.asarray(drawn_from(site.law, random_keys(self.generator, 1)[0], count)))
             _remember(self._spare, key, spare)
         return spare.pop()
+
+    def require_drawable(self, site: Site) -> None:
+        self.require_valid(site)
+        if not site.law.is_proper:
+            raise ModelError(f"The site {site.place} has an improper prior, which cannot be drawn from.")
 
     def weigh(self, site: Site) -> None:
         self.weighed[site.name] = None
         self.is_bounded &= site.kind == "sample" and site.law.support.is_discrete and site.scale is None
-        key = _fingerprint((site.distribution, site.value, site.observation, site.scale, site.mask))
+        key = fingerprint((site.distribution, site.value, site.observation, site.scale, site.mask))
         if key not in self._log_weights:
             _remember(self._log_weights, key, self._log_weight(site))
         self.add(self._log_weights[key], site.place)
@@ -209,7 +212,7 @@ class Weigher(Runner):
             self.add(-np.inf, f"{absent[0]!r}, which the run never reached")
 
 
-def _fingerprint(tree: Any) -> Hashable:
+def fingerprint(tree: Any) -> Hashable:
     leaves, layout = jax.tree.flatten(tree)
     return layout, *((array.shape, array.dtype, array.tobytes()) for array in map(np.asarray, leaves))
 
@@ -221,7 +224,7 @@ def _remember(cache: dict[Hashable, Any], key: Hashable, value: Any) -> None:
 
 
 @partial(jax.jit, static_argnums=2)
-def _draws(distribution: Any, words: Any, count: int) -> Any:
+def drawn_from(distribution: Any, words: Any, count: int) -> Any:
     return sampled(lambda key: distribution.sample(key, (count,)), key_of((words[0], words[1])))
 
 

@@ -1,5 +1,7 @@
 """Which of a posterior's draws a prediction keeps, and where they go."""
 
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -8,12 +10,32 @@ import numpy as np
 from ppl.core.errors import DataError, ModelError
 from ppl.core.names import listing
 from ppl.core.records import Part
+from ppl.handlers import Site
 from ppl.handlers.values import label_text
 from ppl.inference.problem import Problem
 from ppl.inference.variables import axes
-from ppl.program import Node, Program
+from ppl.program import Node, Program, RandomControlFlow
 from ppl.program.compilation import Structure
-from ppl.results import Posterior
+from ppl.results import Axis, Posterior, Variable
+
+
+class Plan(ABC):
+    """How the draws of a prediction follow from a posterior's. A site may be partly kept and partly drawn."""
+
+    problem: Problem
+    kept: list[str]
+    drawn: list[str]
+    most_repeats: int  # of each draw, with new noise, in search of what is given
+
+    @abstractmethod
+    def log_weights(self, rows: np.ndarray, keys: np.ndarray) -> np.ndarray:
+        """The log likelihood of what is given, in these draws with this noise."""
+
+    @abstractmethod
+    def completed(
+        self, rows: np.ndarray | None, keys: np.ndarray
+    ) -> tuple[Mapping[str, Variable], Mapping[str, np.ndarray]]:
+        """The sites, and their values in these draws (by default, all) with this noise."""
 
 
 def fresh_from(before: Program, problem: Problem, has_new_data: bool) -> dict[str, int]:
@@ -23,13 +45,19 @@ def fresh_from(before: Program, problem: Problem, has_new_data: bool) -> dict[st
     rows = {
         frame.name for node in observed for frame in node.site.frames if frame.dim and frame.labels is None
     }
-    seeds = intervened(problem)
+    seeds, undone = intervened(problem), replace(problem, do={}) if problem.do else problem
     for name, node in program.nodes.items():
         earlier = _earlier(before, node)
         if name in seeds or not node.is_random:
             continue
         if earlier is None or (earlier.name not in before.relevant and earlier.shape != node.shape):
             seeds[name] = 0
+        elif (
+            has_new_data
+            and earlier.name not in before.relevant
+            and _formula(before, earlier.name) != _formula(undone.program, earlier.name)
+        ):
+            seeds[name] = 0  # an outcome that was never seen, whose draws are those of the old rows
         elif earlier.observation is not None:
             # A forecast starts from the history that was seen.
             is_history = node.site.time_shape > earlier.site.time_shape and program.children[name]
@@ -40,10 +68,7 @@ def fresh_from(before: Program, problem: Problem, has_new_data: bool) -> dict[st
             )
             seeds[name] = earlier.shape[0] if is_forecast else 0
     if unclear := program.opaque & seeds.keys():
-        raise ModelError(
-            f"The model reads {listing(sorted(unclear))} in Python, so what depends on it cannot be told. "
-            "Use `jnp.where` and `jax.numpy` there."
-        )
+        raise RandomControlFlow(f"it reads {listing(sorted(unclear))}")
     fresh: dict[str, int] = {}
     for source, step in seeds.items():
         scan = program.nodes[source].axes.get(0)
@@ -79,16 +104,16 @@ def _changed_by_arguments(problem: Problem) -> dict[str, int]:
     on_sites = {name: value for name, value in problem.do.items() if name in problem.program.nodes}
     if len(on_sites) == len(problem.do):
         return {}
-    programs = problem.program, replace(problem, do=on_sites).program
+    changed, usual = problem.program, replace(problem, do=on_sites).program
+    return {name: 0 for name in changed.nodes if _formula(changed, name) != _formula(usual, name)}
 
-    def formula(program: Program, name: str) -> tuple[Any, list[bytes]] | None:
-        if name not in program.nodes:
-            return None
-        node = program.nodes[name]
-        structure = Structure(program.block(program.inputs_of(node), [node.log_prob or node.value]))
-        return structure.key, [value.constant.tobytes() for value in structure.constants]
 
-    return {name: 0 for name in programs[0].nodes if formula(programs[0], name) != formula(programs[1], name)}
+def _formula(program: Program, name: str) -> tuple[Any, list[bytes]] | None:
+    if name not in program.nodes:
+        return None
+    node = program.nodes[name]
+    structure = Structure(program.block(program.inputs_of(node), [node.log_prob or node.value]))
+    return structure.key, [value.constant.tobytes() for value in structure.constants]
 
 
 def carried_over(
@@ -103,8 +128,7 @@ def carried_over(
     mask = np.ones(node.shape, bool)
     for position, (was, now) in enumerate(zip(old, new, strict=False)):
         if was.labels is not None and now.labels is not None:
-            places = {label_text(label): place for place, label in enumerate(was.labels)}
-            sources = np.array([places.get(label_text(label), -1) for label in now.labels], int)
+            sources = label_places(was, now)
         elif was.size == now.size or (position < len(node.site.time_shape) and now.size > was.size):
             steps = np.arange(now.size)
             sources = np.where(steps < min(was.size, (position == 0 and first_fresh) or was.size), steps, -1)
@@ -113,8 +137,25 @@ def carried_over(
         draws = draws.take(sources, position + 1)
         np.moveaxis(mask, position, 0)[sources < 0] = False
     if draws.shape[1:] != node.shape:
-        raise DataError(
-            f"The site {node.site.place} was fitted with shape {earlier.shape}, but the new data gives it "
-            f"{node.shape}. Give its plate labels, so that old and new elements can be matched."
-        )
+        raise resized(node.site, earlier.shape, node.shape)
     return draws, mask
+
+
+def label_places(was: Axis, now: Axis) -> np.ndarray:
+    """Where each label used to be, or -1 for a new one."""
+    places = {label_text(label): place for place, label in enumerate(was.labels or ())}
+    return np.array([places.get(label_text(label), -1) for label in now.labels or ()], int)
+
+
+def resized(site: Site, was: tuple[int, ...], now: tuple[int, ...]) -> DataError:
+    return DataError(
+        f"The site {site.place} was fitted with shape {was}, but the new data gives it {now}. Give its plate "
+        "labels, so that old and new elements can be matched."
+    )
+
+
+def confounded(name: str, causes: list[str]) -> ModelError:
+    return ModelError(
+        f"The new data gives {name!r}, which depends on {listing(causes)}, drawn afresh. Pass it as "
+        "`given=` to learn from it, or as `do=` to set it."
+    )

@@ -1,7 +1,7 @@
 """Draws from the prior."""
 
 from collections.abc import Collection, Mapping
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from ppl.core.names import listing
@@ -42,8 +42,20 @@ def without_observations(model: Any, spared: Collection[str] = ()) -> Any:
     return Unobserve(spared).wrap(model)
 
 
+@dataclass(eq=False)
+class _Simulated(Problem):
+    """It sees nothing, but predicts by way of the problem `asked`, whose data tells what the outcomes are."""
+
+    asked: Problem = field(kw_only=True)
+
+    def predict(self, posterior: Posterior, data: Any, given: Any, do: Any) -> Posterior:
+        return self.asked.predict(posterior, data, given, do)
+
+
 def simulate_prior(asked: Problem, draws: int) -> Posterior:
-    problem = replace(asked, model=without_observations(asked.model))
+    problem = _Simulated(
+        without_observations(asked.model), asked.data, {}, asked.do, asked.entropy, asked=asked
+    )
     explanation: tuple[str, ...] = (f"{draws} independent draws from the prior, with nothing observed.",)
     if problem.do:
         explanation += (f"Set by do: {listing(problem.do)}.",)

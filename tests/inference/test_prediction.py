@@ -231,3 +231,11 @@ def test_a_model_that_scales_by_its_own_rows_cannot_predict_new_ones(transform, 
             posterior.predict({"x": [5, 6]})
     else:
         assert posterior.predict({"x": [5, 6]}).draws("y").shape == (4, 1000, 2)
+
+
+@pytest.mark.parametrize("outcomes", [{"y": [2.0, 3, 7]}, {}])
+def test_a_simulation_predicts_new_rows_from_its_own_parameters(outcomes):
+    prior = ppl.simulate(line, {"x": [1.0, 2, 3], **outcomes}, draws=COUNT, seed=0)
+    for x in [10.0, -5], [10.0, -5, 0]:
+        noise = prior.predict({"x": x}).draws("y") - prior.draws("b")[..., None] * x
+        assert noise.std((0, 1)) == pytest.approx(np.ones(len(x)), abs=within(1))
