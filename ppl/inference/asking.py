@@ -10,7 +10,7 @@ from ppl.core.executors import employing
 from ppl.inference.arguments import read_data, require_assignments, require_complete, require_no_data
 from ppl.inference.editing import require_model, under_open_blocks
 from ppl.inference.engine import Engine, require_count
-from ppl.inference.problem import Problem
+from ppl.inference.problem import Problem, problem_behind
 from ppl.inference.router import solve
 from ppl.networks import Network
 
@@ -47,10 +47,16 @@ def infer(
     problem = pose(model, data, given, do, seed, progress, engine)
     with employing(executor):
         if checkpoint is None:
-            return solve(problem)
-        from ppl.inference.checkpoints.solving import solve_resumably
+            posterior = solve(problem)
+        else:
+            from ppl.inference.checkpoints.solving import solve_resumably
 
-        return solve_resumably(problem, checkpoint)
+            posterior = solve_resumably(problem, checkpoint)
+    if not isinstance(problem.model, Network):
+        from ppl.inference.undecided import report_open_decisions
+
+        report_open_decisions(problem, posterior)
+    return posterior
 
 
 def simulate(
@@ -64,8 +70,11 @@ def simulate(
 
         return simulate_network(problem, draws)
     from ppl.inference.simulation import simulate_prior
+    from ppl.inference.undecided import report_open_decisions
 
-    return simulate_prior(problem, draws)
+    posterior = simulate_prior(problem, draws)
+    report_open_decisions(problem_behind(posterior), posterior)
+    return posterior
 
 
 def graph(model: Any, data: Any = None, *, parameters: bool = False) -> Graph:

@@ -80,7 +80,8 @@ def launch(sales, branches=False):
 def test_the_best_action_under_a_posterior():
     data = {"sales": np.array([0.2, 1.4, 0.8])}
     mean, sd = 0.6, 0.5
-    posterior = ppl.infer(launch, data, seed=0)
+    with pytest.warns(UserWarning, match="'size' are open"):
+        posterior = ppl.infer(launch, data, seed=0)
     solution = ppl.solve(posterior)
     assert solution.policy["size"] == "small"
     assert solution.stderr == pytest.approx(sd / np.sqrt(4000), rel=0.2)
