@@ -20,20 +20,21 @@ from ppl.results.cases import SampledPosterior
 from ppl.results.packing import Packer, Unpackable, unpack
 from ppl.results.posterior import CHAINS, DRAWS, MOST_POINTWISE, Evidence, Posterior
 from ppl.results.stored import LEVELS, StoredDiagnostics, StoredPosterior
-from ppl.results.trees import as_tree, stored_names
+from ppl.results.trees import STACK, as_tree, stored_names
 from ppl.results.variable import Axis, Variable
 from ppl.syntax.storage import replacing
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2  # version 1 is the same, but never stacks sites
 _VERSION = "ppl_format_version"
 _ARGUMENTS = ("data", "given", "do")
+_MOST_SCALARS = 100  # that each get a netCDF variable, which takes milliseconds to write
 _MOST_ROW_DRAWS = 2**22  # numbers
 _MOST_CASES = 2**14  # of an exact posterior whose joint table is stored
 
 
 def save(posterior: Posterior, path: Path) -> None:
     evidence = posterior.pointwise(MOST_POINTWISE, predictive=True)
-    tree, packer = as_tree(posterior, evidence, _keeps_draws(posterior)), Packer()
+    tree, packer = as_tree(posterior, evidence, _keeps_draws(posterior), _MOST_SCALARS), Packer()
     text = json.dumps(_description(posterior, evidence, packer)).encode()
     arrays = {
         "description": np.frombuffer(text, np.uint8),
@@ -44,7 +45,7 @@ def save(posterior: Posterior, path: Path) -> None:
     # Checksums, so that a damaged number is an error rather than a wrong draw.
     encoding = {
         node.path: {
-            name: {"fletcher32": True} for name, each in node.data_vars.items() if each.ndim and each.size
+            name: {"fletcher32": True} for name, each in _data(node).items() if each.ndim and each.size
         }
         for node in tree.children.values()
     }
@@ -54,13 +55,18 @@ def save(posterior: Posterior, path: Path) -> None:
         file.write(content)
 
 
+def _data(node: xr.DataTree) -> dict[str, xr.Variable]:
+    """Like `data_vars`, whose every item takes a pass over the others."""
+    return {str(name): each for name, each in node.variables.items() if each.dims != (name,)}
+
+
 def _keeps_draws(posterior: Posterior) -> bool:
-    """The exact answers for a table of rows go without, if a row is impossible or there are very many."""
+    """The exact answers for a table of rows go without, if there are very many."""
     totals = _attempt(lambda: posterior.log_evidence)
     if not np.ndim(totals):
         return True
     size = CHAINS * DRAWS * sum(math.prod(each.shape) for each in posterior.variables.values())
-    return size <= _MOST_ROW_DRAWS and bool(np.isfinite(totals).all())
+    return size <= _MOST_ROW_DRAWS
 
 
 def _description(posterior: Posterior, evidence: Evidence, packer: Packer) -> dict[str, Any]:
@@ -84,7 +90,7 @@ def _description(posterior: Posterior, evidence: Evidence, packer: Packer) -> di
         return {
             "variables": packer.pack([dataclasses.asdict(each) for each in posterior.variables.values()]),
             "constants": packer.pack(constants),
-            "explanation": packer.pack(posterior.explanation),
+            "explanation": packer.pack(posterior._account()),
             "diagnostics": plain({**measurements, "problems": diagnostics.problems}),
             "params": packer.pack({name: _plain_tree(tree) for name, tree in posterior.params.items()}),
             "log_evidence": packer.pack(_attempt(lambda: posterior.log_evidence)),
@@ -225,9 +231,9 @@ def _require_ours(tree: xr.DataTree, path: Path) -> None:
         raise ParseError(
             "The file is netCDF, but was not saved by ppl. Open it with ArviZ or xarray.", str(path)
         )
-    if found != FORMAT_VERSION:
+    if found not in range(1, FORMAT_VERSION + 1):
         raise ParseError(
-            f"The file has format version {found}, and this ppl reads {FORMAT_VERSION}. Upgrade ppl.",
+            f"The file has format version {found}, and this ppl reads up to {FORMAT_VERSION}. Upgrade ppl.",
             str(path),
         )
     if tree.nbytes > physical_memory():
@@ -248,8 +254,14 @@ def _rebuilt(tree: xr.DataTree) -> StoredPosterior:
     names = {stored: name for name, stored in stored_names(variables).items()}
 
     def group(title: str, names: Mapping[str, str] = names) -> dict[str, np.ndarray]:
-        arrays = tree[title].data_vars if title in tree.children else {}
-        return {names.get(str(name), str(name)): _numbers(each.variable) for name, each in arrays.items()}
+        node, arrays = tree.children.get(title), {}
+        for name, each in ({} if node is None else _data(node)).items():
+            if STACK in each.attrs:
+                sites = tree[title][str(each.dims[-1])].to_numpy().tolist()
+                arrays.update(zip(sites, np.moveaxis(_numbers(each), -1, 0).copy(), strict=True))
+            else:
+                arrays[name] = _numbers(each)
+        return {names.get(name, name): np.asarray(each) for name, each in arrays.items()}
 
     draws = group("posterior")
     layout = next((each.shape[:2] for each in draws.values()), (1, 1))

@@ -1,6 +1,7 @@
 """A posterior as an `xarray.DataTree`, by ArviZ's conventions."""
 
 import json
+import math
 from collections.abc import Collection, Iterable, Mapping
 from importlib.metadata import version
 from typing import Any
@@ -12,10 +13,14 @@ from ppl.results.posterior import Evidence, Posterior
 from ppl.results.variable import Axis, Variable
 
 _SAMPLE = ("chain", "draw")
+STACK = "ppl_stack"
 
 
-def as_tree(posterior: Posterior, evidence: Evidence, draws: bool = True) -> xr.DataTree:
-    layout = _Layout(posterior.variables)
+def as_tree(
+    posterior: Posterior, evidence: Evidence, draws: bool = True, most_scalars: float = math.inf
+) -> xr.DataTree:
+    """In a group with more than `most_scalars` scalar sites of a type, they are stacked in one variable."""
+    layout = _Layout(posterior.variables, most_scalars)
     unseen = [name for name, variable in posterior.variables.items() if draws and not variable.observed]
     groups = {
         "posterior": layout.dataset({name: posterior.values(name) for name in unseen}, _SAMPLE),
@@ -56,8 +61,8 @@ def _unused(name: str, taken: Collection[str]) -> str:
 class _Layout:
     """Axes of one plate or scan share a dimension. Any other has its own, as ArviZ would name it."""
 
-    def __init__(self, variables: Mapping[str, Variable]) -> None:
-        self.variables, self.names = variables, stored_names(variables)
+    def __init__(self, variables: Mapping[str, Variable], most_scalars: float) -> None:
+        self.variables, self.names, self.most_scalars = variables, stored_names(variables), most_scalars
         self.taken = {*_SAMPLE, *self.names.values()}
         self.labels: dict[str, np.ndarray] = {}
         shared: dict[Axis, str] = {}
@@ -97,10 +102,28 @@ class _Layout:
         return self.numbered(entries)
 
     def numbered(self, entries: Mapping[str, Any]) -> xr.Dataset:
-        dataset = xr.Dataset(entries)
-        return dataset.assign_coords(
-            {dim: self.labels.get(str(dim), np.arange(size)) for dim, size in dataset.sizes.items()}
-        )
+        """Coordinates come first, or a netCDF writer would attach each variable to them twice."""
+        entries = self._stacked(entries)
+        sizes = {
+            dim: size
+            for dims, array, *_ in entries.values()
+            for dim, size in zip(dims, array.shape, strict=True)
+        }
+        coordinates = {dim: (dim, self.labels.get(dim, np.arange(size))) for dim, size in sizes.items()}
+        return xr.Dataset(coordinates | entries)
+
+    def _stacked(self, entries: Mapping[str, Any]) -> dict[str, Any]:
+        scalars: dict[Any, list[str]] = {}
+        for name, (dims, array, *_) in entries.items():
+            if set(dims) <= set(_SAMPLE):
+                scalars.setdefault(array.dtype, []).append(name)
+        entries = dict(entries)
+        for names in scalars.values():
+            if len(names) > self.most_scalars:
+                dim = self._add("site", Axis(len(names), labels=tuple(names)))
+                dims, arrays = entries[names[0]][0], [entries.pop(name)[1] for name in names]
+                entries[_unused(f"{dim}_value", self.taken)] = [*dims, dim], np.stack(arrays, -1), {STACK: 1}
+        return entries
 
 
 def _coordinates(labels: tuple[Any, ...]) -> np.ndarray:

@@ -85,8 +85,19 @@ def test_rows_are_saved_though_one_is_impossible(tmp_path):
     rows.save(tmp_path / "rows.nc")
     loaded = ppl.load(tmp_path / "rows.nc")
     np.testing.assert_allclose(loaded.marginal("v2")["b"], [np.nan, 0.7])
-    with pytest.raises(ppl.ModelError, match="no draws"):
-        loaded.draws("v2")
+    draws = loaded.to_arviz().posterior["v2"]
+    assert draws.identical(rows.to_arviz().posterior["v2"]) and set(loaded.draws("v2")[0, :, 0]) == {None}
+    np.testing.assert_allclose(draws.mean(("chain", "draw")), [np.nan, 0.7], atol=0.03)
+
+
+def test_many_scalar_sites_share_a_variable(tmp_path, monkeypatch):
+    monkeypatch.setattr("ppl.results.files._MOST_SCALARS", 2)
+    (exact := ppl.infer(chain_network(6), given=dict.fromkeys(["v3", "v4", "v5"], "b"), seed=0)).save(
+        tmp_path / "new.nc"
+    )
+    assert ppl.load(tmp_path / "new.nc").to_arviz().identical(exact.to_arviz())
+    with xr.open_datatree(tmp_path / "new.nc") as tree:
+        assert np.array_equal(tree.posterior["site_value"].sel(site="v1"), exact.values("v1"))
 
 
 def test_an_intervention_that_is_code_must_be_given_again(tmp_path):
@@ -112,7 +123,7 @@ def test_plain_values_survive_packing():
     assert repr(unpack(packed, np.frombuffer(packer.buffer, np.uint8))) == repr(value)
 
 
-@pytest.mark.parametrize("version", [1])
+@pytest.mark.parametrize("version", [1, 2])
 def test_every_released_format_opens(version, model):
     loaded = ppl.load(Path(__file__).parent / "saved" / f"format_{version}.nc", model)
     assert loaded.draws("level").shape == (2, 5, 3) and loaded.variables["level"].axes[0].labels[1] == "York"

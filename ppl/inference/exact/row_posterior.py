@@ -110,9 +110,14 @@ class RowPosterior(TabulatedPosterior):
     def _draws(self) -> dict[str, np.ndarray]:
         shapes = {name: (CHAINS, DRAWS, *variable.shape) for name, variable in self.variables.items()}
         require_memory(8 * sum(map(math.prod, shapes.values())), self.max_bytes)
-        draws = {name: np.empty(shapes[name], site.values(0).dtype) for name, site in self.sites.items()}
-        for row, seed in enumerate(np.random.default_rng(self.seed).integers(2**63, size=len(self.kinds))):
-            posterior = replace(self._row(row), seed=int(seed))
+        possible = self.log_evidence > -np.inf  # the draws of any other row are NaN
+        draws = {
+            name: np.full(shapes[name], site.values(0) if possible.all() else np.nan)
+            for name, site in self.sites.items()
+        }
+        seeds = np.random.default_rng(self.seed).integers(2**63, size=len(self.kinds))
+        for row in np.flatnonzero(possible):
+            posterior = replace(self._row(row), seed=int(seeds[row]))
             for name in self.sites:
                 draws[name][:, :, row] = posterior.values(name)
         return draws

@@ -71,8 +71,7 @@ def test_impossible_rows_are_reported_and_the_rest_answered(lawn):
     assert posterior.log_evidence == approx([-np.inf, np.log(0.189)])
     assert posterior.marginal("cloudy")["yes"] == approx([np.nan, 1 / 21], nan_ok=True)
     assert posterior.mode().values["cloudy"].tolist() == [None, "no"]
-    with pytest.raises(ppl.ImpossibleEvidence, match="row 0"):
-        posterior.draws("cloudy")
+    assert [set(row.flat) for row in posterior.draws("cloudy").T] == [{None}, {"no", "yes"}]
 
 
 def test_the_models_own_evidence_and_interventions_hold_in_every_row(lawn):
