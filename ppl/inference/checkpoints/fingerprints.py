@@ -5,6 +5,9 @@ from __future__ import annotations
 import hashlib
 import re
 from collections.abc import Iterator, Mapping
+from functools import cache
+from importlib.metadata import version
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -22,6 +25,13 @@ def digest(*values: Any) -> str:
         total.update(b"%d:" % len(piece))
         total.update(piece)
     return total.hexdigest()
+
+
+@cache
+def edition() -> str:
+    """What decides a run's course: libraries, and ppl's source, which can change under one version."""
+    sources = [path.read_bytes() for path in sorted(Path(__file__).parents[2].rglob("*.py"))]
+    return digest(sources, [version(name) for name in ("ppl-jax", "jaxlib", "numpy", "optax", "scipy")])[:16]
 
 
 def _pieces(value: Any) -> Iterator[bytes]:

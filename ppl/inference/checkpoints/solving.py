@@ -4,7 +4,6 @@ import os
 import warnings
 from collections.abc import Mapping
 from contextlib import suppress
-from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +11,7 @@ import numpy as np
 
 from ppl.core.context import CHECKPOINT
 from ppl.core.errors import DataError, ModelError
-from ppl.inference.checkpoints.fingerprints import digest, program_description
+from ppl.inference.checkpoints.fingerprints import digest, edition, program_description
 from ppl.inference.checkpoints.store import Store
 from ppl.inference.engine import Engine
 from ppl.inference.exact.engine import Enumerate, Exact
@@ -35,14 +34,19 @@ def solve_resumably(problem: Problem, checkpoint: str | os.PathLike[str]) -> Pos
         raise ModelError(
             f"{type(problem.engine).__name__} cannot resume. Drop `checkpoint`, or use MCMC, SVI or SMC."
         )
-    store = Store(_file(checkpoint))
+    store = Store(_file(checkpoint), edition())
+    if store.is_of_another_edition:
+        warnings.warn(
+            f"The checkpoint {str(store.path)!r} was written with another version of ppl or its libraries, "
+            "which may draw differently, so this run starts afresh. That version can still resume from it.",
+            stacklevel=3,
+        )
     if problem.seed is None:
         problem.seed = store.header.get("seed", problem.entropy)
         vars(problem).pop("entropy")
-    store.agree("version of ppl", version("ppl-jax"))
     store.agree("seed", int(problem.seed))
     store.agree("engine or setting", digest(_settings(problem.engine)))
-    store.agree("model, data or version of JAX", digest(_description(problem)))
+    store.agree("model or data", digest(_description(problem)))
     token = CHECKPOINT.set(store)
     try:
         posterior = solve(problem)
@@ -52,7 +56,10 @@ def solve_resumably(problem: Problem, checkpoint: str | os.PathLike[str]) -> Pos
         raise
     finally:
         CHECKPOINT.reset(token)
-    store.close()
+    try:
+        store.close()
+    except DataError as error:  # the run is over, and its result must not be lost for its checkpoint
+        warnings.warn(str(error), stacklevel=3)
     if not (store.is_used or isinstance(problem.engine, _EXACT) or posterior.outcomes([]).exact):
         message = f"No checkpoint was kept, since this kind of run cannot resume. {posterior.explanation[0]}"
         warnings.warn(message, stacklevel=3)

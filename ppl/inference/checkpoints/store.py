@@ -26,16 +26,23 @@ MOST_SHARE = 0.05  # of the time, for writing
 
 
 class Store:
-    """Records gather in memory and are written together. There is no file until there is a record."""
+    """Records gather in memory and are written together. There is no file until there is a record.
 
-    def __init__(self, path: Path) -> None:
-        self.path, self.is_used = path, False
+    Every key starts with the `edition`, so the records of another are neither read nor overwritten.
+    """
+
+    def __init__(self, path: Path, edition: str = "") -> None:
+        self.path, self.edition, self.is_used = path, edition, False
         self.header: dict[str, Any] = {}
         self._pending: dict[str, Any] = {}
         self._lock, self._due, self._is_closed = threading.RLock(), 0.0, False
         self._keys = self._read_keys() if path.exists() else set()
-        if self._keys:
-            self.header = self._read(_HEADER)
+        if any(key.startswith(edition) for key in self._keys):
+            self.header = self._read(edition + _HEADER)
+
+    @property
+    def is_of_another_edition(self) -> bool:
+        return bool(self._keys) and self.edition + _HEADER not in self._keys
 
     def agree(self, what: str, value: Any) -> None:
         """Note the value in the header, unless that has another."""
@@ -49,12 +56,12 @@ class Store:
         """What an earlier run left under the key, if anything."""
         self.is_used = True
         with self._lock:
-            return self._read(key) if key in self._keys else None
+            return self._read(self.edition + key) if self.edition + key in self._keys else None
 
     def put(self, key: str, value: Any) -> None:
         with self._lock:
             if not self._is_closed:  # a job may outlast an interrupted run
-                self._pending[key] = value
+                self._pending[self.edition + key] = value
                 if time.monotonic() >= self._due:
                     self._write()
 
@@ -78,7 +85,7 @@ class Store:
                     f"The checkpoint {str(self.path)!r} has format {version}, and this version of ppl reads "
                     f"{FORMAT}. Resume with the version that wrote it, or name another file."
                 )
-            return {_HEADER, *(key for (key,) in database.execute("SELECT key FROM records"))}
+            return {key for (key,) in database.execute("SELECT key FROM records")}
 
     def _read(self, key: str) -> Any:
         with self._reading() as database:
@@ -110,7 +117,7 @@ class Store:
                 database.execute(
                     "CREATE TABLE IF NOT EXISTS records (key, number, piece, UNIQUE (key, number))"
                 )
-                for key, value in {_HEADER: self.header, **self._pending}.items():
+                for key, value in {self.edition + _HEADER: self.header, **self._pending}.items():
                     database.execute("DELETE FROM records WHERE key = ?", [key])
                     database.executemany("INSERT INTO records VALUES (?, ?, ?)", _rows(key, value))
         except sqlite3.Error as error:

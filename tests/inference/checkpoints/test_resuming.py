@@ -1,6 +1,7 @@
 import inspect
 import itertools
 import os
+import shutil
 import signal
 import subprocess
 import sys
@@ -192,6 +193,22 @@ def test_the_command_writes_the_draws_so_far_and_then_resumes(one_thread, tmp_pa
     code, _, count = rows("part.csv", length - 8)
     assert code == 130 and 0 < count < 2400
     assert rows("whole.csv", length - 8)[2] == 2400 and Path("whole.partial.csv").exists()
+
+
+def test_what_another_algorithm_wrote_is_kept_but_never_resumed(unbroken, tmp_path, monkeypatch):
+    path, run = Path(shutil.copy(Path(__file__).with_name("format-1.ckpt"), tmp_path)), Kernel.run
+
+    def earlier(*arguments):
+        draws, averaging = run(*arguments)
+        return draws._replace(position=draws.position + 1e-3), averaging
+
+    with monkeypatch.context() as patch, pytest.warns(UserWarning, match="starts afresh"):
+        patch.setattr("ppl.inference.checkpoints.solving.edition", lambda: "earlier")
+        patch.setattr(Kernel, "run", earlier)
+        assert not same(ppl.infer(location, DATA, engine=NUTS, seed=1, checkpoint=path), unbroken)
+    with pytest.warns(UserWarning, match="starts afresh"):
+        assert same(ppl.infer(location, DATA, engine=NUTS, seed=1, checkpoint=path), unbroken)
+    assert store.Store(path, "earlier").header["seed"] == 1 and store.Store(path).header["seed"] == 2**62
 
 
 def wider(y):
