@@ -8,7 +8,7 @@ from itertools import chain
 import numpy as np
 
 from benchmarks.crf.corpora import CASES
-from benchmarks.harness import environment, markdown_table, run_json
+from benchmarks.harness import environment, markdown_table, progress, run_json
 
 HEADER = (
     "case",
@@ -50,7 +50,7 @@ def main() -> None:
     peer, rows = str(environment("crf", ["python-crfsuite", "numpy"])), []
     for case in cases:
         rows.append(row(case, peer))
-        print(markdown_table(HEADER, rows).splitlines()[-1], file=sys.stderr)
+        progress(*rows[-1])
     print(markdown_table(HEADER, rows))
     print("\nSeconds, from lists of attribute names, with default settings. A cold run imports and compiles.")
     print("Answers are compared with crfsuite's at convergence, and times with its earlier default stop.")

@@ -47,7 +47,7 @@ def _attributes(text: list[int]) -> list[list[str]]:
 
 CASES = {
     "200 sentences, 5 labels": Case(200, 5, 1000),
-    "2,000 sentences, 9 labels": Case(2000, 9, 10000),
-    "8,000 sentences, 9 labels": Case(8000, 9, 30000),
-    "1,000 sentences, 45 labels": Case(1000, 45, 10000),
+    "1,000 sentences, 9 labels": Case(1000, 9, 5000),
+    "5,000 sentences, 9 labels": Case(5000, 9, 20000),
+    "500 sentences, 45 labels": Case(500, 45, 5000),
 }

@@ -4,7 +4,7 @@ import argparse
 import json
 import re
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from itertools import groupby
 from operator import itemgetter
 from pathlib import Path
@@ -13,18 +13,19 @@ from typing import Any
 import numpy as np
 
 import ppl
-from benchmarks.harness import RESULTS, RunTimedOut, environment, geometric_mean, markdown_table, run_json
-from benchmarks.learning.cases import (
-    ACCURACY,
-    EM_STEPS,
-    FITS,
-    GAPS,
-    TIMED,
-    Case,
-    Data,
-    simulate,
-    true_network,
+from benchmarks.harness import (
+    RESULTS,
+    RunTimedOut,
+    environment,
+    markdown_table,
+    pivot_table,
+    progress,
+    run_json,
+    summary,
+    with_ratio,
 )
+from benchmarks.learning.cases import ACCURACY, GAPS, TIMED, Case, simulate, true_network
+from benchmarks.learning.data import EM_STEPS, FITS, Data
 
 PEERS = {  # what each can do
     "pyagrum": (*FITS, "hill_climb", "pc"),
@@ -48,17 +49,17 @@ def run(library: str, jobs: Sequence[tuple[Case, float]], **env: str) -> list[Re
 
 
 def run_afresh(python: str | Path, library: str, case: Case, cap: float) -> Result:
-    """The faster of two new processes. `ppl learn` also fits the tables of the graph that it finds."""
+    """The fastest of three new processes. `ppl learn` also fits the tables of the graph that it finds."""
     is_command = library == "ppl" and case.start == "command"
-    arguments = ["benchmarks.learning.worker", library, json.dumps([(case, cap)])]
+    arguments = ["benchmarks.learning.once", library, case.task, case.path]
     if is_command:
-        data = Data(case)
+        data = Data(case.path)
         graph = ppl.Graph(nodes=data.names, directed=data.edges)
         what = ["--graph", str(graph)] if case.task in FITS else ["--method", case.task]
         arguments = ["ppl.cli", "learn", data.csv, *what, "--json"]
     try:
         answer, seconds, _ = min(
-            (run_json(python, *arguments, timeout=cap) for _ in range(2)), key=itemgetter(1)
+            (run_json(python, *arguments, timeout=cap) for _ in range(3)), key=itemgetter(1)
         )
     except RunTimedOut:
         return {"seconds": cap, "answer": None}
@@ -86,7 +87,7 @@ def distance(case: Case, answer: Any) -> int:
 
 def mean_log_likelihood(case: Case, answer: Any) -> float:
     """Of the first rows, under the learned tables."""
-    data = Data(case)
+    data = Data(case.path)
     states = dict(zip(data.names, data.states, strict=True))
     tables = {
         name: ppl.Table(states[name], parents, np.reshape(probs, [len(states[v]) for v in (*parents, name)]))
@@ -105,8 +106,8 @@ def is_right(case: Case, ours: Any, theirs: list[Any]) -> bool:
     return all(fit >= mean_log_likelihood(case, answer) - slack for answer in theirs)
 
 
-def time_task(cases: list[Case], chosen: list[str], patience: float) -> list[tuple[float, list[object]]]:
-    """A peer is stopped when it is well behind ppl, or behind a faster peer."""
+def time_task(cases: list[Case], chosen: list[str], patience: float) -> Iterator[tuple[float, str]]:
+    """Each case's speed-up and its cell. A peer is stopped when it is well behind ppl, or a faster peer."""
     ours = run("ppl", [(case, OUR_CAP) for case in cases])
     best = [patience * max(2.5 * result["seconds"], min(20 * result["seconds"], 1.5), 0.3) for result in ours]
     peers = {}
@@ -114,34 +115,33 @@ def time_task(cases: list[Case], chosen: list[str], patience: float) -> list[tup
         if peer in chosen and cases[0].task in tasks:
             peers[peer] = run(peer, list(zip(cases, best, strict=True)))
             best = [min(cap, result["seconds"]) for cap, result in zip(best, peers[peer], strict=True)]
-    rows = []
     for at, case in enumerate(cases):
         results = {peer: each[at] for peer, each in peers.items()}
         answers = [result["answer"] for result in results.values() if result["answer"]]
         ratio = best[at] / ours[at]["seconds"] * is_right(case, ours[at]["answer"], answers)
-        times = [_milliseconds(results[peer]) if peer in results else "" for peer in PEERS]
-        loaded = results.get("pyagrum", {}).get("loaded")
-        times.append(f"{1e3 * loaded:,.1f}" if loaded else "")
-        rows.append((ratio, [case, _milliseconds(ours[at]), *times, f"{'' if answers else '> '}{ratio:.1f}"]))
-    return rows
+        cell = with_ratio(1e3 * ours[at]["seconds"], ratio, is_bound=not answers)
+        progress(case, cell, *(f"{peer} {_milliseconds(result)}" for peer, result in results.items()))
+        yield ratio, cell
 
 
 def _milliseconds(result: Result) -> str:
-    return f"{'' if result['answer'] else '> '}{1e3 * result['seconds']:,.1f}"
+    loaded = f" ({1e3 * result['loaded']:,.1f} once loaded)" if result.get("loaded") else ""
+    return f"{'' if result['answer'] else '> '}{1e3 * result['seconds']:,.1f}{loaded}"
 
 
 def speed(cases: list[Case], peers: list[str], patience: float) -> None:
     cases = [case for case in cases if any(case.task in PEERS[peer] for peer in peers)]
-    ratios = []
-    for _, group in groupby(cases, lambda case: (case.task, case.start)):
-        scored = time_task(list(group), peers, patience)
-        ratios += [ratio for ratio, _ in scored]
-        header = ["task, network, rows, start", "ppl", *PEERS, "pyagrum, once loaded", "speed-up"]
-        print(markdown_table(header, [row for _, row in scored]), end="\n\n", flush=True)
-    print("Milliseconds, from the table. > marks a peer that was stopped, and counts as taking that long.")
-    print("A cold run and a command are whole processes, from the CSV file. A warm one leaves out imports.")
+    groups = groupby(cases, lambda case: (case.task, case.start))
+    ratios, cells = zip(
+        *[each for _, own in groups for each in time_task(list(own), peers, patience)], strict=True
+    )
+    keys = [(case.title, f"{case.rows:,} rows") for case in cases]
+    print(pivot_table("task", dict(zip(keys, cells, strict=True))))
+    floor = min(run_json(sys.executable, "benchmarks.learning.once").seconds for _ in range(3))
+    print("\nMilliseconds, and the ratio to the best peer. A `>` marks a peer that was stopped.")
+    print(summary(ratios), "pyAgrum's times include reading its CSV file.")
     print(f"EM takes {EM_STEPS} steps, with {GAPS:.0%} of the cells empty.")
-    print(f"Speed-up: geometric mean {geometric_mean(ratios):.2f}, lowest {min(ratios):.2f}.")
+    print(f"A process that only imports NumPy takes {1e3 * floor:.0f} ms.")
 
 
 def accuracy(cases: list[Case], peers: list[str], cap: float) -> None:
@@ -150,7 +150,10 @@ def accuracy(cases: list[Case], peers: list[str], cap: float) -> None:
     kept = json.loads(path.read_text()) if path.exists() else {}
     rows = []
     for case, ours in zip(cases, run("ppl", [(case, OUR_CAP) for case in cases]), strict=True):
-        row: list[object] = [str(case).removesuffix(" warm"), distance(case, ours["answer"])]
+        row: list[object] = [case.title, distance(case, ours["answer"]), ""]
+        if case.task == "ges":
+            found = ppl.learn_structure(Data(case.path).frame(), method="ges", score="bdeu")
+            row[-1] = distance(case, (found.directed_edges, found.undirected_edges))
         for peer, tasks in PEERS.items():
             key = f"{peer} {case.task} {case.network} {case.rows} {case.seed}"
             if (
@@ -158,7 +161,7 @@ def accuracy(cases: list[Case], peers: list[str], cap: float) -> None:
                 and case.task in tasks
                 and not (key in kept and (kept[key]["answer"] or kept[key]["seconds"] >= cap))
             ):
-                kept[key] = run(peer, [(case, cap)], CAP="cpu", OMP_WAIT_POLICY="passive")[0]
+                kept[key] = run(peer, [(case, cap)], UNTIMED="1", OMP_WAIT_POLICY="passive")[0]
                 path.write_text(json.dumps(kept))
             result = kept.get(key)
             row.append(
@@ -169,9 +172,10 @@ def accuracy(cases: list[Case], peers: list[str], cap: float) -> None:
                 else f"> {result['seconds']:g} s"
             )
         rows.append(row)
-        print(*row, sep=" | ", file=sys.stderr)
-    print(markdown_table(["method, network, rows", "ppl", *PEERS], rows))
-    print("\nThe structural Hamming distance to the true CPDAG. A time marks a peer that was stopped.")
+        progress(*row)
+    print(markdown_table(["method, network", "ppl", "ppl, BDeu", *PEERS], rows))
+    print("\nStructural Hamming distances to the true CPDAG, from 20,000 rows. A time marks a stopped peer.")
+    print("Searches use BIC, but for causal-learn's GES, which has only BDeu.")
 
 
 def main() -> None:
@@ -179,7 +183,9 @@ def main() -> None:
     parser.add_argument("pattern", nargs="?", default="", help="run the cases that match, as in 'pc alarm'")
     parser.add_argument("--accuracy", action="store_true", help="compare the graphs, not the times")
     parser.add_argument("--patience", type=float, default=1, help="multiply the peers' caps by this")
-    parser.add_argument("--peers", nargs="*", choices=PEERS, default=list(PEERS), help="run only these")
+    parser.add_argument(
+        "--peers", nargs="*", choices=PEERS, default=list(PEERS), help="run only these, or none"
+    )
     options = parser.parse_args()
     cases = [
         case for case in (ACCURACY if options.accuracy else TIMED) if re.search(options.pattern, str(case))

@@ -8,8 +8,18 @@ import numpy as np
 
 from benchmarks.harness import RESULTS, shared_data
 
-EM_STEPS = 4  # that every library takes
 GAPS = 0.1  # the share of cells that EM finds empty
+
+_TASKS = {
+    "count": "counting",
+    "count_csv": "counting from CSV",
+    "em": "EM",
+    "hill_climb": "hill climbing",
+    "ges": "GES",
+    "pc": "PC",
+    "chow_liu": "Chow-Liu",
+}
+_STARTS = {"warm": "", "cold": ", cold process", "command": ", command line"}
 
 
 class Case(NamedTuple):
@@ -23,20 +33,23 @@ class Case(NamedTuple):
         return f"{self.task} {self.network} {self.rows} {self.start}"
 
     @property
+    def title(self) -> str:
+        return f"{_TASKS[self.task]}, {self.network}{_STARTS[self.start]}"
+
+    @property
     def path(self) -> Path:
         """Of the codes, beside which lie the same rows as CSV and the network as JSON."""
         gaps = "-gaps" * (self.task == "em")
         return RESULTS / "learning" / f"{self.network}-{self.rows}-{self.seed}{gaps}.npy"
 
 
-FITS = ("count", "count_csv", "em")
 _SIZES = {
     "count": "alarm 1000, alarm 20000, alarm 1000000, andes 1000, andes 20000",
     "count_csv": "alarm 1000, alarm 20000, alarm 1000000",
-    "em": "alarm 1000, alarm 20000, asia 1000000, hepar2 1000",
+    "em": "alarm 1000, alarm 20000, alarm 1000000, hepar2 1000",
     "hill_climb": "alarm 1000, alarm 20000, alarm 1000000, andes 1000, andes 20000",
     "ges": "alarm 1000, alarm 20000, alarm 1000000, andes 1000",
-    "pc": "alarm 1000, alarm 20000, alarm 1000000, andes 1000, andes 10000",
+    "pc": "alarm 1000, alarm 20000, alarm 1000000, andes 1000, andes 20000",
 }
 TIMED = [
     Case(task, network, int(rows))
@@ -89,23 +102,3 @@ def simulate(case: Case) -> None:
         json.dumps({"names": names, "edges": list(network.graph.directed_edges)})
     )
     np.save(case.path, codes)
-
-
-class Data:
-    """A case's rows, in each form that some library reads fastest."""
-
-    def __init__(self, case: Case) -> None:
-        described = json.loads(case.path.with_suffix(".json").read_text())
-        self.names, self.edges = described["names"], list(map(tuple, described["edges"]))
-        self.codes, self.csv = np.load(case.path), str(case.path.with_suffix(".csv"))
-        self.is_cold = case.start != "warm"
-        self.loaded: float | None = None  # when a library that loads the rows first had done so
-        self.states = [[f"s{code}" for code in range(column.max() + 1)] for column in self.codes]
-
-    def frame(self):
-        import pandas as pd
-
-        columns = zip(self.names, self.codes, self.states, strict=True)
-        return pd.DataFrame(
-            {name: pd.Categorical.from_codes(codes, states) for name, codes, states in columns}
-        )

@@ -8,7 +8,7 @@ from pgmpy.estimators import TreeSearch
 from pgmpy.models import DiscreteBayesianNetwork
 from pgmpy.parameter_estimator import DiscreteBayesianEstimator
 
-from benchmarks.learning.cases import FITS, Data
+from benchmarks.learning.data import FITS, Data
 
 SEARCHES = {
     "hill_climb": lambda: HillClimbSearch(scoring_method="bic-d", show_progress=False),
@@ -25,7 +25,7 @@ def prepare(task: str, data: Data):
         read = partial(pd.read_csv, data.csv, dtype="category") if task == "count_csv" else lambda: frame
         return lambda: DiscreteBayesianEstimator(prior_type="K2").fit(model, read()).parameters_, tables
     if task == "chow_liu":
-        search = TreeSearch(frame, n_jobs=1)
+        search = TreeSearch(pd.DataFrame(data.codes.T, columns=data.names), n_jobs=1)  # slow on text
         return lambda: search.estimate("chow-liu", show_progress=False), lambda dag: (list(dag.edges()), [])
     return lambda: SEARCHES[task]().fit(frame).causal_graph_, edges
 

@@ -2,10 +2,15 @@
 
 from importlib import import_module
 
-from benchmarks.learning.cases import EM_STEPS, FITS, Data
-from ppl import Graph, learn_parameters, learn_structure
+import ppl
+from benchmarks.learning.data import EM_STEPS, FITS, Data
 
-_LAZY = ("narwhals", "networkx", "scipy.special", "ppl.learning.parameters.expectation")
+_LAZY = (
+    "networkx",
+    "ppl.learning.parameters.expectation",
+    "ppl.learning.parameters.learning",
+    "ppl.learning.structure.learning",
+)
 
 
 def prepare(task: str, data: Data):
@@ -13,9 +18,9 @@ def prepare(task: str, data: Data):
         import_module(module)
     frame = data.csv if task == "count_csv" or data.is_cold else data.frame()
     if task in FITS:
-        graph = Graph(nodes=data.names, directed=data.edges)
-        return lambda: learn_parameters(graph, frame, max_iterations=EM_STEPS // 2), tables
-    return lambda: learn_structure(frame, method=task), edges
+        graph = ppl.Graph(nodes=data.names, directed=data.edges)
+        return lambda: ppl.learn_parameters(graph, frame, max_iterations=EM_STEPS // 2), tables
+    return lambda: ppl.learn_structure(frame, method=task), edges
 
 
 def tables(network):

@@ -5,7 +5,7 @@ import time
 
 import pyagrum as gum
 
-from benchmarks.learning.cases import EM_STEPS, FITS, Data
+from benchmarks.learning.data import EM_STEPS, FITS, Data
 
 
 def prepare(task: str, data: Data):

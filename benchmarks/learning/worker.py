@@ -2,8 +2,7 @@
 
 A library's module has `prepare(task, data)`, which gives the call to time and a function
 from its result to plain lists. Each case runs in a forked process, which an alarm ends at its cap:
-in seconds of the clock, or of the processor if the environment has CAP=cpu.
-A case that is not warm comes alone, and runs once in this process, which the caller times.
+in seconds of the clock, or of the processor if the environment has UNTIMED set.
 """
 
 import json
@@ -20,15 +19,16 @@ from multiprocessing.connection import Connection
 from types import ModuleType
 from typing import Any
 
-from benchmarks.learning.cases import Case, Data
+from benchmarks.learning.cases import Case
+from benchmarks.learning.data import Data
 
 _SECONDS_EACH = 0.3
 
 
 def measure(library: ModuleType, case: Case, cap: float, pipe: Connection) -> None:
     """The median time of some calls. A first call that is quick enough to repeat is left out."""
-    data, times = Data(case), []
-    timer = signal.ITIMER_PROF if os.environ.get("CAP") == "cpu" else signal.ITIMER_REAL
+    data, times = Data(case.path), []
+    timer = signal.ITIMER_PROF if os.environ.get("UNTIMED") else signal.ITIMER_REAL
     while sum(times[1:]) < _SECONDS_EACH and (not times or times[0] < 1):
         call, answer = library.prepare(case.task, data)
         signal.setitimer(timer, cap)
@@ -62,9 +62,4 @@ if __name__ == "__main__":
     warnings.simplefilter("ignore")
     logging.disable(logging.WARNING)
     module = import_module(f"benchmarks.learning.with_{sys.argv[1]}")
-    jobs = [(Case(*case), cap) for case, cap in json.loads(sys.argv[2])]
-    if (first := jobs[0][0]).start == "warm":
-        print(json.dumps([capped(module, *job) for job in jobs]))
-    else:
-        call, answer = module.prepare(first.task, Data(first))
-        print(json.dumps(answer(call())))
+    print(json.dumps([capped(module, Case(*case), cap) for case, cap in json.loads(sys.argv[2])]))
