@@ -1,5 +1,6 @@
 """The one table reader: a data frame, a mapping of columns or a CSV file, as NumPy columns."""
 
+import sys
 from collections.abc import Collection, Mapping
 from numbers import Integral, Real
 from os import PathLike
@@ -16,6 +17,8 @@ def is_frame(value: object) -> bool:
     """Whether `value` is a data frame of pandas, Polars or the like."""
     if not hasattr(type(value), "columns"):
         return False
+    if _is_pandas(value):
+        return True
     import narwhals as nw
 
     return isinstance(nw.from_native(value, pass_through=True), nw.DataFrame | nw.LazyFrame)  # type: ignore[call-overload]
@@ -82,8 +85,8 @@ def _coded(name: str, values: Any) -> Coded:
         held = getattr(values, "array", values)
         declared = hasattr(held, "categories")
         codes, distinct = (held.codes, held.categories) if declared else held.factorize()
-        cells = np.fromiter([*np.asarray(distinct, object), None], object)
-        is_text = all(isinstance(cell, str) and cell for cell in cells[:-1])
+        listed = np.asarray(distinct, object).tolist()
+        cells, is_text = np.fromiter([*listed, None], object), {*map(type, listed)} <= {str} and all(listed)
         return Coded(cells if is_text else _from_objects(cells, as_text=True), codes, declared)
     if type(dtype).__name__ == "Enum":
         states = [*values.dtype.categories, None]
@@ -96,24 +99,26 @@ def _coded(name: str, values: Any) -> Coded:
 
 
 def _frame_columns(frame: Any) -> dict[str, Any]:
+    if _is_pandas(frame):
+        if len(columns := dict(frame.items())) < len(frame.columns):
+            repeated = frame.columns[frame.columns.duplicated()].unique()
+            raise DataError(f"The table has several columns named {listing(repeated)}. Rename them.")
+        return columns
+    if not is_frame(frame):
+        raise DataError(
+            f"A {type(frame).__name__} is not a table. "
+            "Give a pandas or Polars frame, a mapping of columns, or the path of a CSV file."
+        )
     import narwhals as nw
 
-    try:
-        if not is_frame(frame):
-            raise DataError(
-                f"A {type(frame).__name__} is not a table. "
-                "Give a pandas or Polars frame, a mapping of columns, or the path of a CSV file."
-            )
-    except nw.exceptions.DuplicateError:
-        names = list(frame.columns)
-        repeated = dict.fromkeys(name for name in names if names.count(name) > 1)
-        raise DataError(f"The table has several columns named {listing(repeated)}. Rename them.") from None
     table = nw.from_native(frame)
     if isinstance(table, nw.LazyFrame):
         table = table.collect()
-    if table.implementation.is_pandas():
-        return dict(frame.items())
     return {column.name: column.to_native() for column in table.iter_columns()}
+
+
+def _is_pandas(value: object) -> bool:
+    return isinstance(value, getattr(sys.modules.get("pandas"), "DataFrame", ()))
 
 
 def _column(name: str, values: Any, as_text: bool) -> np.ndarray:
