@@ -10,10 +10,9 @@ from ppl.core.names import as_names, listing
 from ppl.decisions.schedule import NO_TIP, Tip
 from ppl.decisions.solving import answering_for, situation, solver
 from ppl.inference import router
-from ppl.inference.asking import Assignments
 from ppl.inference.engine import Engine
 from ppl.results import Posterior
-from ppl.results.posterior import Element
+from ppl.results.posterior import Assignments, Element
 
 
 def value_of_information(
@@ -24,8 +23,8 @@ def value_of_information(
     target: str | Iterable[str] | None = None,
     accuracy: Any = None,
     data: Any = None,
-    given: Assignments = None,
-    do: Assignments = None,
+    given: Assignments | None = None,
+    do: Assignments | None = None,
     engine: Engine | None = None,
     seed: int | None = None,
 ) -> float:

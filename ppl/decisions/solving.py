@@ -9,19 +9,20 @@ from ppl.core.errors import ModelError
 from ppl.decisions.networks import settled_part, solve_network
 from ppl.decisions.policy import Solution
 from ppl.decisions.schedule import NO_TIP, Tip, require_settled
-from ppl.inference.asking import Assignments, pose
+from ppl.inference.asking import pose
 from ppl.inference.engine import Engine
 from ppl.inference.problem import Problem, problem_behind
 from ppl.networks import Network
 from ppl.results import Posterior
+from ppl.results.posterior import Assignments
 
 
 def solve(
     model: Any,
     data: Any = None,
     *,
-    given: Assignments = None,
-    do: Assignments = None,
+    given: Assignments | None = None,
+    do: Assignments | None = None,
     engine: Engine | None = None,
     seed: int | None = None,
 ) -> Solution:
@@ -34,7 +35,12 @@ def solve(
 
 
 def situation(
-    model: Any, data: Any, given: Assignments, do: Assignments, engine: Engine | None, seed: int | None
+    model: Any,
+    data: Any,
+    given: Assignments | None,
+    do: Assignments | None,
+    engine: Engine | None,
+    seed: int | None,
 ) -> tuple[Problem, Posterior | None]:
     """The problem, and its posterior if that is what was given."""
     if not isinstance(model, Posterior):

@@ -14,7 +14,7 @@ from ppl.core.names import as_names, listing, require_known
 from ppl.graphs.criteria import Criteria, rule_applies
 from ppl.graphs.diagram import Diagram, Names
 from ppl.graphs.drawing import draw, inline_svg, to_dot
-from ppl.graphs.separation import Independence, independences, listed, moral_edges
+from ppl.graphs.separation import Independence, independences, listed
 from ppl.graphs.sets import Edge, OrderedSet, SymmetricEdges
 from ppl.syntax.graph import Link, format_graph, parse_graph
 
@@ -258,6 +258,8 @@ class Graph:
 
     @cached_property
     def _moral(self) -> Graph:
+        from ppl.graphs.junction import moral_edges
+
         return Graph(nodes=self.nodes, undirected=moral_edges(self))
 
     def _known(self, node: str) -> str:

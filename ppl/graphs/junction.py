@@ -1,7 +1,7 @@
-"""Junction trees over named nodes."""
+"""Moral graphs, and their junction trees, over named nodes."""
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Hashable, Iterable
 from dataclasses import dataclass
 from itertools import combinations
 
@@ -57,3 +57,21 @@ def junction_tree(moral: Graph, order: Iterable[str] | None) -> JunctionTree:
         cliques=tuple(frozenset(names[node] for node in clique) for clique in tree.cliques),
         edges=tuple((child, parent) for child, parent in enumerate(tree.parents) if parent is not None),
     )
+
+
+def moral_edges(graph: Graph) -> list[Edge]:
+    """The edges that join every family. A bidirected edge stands as a hidden parent of its two ends."""
+    import networkx as nx
+
+    ties: nx.Graph = nx.Graph(list(graph.undirected_edges))
+    ties.add_nodes_from(graph.nodes)
+    # Where a clique would be, a nameless hub joins its nodes.
+    hub_of = {node: hub for hub, block in enumerate(nx.connected_components(ties)) for node in block}
+    causes: list[tuple[Hashable, str]] = [(edge, end) for edge in graph.bidirected_edges for end in edge]
+    for parent, child in [*graph.directed_edges, *causes]:
+        ties.add_edges_from([(parent, child), (parent, hub_of[child])])
+    hubs = ties.subgraph(node for node in ties if not isinstance(node, str))
+    edges = list(ties.subgraph(graph.nodes).edges)
+    for connected in nx.connected_components(hubs):
+        edges += combinations(nx.node_boundary(ties, connected), 2)
+    return sorted((min(edge), max(edge)) for edge in edges)

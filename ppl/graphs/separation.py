@@ -1,19 +1,15 @@
-"""Moral graphs, and the sets that separate two groups of nodes (van der Zander and others, 2019)."""
+"""The sets that separate two groups of nodes (van der Zander and others, 2019)."""
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import combinations
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 from ppl.core.errors import TooLarge
 from ppl.graphs.diagram import NOBODY, Diagram, Names
-from ppl.graphs.sets import Edge
-
-if TYPE_CHECKING:
-    from ppl.graphs.graph import Graph
 
 MOST_SETS = 20_000
 
@@ -136,21 +132,3 @@ def independences(diagram: Diagram) -> Iterator[Independence]:
         given = Separators(diagram, *pair, diagram.nodes - {a, b}).nearest_b()
         if given is not None:
             yield Independence(a, b, tuple(diagram.ordered(given)))
-
-
-def moral_edges(graph: Graph) -> list[Edge]:
-    """The edges that join every family. A bidirected edge stands as a hidden parent of its two ends."""
-    import networkx as nx
-
-    ties: nx.Graph = nx.Graph(list(graph.undirected_edges))
-    ties.add_nodes_from(graph.nodes)
-    # Where a clique would be, a nameless hub joins its nodes.
-    hub_of = {node: hub for hub, block in enumerate(nx.connected_components(ties)) for node in block}
-    causes: list[tuple[Hashable, str]] = [(edge, end) for edge in graph.bidirected_edges for end in edge]
-    for parent, child in [*graph.directed_edges, *causes]:
-        ties.add_edges_from([(parent, child), (parent, hub_of[child])])
-    hubs = ties.subgraph(node for node in ties if not isinstance(node, str))
-    edges = list(ties.subgraph(graph.nodes).edges)
-    for connected in nx.connected_components(hubs):
-        edges += combinations(nx.node_boundary(ties, connected), 2)
-    return sorted((min(edge), max(edge)) for edge in edges)

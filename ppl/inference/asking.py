@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 from ppl.core.errors import ModelError
@@ -13,6 +12,7 @@ from ppl.inference.engine import Engine, require_count
 from ppl.inference.problem import Problem, problem_behind
 from ppl.inference.router import solve
 from ppl.networks import Network
+from ppl.results.posterior import Assignments
 
 if TYPE_CHECKING:
     from os import PathLike
@@ -20,15 +20,13 @@ if TYPE_CHECKING:
     from ppl.graphs import Graph
     from ppl.results import Posterior
 
-Assignments = Mapping[str, Any] | None
-
 
 def infer(
     model: Any,
     data: Any = None,
     *,
-    given: Assignments = None,
-    do: Assignments = None,
+    given: Assignments | None = None,
+    do: Assignments | None = None,
     engine: Engine | None = None,
     seed: int | None = None,
     progress: bool | None = None,
@@ -60,7 +58,7 @@ def infer(
 
 
 def simulate(
-    model: Any, data: Any = None, *, draws: int = 1000, do: Assignments = None, seed: int | None = None
+    model: Any, data: Any = None, *, draws: int = 1000, do: Assignments | None = None, seed: int | None = None
 ) -> Posterior:
     """Draws from the prior, as one chain. Observed sites are drawn afresh."""
     require_count("draws", draws)
@@ -90,8 +88,8 @@ def graph(model: Any, data: Any = None, *, parameters: bool = False) -> Graph:
 def pose(
     model: Any,
     data: Any = None,
-    given: Assignments = None,
-    do: Assignments = None,
+    given: Assignments | None = None,
+    do: Assignments | None = None,
     seed: int | None = None,
     progress: bool | None = None,
     engine: Engine | None = None,

@@ -6,10 +6,9 @@ from functools import cache, partial
 from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike
 
 from ppl.core.errors import TooLarge
-from ppl.core.names import listing, require_known
+from ppl.core.names import as_names, listing, require_known
 from ppl.core.records import Likelihood, Mode
 from ppl.inference.ancestral import complete, is_generative, network_variables
 from ppl.inference.arguments import require_no_data
@@ -23,18 +22,20 @@ from ppl.networks import Network, Table
 from ppl.networks.noisy import NoisyMax
 from ppl.results import Posterior
 from ppl.results.cases import SampledPosterior
-from ppl.results.posterior import Assignments, Element, Marginal, Outcomes, as_names
+from ppl.results.delegation import Delegating
+from ppl.results.posterior import Assignments, Element, Marginal, Outcomes
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
-class ExactPrediction(Posterior):
+class ExactPrediction(Delegating):
     """Answers come from `exact`, and draws from `paired`, which continues those of the fitted posterior."""
 
     exact: Posterior
     paired: Callable[[], Posterior]
     log_fitted: Callable[[], float] = float  # of the earlier evidence, which `exact` holds too
 
-    def _knower(self, name: str) -> Posterior:
+    def _knower(self, *names: str) -> Posterior:
+        (name,) = names
         is_drawn = self.variable(name).values is None and self.exact.monte_carlo_statistics(name)
         return self.paired() if is_drawn else self.exact
 
@@ -46,18 +47,6 @@ class ExactPrediction(Posterior):
         if names is None:
             names = [name for name in self._reported(None) if self.variables[name].is_discrete]
         return self.exact.marginals(self._own(names))
-
-    def mean(self, name: str) -> np.ndarray:
-        return self._knower(name).mean(name)
-
-    def sd(self, name: str) -> np.ndarray:
-        return self._knower(name).sd(name)
-
-    def quantile(self, name: str, q: ArrayLike) -> np.ndarray:
-        return self._knower(name).quantile(name, q)
-
-    def monte_carlo_statistics(self, name: str) -> dict[str, np.ndarray]:
-        return self._knower(name).monte_carlo_statistics(name)
 
     def values(self, name: str) -> np.ndarray:
         self.variable(name)

@@ -23,9 +23,7 @@ from ppl.inference.variables import describe_all
 from ppl.program import Program
 from ppl.results import Posterior, Variable
 from ppl.results.cases import SampledPosterior
-from ppl.results.weights import normalise, resample
-
-_FEWEST_EFFECTIVE = 400
+from ppl.results.weights import FEWEST_EFFECTIVE, normalise, resample
 
 
 def predict(
@@ -49,7 +47,7 @@ def predict(
     if given:
         rows, keys, effective = _conditioned(plan, count)
         explanation.append(f"Reweighted by what is given, to about {effective:.0f} effective draws.")
-        if effective < min(_FEWEST_EFFECTIVE, count / 4):
+        if effective < min(FEWEST_EFFECTIVE, count / 4):
             problems += (
                 f"What is given is so unlikely that only {effective:.0f} draws count. "
                 "Add it to the data, and call `ppl.infer`.",

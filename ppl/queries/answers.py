@@ -8,13 +8,13 @@ import numpy as np
 from ppl.core.errors import ModelError
 from ppl.core.records import Bounds
 from ppl.queries.binding import bare_number
-from ppl.queries.clauses import is_counterfactual, read_query
+from ppl.queries.clauses import is_counterfactual
 from ppl.queries.intervals import combine, settled
 from ppl.queries.terms import term_value
 from ppl.queries.worlds import ModelSource, PosteriorSource, Source
 from ppl.results import Posterior
 from ppl.results.posterior import Assignments
-from ppl.syntax.query import Expression, Operation, Term, Word
+from ppl.syntax.query import Expression, Operation, Term, Word, parse_query
 
 
 def query(
@@ -33,7 +33,7 @@ def query(
     counterfactual such as `y[x=1]` gives `Bounds` where the model states no mechanism. `given` and `do` hold
     for every term. All terms share one seed, 0 by default, so that differences are paired.
     """
-    expression = read_query(text)
+    expression = parse_query(text)
     source: Source
     if not isinstance(model, Posterior):
         source = ModelSource(model, data, given or {}, do or {}, engine=engine, seed=seed or 0)

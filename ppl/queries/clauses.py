@@ -13,13 +13,7 @@ from ppl.queries.binding import Scope, as_number
 from ppl.queries.operators import apply
 from ppl.queries.quantities import Quantity
 from ppl.results import Variable
-from ppl.syntax.query import Counterfactual, Expression, Index, Setting, Word, parse_query
-
-
-def read_query(text: str) -> Expression:
-    if not isinstance(text, str):
-        raise ModelError(f"A query is text, such as 'P(a=1 | b=0)', not a {type(text).__name__}.")
-    return parse_query(text)
+from ppl.syntax.query import Counterfactual, Expression, Index, Setting, Word
 
 
 def is_counterfactual(node: Any) -> bool:

@@ -7,8 +7,8 @@ from ppl.inference.ancestral import network_variables
 from ppl.inference.editing import under_open_blocks
 from ppl.networks import Network
 from ppl.queries.binding import Scope
-from ppl.queries.clauses import interventions, read_query, split_conditions
-from ppl.syntax.query import Term
+from ppl.queries.clauses import interventions, split_conditions
+from ppl.syntax.query import Term, parse_query
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -24,7 +24,7 @@ def sensitivity(network: Network, text: str) -> "pd.DataFrame":
     if not isinstance(network, Network):
         raise ModelError("Sensitivity is to the entries of tables, so it needs a `ppl.Network`.")
     network = under_open_blocks(network)
-    term, scope = read_query(text), Scope(network_variables(network))
+    term, scope = parse_query(text), Scope(network_variables(network))
     if isinstance(term, Term) and term.kind == "P":
         target, odd_targets = split_conditions(scope, term.targets, ())
         given, odd_conditions = split_conditions(scope, term.conditions, ())

@@ -7,7 +7,7 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from ppl.core.errors import ParseError
+from ppl.core.errors import ModelError, ParseError
 from ppl.core.text import unquote
 from ppl.syntax.parsing import Grammar, error_at
 
@@ -71,9 +71,15 @@ class Term(NamedTuple):
 Expression = Word | Operation | Index | Counterfactual | Term
 
 
-@lru_cache(maxsize=1024)
 def parse_query(text: str) -> Expression:
     """Arithmetic on terms. Terms hold no further terms, and `and` is flattened into their lists."""
+    if not isinstance(text, str):
+        raise ModelError(f"A query is text, such as 'P(a=1 | do(b=0))', not a {type(text).__name__}.")
+    return _parsed(text)
+
+
+@lru_cache(maxsize=1024)
+def _parsed(text: str) -> Expression:
     if len(text) > MAX_LENGTH:
         raise ParseError(
             f"The query has {len(text):,} characters, over the limit of {MAX_LENGTH:,}. Split it."

@@ -122,8 +122,9 @@ def test_equality_on_a_continuous_site_is_evidence_or_else_refused():
 
 
 def test_a_condition_that_few_draws_meet_is_reported(fit):
-    with pytest.warns(ppl.ConvergenceWarning, match="Only 40 of the"):
+    with pytest.warns(ppl.ConvergenceWarning, match="Only 40 of the") as caught:
         ppl.query(fit, f"E[a[0] | a[1] > {np.sort(fit.draws('a')[..., 1], axis=None)[-41]}]")
+    assert [warning.filename for warning in caught] == [__file__]
 
 
 @pytest.mark.parametrize(

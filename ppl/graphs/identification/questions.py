@@ -28,8 +28,6 @@ class Question(NamedTuple):
 
 def read_questions(text: str) -> list[Question]:
     """The terms of a sum or difference."""
-    if not isinstance(text, str):
-        raise ModelError(f"A question is text, such as 'P(y | do(x))', not a {type(text).__name__}.")
     return list(_questions(parse_query(text), 1))
 
 

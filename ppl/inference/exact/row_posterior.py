@@ -12,7 +12,7 @@ import numpy as np
 
 from ppl.core.counting import distinct_rows
 from ppl.core.errors import ImpossibleEvidence
-from ppl.core.names import listing, require_known
+from ppl.core.names import as_names, listing, require_known
 from ppl.core.records import Mode
 from ppl.inference.exact.batches import Answers, answer_rows
 from ppl.inference.exact.limits import require_memory
@@ -21,7 +21,7 @@ from ppl.inference.exact.posterior import ExactPosterior
 from ppl.inference.exact.sites import DiscreteSite, TabulatedPosterior, elementwise
 from ppl.inference.exact.structure import Structure
 from ppl.results import Axis, Diagnostics
-from ppl.results.posterior import CHAINS, DRAWS, Element, Marginal, Outcomes, as_names
+from ppl.results.posterior import CHAINS, DRAWS, Element, Marginal, Outcomes
 
 
 @dataclass(frozen=True, kw_only=True)
