@@ -27,6 +27,11 @@ def mixing(draws: np.ndarray) -> Mixing:
     return Mixing(*_blockwise(_mixing, draws, 3))
 
 
+def ess_mean(draws: np.ndarray) -> np.ndarray:
+    """The effective sample size of the draws as they stand."""
+    return _blockwise(lambda x: [_ess(_split(x))], draws, 1)[0]
+
+
 def mcse_mean(draws: np.ndarray) -> np.ndarray:
     """The Monte Carlo standard error of the mean."""
     return _blockwise(lambda x: [x.std((1, 2), ddof=1) / np.sqrt(_ess(_split(x)))], draws, 1)[0]

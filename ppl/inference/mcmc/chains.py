@@ -25,7 +25,7 @@ class Chains:
     points: Point
     metric: Metric
     step: np.ndarray
-    generators: Sequence[np.random.Generator]  # a group draws from that of its first chain
+    generators: np.ndarray  # a group draws from that of its first chain
     pace: np.ndarray  # steps to a transition, of late
     steps_taken: np.ndarray
 
@@ -33,15 +33,17 @@ class Chains:
     def start(
         cls, points: Point, metric: Metric, step: np.ndarray, generator: np.random.Generator
     ) -> "Chains":
-        return cls(points, metric, step, generator.spawn(len(step)), np.ones(len(step)), np.zeros(len(step)))
+        count = len(step)
+        return cls(points, metric, step, np.array(generator.spawn(count)), np.ones(count), np.zeros(count))
 
     def __len__(self) -> int:
         return len(self.step)
 
-    def __getitem__(self, rows: slice) -> "Chains":
-        """Some chains that have one metric. Moving them moves these."""
+    def __getitem__(self, rows: slice | np.ndarray) -> "Chains":
+        """Some of the chains. Those of a slice share their arrays with these, so that both move."""
+        metric = self.metric if self.metric.scale.ndim == 1 else Metric(*(each[rows] for each in self.metric))
         points, others = (each[rows] for each in self.points), (self.pace[rows], self.steps_taken[rows])
-        return Chains(Point(*points), self.metric, self.step[rows], self.generators[rows], *others)
+        return Chains(Point(*points), metric, self.step[rows], self.generators[rows], *others)
 
     def move_to(self, points: Point) -> None:
         for own, new in zip(self.points, points, strict=True):

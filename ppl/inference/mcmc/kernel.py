@@ -12,7 +12,7 @@ from jax import Array, lax
 from ppl.core import runtime
 from ppl.inference.mcmc import nuts
 from ppl.inference.mcmc.metric import MOST_DENSE_DIMENSION, MOST_DIRECTIONS, Metric
-from ppl.inference.mcmc.nuts import Move, Point
+from ppl.inference.mcmc.nuts import Move, Point, row_of, with_row
 from ppl.program.compilation import compile_around, work
 from ppl.program.ir import Block
 
@@ -185,32 +185,32 @@ def _in_turn(
     loop, where that costs no kernels of their own.
     """
     size = momenta.shape[1]
+    is_kept = np.arange(starts.shape[1]) >= size
 
-    def advance(state: tuple[Any, Array, Array]) -> tuple[Any, Array, Array]:
-        row, last, rows = state
-        lane = lax.div(row, counts[1])
-        start, scale = starts[lane], scales[lane]
+    def advance(state: tuple[Any, Any, Array, Array]) -> tuple[Any, Any, Array, Array]:
+        row, lane, last, rows = state
+        origin, scale = row_of(starts, lane)[:size], row_of(scales, lane)
 
         def evaluate(z: Array) -> Point:
             if stretch is None:
-                log_density, gradient = density(start[:size] + z @ scale, *arguments)
+                log_density, gradient = density(origin + z @ scale, *arguments)
                 return Point(z, log_density, scale @ gradient)
             stretched = partial(_stretched, *stretch, counts[3].astype(np.int32))
-            log_density, gradient = density(start[:size] + scale * stretched(z), *arguments)
+            log_density, gradient = density(origin + scale * stretched(z), *arguments)
             return Point(z, log_density, stretched(scale * gradient))
 
-        last = jnp.where(row == lane * counts[1], start * (np.arange(len(start)) >= size), last)
         point = Point(last[:size], last[2 * size], last[size : 2 * size])
         tuning = Averaging(*last[2 * size + 1 : -len(Move._fields)])
-        step, depth = jnp.exp(tuning.log_step), counts[2].astype(np.int32)
-        point, move = transition(evaluate, point, momenta[row], step, seeds[row], depth, levels)
+        noise = row_of(momenta, row), jnp.exp(tuning.log_step), row_of(seeds, row)
+        point, move = transition(evaluate, point, *noise, counts[2].astype(np.int32), levels)
         numbers = jnp.array([point.log_density, *tuning.updated(move.acceptance), *move], float)
-        last = jnp.concatenate([point.position, point.gradient, numbers])
-        return row + 1, last, rows.at[row].set(last)
+        record = jnp.concatenate([point.position, point.gradient, numbers])
+        following = lax.div(row + 1, counts[1])
+        last = jnp.where(following == lane, record, is_kept * row_of(starts, following))
+        return row + 1, following, last, with_row(rows, row, record)
 
-    rows = jnp.zeros((len(momenta), starts.shape[1]))
-    first = np.uint32(0), rows[0], rows
-    return lax.while_loop(lambda state: state[0] < counts[0] * counts[1], advance, first)[2]
+    first = np.uint32(0), np.uint32(0), is_kept * starts[0], jnp.zeros((len(momenta), starts.shape[1]))
+    return lax.while_loop(lambda state: state[1] < counts[0], advance, first)[3]
 
 
 def _all_at_once(*inputs: Any) -> Array:

@@ -14,6 +14,8 @@ _MOST_FIT_ELEMENTS = 2**22
 _MOST_FIT_DIMENSION = 512
 _RIDGE = 1e-5
 _MOST_NOISE = 0.7
+_FEWEST_TESTED = 64
+_MOST_MISFIT = 0.15  # Fisher divergence, in any one coordinate
 _SCALE_RANGE = 1e-20, 1e20
 
 
@@ -43,32 +45,30 @@ class Metric(NamedTuple):
         return np.log(self.scale).sum(-1) + np.log(self.stretches).sum(-1)
 
     def displacement(self, z: np.ndarray) -> np.ndarray:
-        return _for_rows(self.scale) * self._stretched(z, self.stretches)
+        return _for_rows(self.scale) * _stretched(z, self.directions, self.stretches)
 
     def whiten_gradient(self, gradient: np.ndarray) -> np.ndarray:
-        return self._stretched(_for_rows(self.scale) * gradient, self.stretches)
+        return _stretched(_for_rows(self.scale) * gradient, self.directions, self.stretches)
 
     def restore_gradient(self, whitened: np.ndarray) -> np.ndarray:
-        return self._stretched(whitened, 1 / self.stretches) / _for_rows(self.scale)
+        return _stretched(whitened, self.directions, 1 / self.stretches) / _for_rows(self.scale)
 
-    def _stretched(self, rows: np.ndarray, factors: np.ndarray) -> np.ndarray:
-        if not factors.size:
-            return rows
-        return rows + (rows @ self.directions.mT * _for_rows(factors - 1)) @ self.directions
+
+def _stretched(rows: np.ndarray, directions: np.ndarray, factors: np.ndarray) -> np.ndarray:
+    return rows + (rows @ directions.mT * _for_rows(factors - 1)) @ directions if factors.size else rows
 
 
 def _for_rows(vector: np.ndarray) -> np.ndarray:
     return vector if vector.ndim == 1 else vector[:, None]
 
 
-def fit_metric(
-    draws: np.ndarray,
-    gradients: np.ndarray,
-    previous: Metric,
-    gradient_cost: float,
-    most_directions: int = MOST_DIRECTIONS,
-) -> Metric:
+def fit_metric(draws: np.ndarray, gradients: np.ndarray, previous: Metric, gradient_cost: float) -> Metric:
     """The diagonal fit, with those directions added that save more steps than they cost."""
+    return pruned(fit_in_full(draws, gradients, previous), draws.shape[-2], gradient_cost)
+
+
+def fit_in_full(draws: np.ndarray, gradients: np.ndarray, previous: Metric) -> Metric:
+    """The fit in every direction that the draws show, those that it stretches or shrinks most first."""
     x, g = _centred(draws), _centred(gradients)
     count, size = x.shape[-2:]
     with np.errstate(all="ignore"):
@@ -79,15 +79,42 @@ def fit_metric(
     )
     stride, units = -(-count // max(most_rows, 1)), _for_rows(fitted.scale)
     x, g = x[..., ::stride, :] / units, g[..., ::stride, :] * units
-    if size == 1 or x.shape[-2] < 3 or not most_directions:
+    if size == 1 or x.shape[-2] < 3:
         return fitted
     is_tame = np.maximum(np.abs(x), np.abs(g)).max((-2, -1), keepdims=True) < 1e100
     variances, directions = _principal_directions(np.where(is_tame, x, 0), np.where(is_tame, g, 0))
     order = np.argsort(-np.abs(np.log(variances)))
-    variances = np.take_along_axis(variances, order, -1)
-    rank = _costs(variances, size, x.shape[-2], gradient_cost)[..., : most_directions + 1].argmin(-1)
-    stretches = np.where(np.arange(rank.max()) < rank[..., None], np.sqrt(variances[..., : rank.max()]), 1)
-    return Metric(fitted.scale, np.take_along_axis(directions, order[..., : rank.max(), None], -2), stretches)
+    index = (np.arange(len(order))[:, None], order) if order.ndim == 2 else order
+    return Metric(fitted.scale, directions[index], np.sqrt(variances[index]))
+
+
+def pruned(metric: Metric, count: int, gradient_cost: float, most: int = MOST_DIRECTIONS) -> Metric:
+    """A full fit to `count` draws, with up to `most` of its directions: as many as make transitions cheapest.
+
+    A trajectory's length follows the widest direction left, and its step the narrowest ones.
+    """
+    *stack, size = metric.scale.shape
+    noise = min(np.sqrt(size / count), _MOST_NOISE)  # the spread of log variances from sampling alone
+    logs = 2 * np.log(metric.stretches[..., ::-1])
+    left = np.ones((*stack, logs.shape[-1] + 1))
+    left[..., 1:] = np.exp(np.sign(logs) * np.maximum(np.abs(logs) - noise, 0))
+    widest, stiffness = np.maximum.accumulate(left, -1), size + np.cumsum(left**-2 - 1, -1)
+    steps, ranks = (np.sqrt(widest) * stiffness**0.25)[..., ::-1], np.arange(left.shape[-1])
+    upkeep = size * (10 + (size if size <= MOST_DENSE_DIMENSION else ranks))
+    rank = (steps * (gradient_cost + upkeep))[..., : most + 1].argmin(-1, keepdims=True)
+    most = rank.max()
+    stretches = np.where(ranks[:most] < rank, metric.stretches[..., :most], 1)
+    return Metric(metric.scale, metric.directions[..., :most, :].copy(), stretches)
+
+
+def is_gaussian(metric: Metric, draws: np.ndarray, gradients: np.ndarray) -> bool:
+    """Whether the draws suffice to show that the metric makes every coordinate nearly standard normal."""
+    count, size = draws.shape
+    if size > MOST_DENSE_DIMENSION or count < max(3 * size, _FEWEST_TESTED):
+        return False
+    with np.errstate(all="ignore"):
+        z = _stretched(_centred(draws) / metric.scale, metric.directions, 1 / metric.stretches)
+        return bool(np.square(z + metric.whiten_gradient(_centred(gradients))).mean(0).max() < _MOST_MISFIT)
 
 
 def fit_covariance(draws: np.ndarray, previous: Metric) -> Metric:
@@ -120,17 +147,3 @@ def _principal_directions(x: np.ndarray, g: np.ndarray) -> tuple[np.ndarray, np.
     half = inverse_root @ vectors * _for_rows(np.maximum(values, _RIDGE**2) ** 0.25)
     variances, vectors = np.linalg.eigh(half @ half.mT)
     return np.maximum(variances, 1e-14), (vectors if basis is None else basis @ vectors).mT
-
-
-def _costs(variances: np.ndarray, size: int, count: int, gradient_cost: float) -> np.ndarray:
-    """Of a transition, for each number of the leading directions that the metric might take in.
-
-    A trajectory's length follows the widest direction left, and its step the narrowest ones.
-    """
-    noise = min(np.sqrt(size / count), _MOST_NOISE)  # the spread of log variances from sampling alone
-    logs = np.log(variances[..., ::-1])
-    left = np.ones((*logs.shape[:-1], logs.shape[-1] + 1))
-    left[..., 1:] = np.exp(np.sign(logs) * np.maximum(np.abs(logs) - noise, 0))
-    widest, stiffness = np.maximum.accumulate(left, -1), size + np.cumsum(left**-2 - 1, -1)
-    steps = (np.sqrt(widest) * stiffness**0.25)[..., ::-1]
-    return steps * (gradient_cost + size * (10 + np.arange(left.shape[-1])))

@@ -83,7 +83,7 @@ def transition(
     def grow(tree: _Tree) -> _Tree:
         side = (uniform(seed, -2 * tree.depth - 1) < 0.5).astype(int)
         signed_step = (2 * side - 1) * step
-        near = _at(tree.ends, side)
+        near = row_of(tree.ends, side)
 
         def add_leaf(new: _Subtree) -> _Subtree:
             point, momentum = leapfrog(evaluate, new.position, new.momentum, new.gradient, signed_step)
@@ -93,12 +93,14 @@ def transition(
             log_weight = jnp.logaddexp(new.log_weight, gain)
             is_chosen = uniform(seed, tree.steps + new.size) < jnp.exp(gain - log_weight)
             level = lax.population_count(new.size >> 1)
-            marks = _put(new.marks, level + (new.size & 1), jnp.stack([momentum, new.momentum, new.total]))
+            marks = with_row(
+                new.marks, level + (new.size & 1), jnp.stack([momentum, new.momentum, new.total])
+            )
             total = new.total + momentum
 
             def check(closed: Any, found: Any) -> Any:
-                a_first, _, a_before = _at(marks, level - closed)
-                b_first, a_last, b_before = _at(marks, level - closed + 1)
+                a_first, _, a_before = row_of(marks, level - closed)
+                b_first, a_last, b_before = row_of(marks, level - closed + 1)
                 return found | _turns(
                     a_first, a_last, b_before - a_before, b_first, momentum, total - b_before
                 )
@@ -126,11 +128,11 @@ def transition(
         # Favouring the new half moves further, and leaves the target invariant.
         odds = jnp.exp(new.log_weight - tree.log_weight)
         is_chosen = (new.status == GOING) & (uniform(seed, -2 * tree.depth - 2) < odds)
-        far = _at(tree.ends, 1 - side)
+        far = row_of(tree.ends, 1 - side)
         turned = _turns(far[1], near[1], tree.total, new.marks[0, 0], new.momentum, new.total)
         return _Tree(
             depth=tree.depth + 1,
-            ends=_put(tree.ends, side, jnp.stack([new.position, new.momentum, new.gradient])),
+            ends=with_row(tree.ends, side, jnp.stack([new.position, new.momentum, new.gradient])),
             total=tree.total + new.total,
             marks=new.marks,
             chosen=jnp.where(is_chosen, new.chosen, tree.chosen),
@@ -165,11 +167,11 @@ def _turns(
     return across | turns(a_first, b_last, a_total + b_total)
 
 
-def _at(array: Array, index: Array) -> Array:
+def row_of(array: Array, index: Array) -> Array:
     return lax.dynamic_index_in_dim(array, index, keepdims=False, allow_negative_indices=False)
 
 
-def _put(array: Array, index: Array, row: Array) -> Array:
+def with_row(array: Array, index: Array, row: Array) -> Array:
     return lax.dynamic_update_index_in_dim(array, row, index, 0, allow_negative_indices=False)
 
 

@@ -6,12 +6,14 @@ from dataclasses import replace
 import numpy as np
 
 from ppl.inference.mcmc import warmup
-from ppl.inference.mcmc.chains import Chains, Driver
+from ppl.inference.mcmc.chains import Driver
 from ppl.inference.mcmc.checks import FEWEST_EFFECTIVE, MOST_DIVERGENT, ChainDiagnostics, Record, judge
 from ppl.inference.mcmc.engine import NUTS, ChainSampler
 from ppl.inference.mcmc.kernel import Draws
+from ppl.inference.mcmc.scouting import Findings
 from ppl.inference.mcmc.target import Target
 from ppl.inference.runner import Runner, running
+from ppl.results.convergence import ess_mean
 
 STRICTER_TARGETS = (0.93, 0.98, 0.995)
 MOST_STRIDE = 32
@@ -32,8 +34,9 @@ _STATISTICS = {
 class Run:
     """Each chain keeps one draw in every `stride` transitions, so a longer run needs no more memory."""
 
-    def __init__(self, driver: Driver, target: Target, chains: Chains, settings: ChainSampler) -> None:
-        self.driver, self.target, self.chains, self.settings = driver, target, chains, settings
+    def __init__(self, driver: Driver, target: Target, findings: Findings, settings: ChainSampler) -> None:
+        self.driver, self.target, self.findings, self.settings = driver, target, findings, settings
+        self.chains = findings.chains
         self.repair = isinstance(settings, NUTS) and settings.repair
         self.stricter = [each for each in STRICTER_TARGETS if self.repair and each > settings.target_accept]
         self.acceptance = settings.target_accept
@@ -48,7 +51,7 @@ class Run:
 
     def sample(self) -> tuple[dict[str, np.ndarray], ChainDiagnostics]:
         """The sites' draws, a row for each, and the verdict on them."""
-        warmup.tune(self.driver, self.chains, self.settings.warmup, self.acceptance)
+        warmup.tune(self.driver, self.findings, self.settings.warmup, self.acceptance)
         while True:
             if not self._fill():
                 self.acceptance = self.stricter.pop(0)
@@ -56,11 +59,13 @@ class Run:
                 warmup.retune(self.driver, self.chains, self.settings.warmup, self.acceptance)
                 continue
             self.driver.runner.begin("checking")
-            values, diagnostics = self._judged(self.driver.runner)
-            factor = min(self._lengthening(diagnostics), MOST_STRIDE // self.stride) if self.repair else 1
+            factor = self._cheap_lengthening() if self.repair and self.stride == 1 else 1
             if factor == 1:
-                return values, diagnostics
-            self._lengthen(factor)
+                values, diagnostics = self._judged(self.driver.runner)
+                factor = _needed_lengthening(diagnostics) if self.repair else 1
+                if factor == 1 or 2 * self.stride > MOST_STRIDE:
+                    return values, diagnostics
+            self._lengthen(min(factor, MOST_STRIDE // self.stride))
 
     def _lengthen(self, factor: int) -> None:
         (position, _, *statistics), done = self.draws, self.done
@@ -136,21 +141,25 @@ class Run:
             or record.stalled[:, :end].sum() > _FEW_STALLS * count
         )
 
-    def _lengthening(self, diagnostics: ChainDiagnostics) -> int:
-        """How many times as long the run should be: until it has mixed, and further if that is cheap."""
-        least = min(diagnostics.ess_bulk, diagnostics.ess_tail)
-        if math.isnan(least):
-            return 1
-        needed = 1 if diagnostics.has_mixed else min(max(2, math.ceil(1.5 * FEWEST_EFFECTIVE / least)), 4)
-        count = len(self.chains) * self.settings.draws
-        correlation = (count - diagnostics.ess_bulk) / (count + diagnostics.ess_bulk)
-        if self.stride > 1 or correlation <= _NEGLIGIBLE_CORRELATION:
-            return needed
-        useful = math.ceil(math.log(_NEGLIGIBLE_CORRELATION) / math.log(correlation))
+    def _cheap_lengthening(self) -> int:
+        """How many times as long the run should be for nearly independent draws, as far as that is cheap."""
         affordable = 1 + int(_SPARE_SECONDS / (self.draws.steps.sum() * self.driver.kernel.seconds_per_step))
-        return max(needed, min(useful, affordable))
+        if affordable == 1:
+            return 1
+        count, least = self.draws.energy.size, ess_mean(self.draws.position).min()
+        correlation = (count - least) / (count + least)
+        if not correlation > _NEGLIGIBLE_CORRELATION:
+            return 1
+        return min(affordable, math.ceil(math.log(_NEGLIGIBLE_CORRELATION) / math.log(correlation)))
 
     def _record(self) -> Record:
         diverged, stalled = self.draws.diverged > 0, self.draws.acceptance < _STALLED_ACCEPTANCE
         step, steps = float(self.chains.step[0]), int(self.chains.steps_taken.sum())
         return Record(diverged, stalled, self.draws.energy, self.stride, step, steps)
+
+
+def _needed_lengthening(diagnostics: ChainDiagnostics) -> int:
+    least = min(diagnostics.ess_bulk, diagnostics.ess_tail)
+    if diagnostics.has_mixed or math.isnan(least):
+        return 1
+    return min(max(2, math.ceil(1.5 * FEWEST_EFFECTIVE / least)), 4)

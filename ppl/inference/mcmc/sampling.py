@@ -5,7 +5,7 @@ import numpy as np
 from ppl.core.errors import Interrupted
 from ppl.core.names import listing
 from ppl.inference.forward import Completion, Deferred, random_keys
-from ppl.inference.mcmc import starting, warmup
+from ppl.inference.mcmc import scouting, starting
 from ppl.inference.mcmc.centring import Centring
 from ppl.inference.mcmc.chains import Driver
 from ppl.inference.mcmc.checks import ChainDiagnostics
@@ -29,18 +29,18 @@ def sample_posterior(problem: Problem, settings: ChainSampler) -> Posterior:
         runner.begin("compiling")
         audit = runner.pool.submit(target.audit_at_random, problem.generator("audit"), count)
         centring = Centring(target, adapts=settings.uses_gradients)
-        scouts = warmup.scout_count(settings.chains)
+        scouts = scouting.scout_count(settings.chains)
         kernel = Kernel(centring.block, depth, settings.transition, max(scouts, settings.chains))
         driver = Driver(kernel, centring, runner)
         audit.result()
         starts = starting.find_starts(target, driver.evaluate, scouts, settings.init or {}, generator)
-        acceptance = warmup.SCOUT_ACCEPTANCE if settings.uses_gradients else settings.target_accept
-        chains, dropped = warmup.scout(driver, starts, settings.chains, generator, acceptance)
-        run = Run(driver, target, chains, settings)
+        acceptance = scouting.ACCEPTANCE if settings.uses_gradients else settings.target_accept
+        findings = scouting.scout(driver, starts, settings.chains, generator, acceptance)
+        run = Run(driver, target, findings, settings)
         note = (
-            f"{dropped} of {len(starts.position)} starts were dropped for ending where there is little mass."
+            f"{findings.dropped} of {len(starts.position)} starts were dropped for ending far from the mass."
         )
-        notes = [note] if dropped else []
+        notes = [note] if findings.dropped else []
         try:
             values, diagnostics = run.sample()
         except KeyboardInterrupt:

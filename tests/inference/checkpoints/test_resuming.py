@@ -164,7 +164,7 @@ def test_ctrl_c_waits_for_no_chunk_and_keeps_the_draws_so_far(unbroken, one_thre
 
 
 def test_a_run_that_is_interrupted_while_it_lengthens_keeps_its_thinned_draws(one_thread, monkeypatch):
-    monkeypatch.setattr("ppl.inference.mcmc.run.Run._lengthening", lambda run, _: 3 if run.stride == 1 else 1)
+    monkeypatch.setattr("ppl.inference.mcmc.run.Run._cheap_lengthening", lambda run: 3)
     engine = ppl.NUTS(draws=600, repair=True)
     with monkeypatch.context() as patch:
         reports = stop_at(patch, None)

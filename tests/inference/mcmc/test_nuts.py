@@ -255,10 +255,10 @@ def test_an_accelerator_moves_all_the_chains_at_once(monkeypatch):
         x = ppl.sample("x", dist.Normal(0, scales))
         ppl.observe("y", dist.Normal(x.sum(), 1), 10.0)
 
-    posterior = ppl.infer(model, engine=ppl.NUTS(chains=64, draws=100, warmup=150), seed=0)
+    posterior = ppl.infer(model, engine=ppl.NUTS(chains=16, draws=500, warmup=150), seed=0)
     variance = scales @ scales + 1
     assert (
-        posterior.draws("x").shape == (64, 100, 100) and len(np.unique(posterior.draws("x")[:, 0, 0])) == 64
+        posterior.draws("x").shape == (16, 500, 100) and len(np.unique(posterior.draws("x")[:, 0, 0])) == 16
     )
     errors = (posterior.mean("x") - 10 * scales**2 / variance) / scales
     assert np.abs(errors).max() < 4.5 / np.sqrt(posterior.diagnostics.ess_bulk)
