@@ -1,7 +1,7 @@
 """What makes states, tables and arcs valid. Networks built in code and read from files share these rules."""
 
 from collections.abc import Hashable, Iterable, Mapping, Sequence
-from itertools import accumulate, pairwise
+from itertools import accumulate, filterfalse, pairwise
 from typing import Any
 
 import numpy as np
@@ -136,10 +136,11 @@ def topological_order(parents: Mapping[str, Sequence[str]]) -> tuple[str, ...]:
     for start, listed in parents.items():
         if all(map(done.__contains__, listed)):
             done[start] = None
-        path = {} if start in done else {start: iter(parents[start])}
+            continue
+        path = {start: iter(listed)}
         while path:
             name, pending = path.popitem()
-            parent = next((parent for parent in pending if parent not in done), None)
+            parent = next(filterfalse(done.__contains__, pending), None)
             if parent is None:
                 done[name] = None
                 continue

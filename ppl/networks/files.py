@@ -11,8 +11,9 @@ import numpy as np
 from ppl.core.errors import DataError, ModelError, ParseError, TooLarge
 from ppl.core.garbage import collector_paused
 from ppl.core.names import listing
+from ppl.networks.assembly import Node
 from ppl.networks.checks import NodeError, sums_to_one
-from ppl.networks.network import Network, Node
+from ppl.networks.network import Network
 from ppl.networks.nodes import Decision, Utility
 from ppl.networks.noisy import NoisyMax
 from ppl.networks.table import Table, Weights
@@ -134,6 +135,9 @@ def _from_nodes(listed: Sequence[records.Node]) -> Network:
             record.place_of_row(error.row) if record.place_of_row and error.row is not None else record.place
         )
         raise place.error(str(error)) from None
+    finally:
+        for record in listed:  # which would otherwise keep itself, and the file's text, alive
+            record.place_of_row = None
 
 
 def _to_record(network: Network, name: str, keeps_noisy: bool) -> records.Node:

@@ -1,6 +1,5 @@
 """Bayesian networks, influence diagrams and Markov networks over discrete variables."""
 
-from collections import defaultdict
 from collections.abc import Hashable, Iterable, Mapping
 from functools import cached_property
 from itertools import combinations
@@ -10,16 +9,10 @@ from typing import TYPE_CHECKING, Any
 
 from ppl.core.errors import ModelError
 from ppl.core.factors import FactorGraph
-from ppl.core.names import choices, listing, require_known, state_position
+from ppl.core.names import listing, require_known, state_position
 from ppl.core.records import Likelihood
-from ppl.networks.checks import (
-    NodeError,
-    States,
-    as_states,
-    check_states,
-    normalised_together,
-    topological_order,
-)
+from ppl.networks.assembly import Node, all_checked, axes, checked
+from ppl.networks.checks import States, as_states, check_states, topological_order
 from ppl.networks.factorise import factorise
 from ppl.networks.mechanisms import mechanism
 from ppl.networks.nodes import Decision, Potential, Utility
@@ -27,8 +20,6 @@ from ppl.networks.table import Table, Weights
 
 if TYPE_CHECKING:
     from ppl.graphs import Graph
-
-Node = Table | Decision | Utility
 
 
 class Network:
@@ -46,7 +37,7 @@ class Network:
             if not isinstance(node, Utility):
                 check_states(name, node.states)
                 self._states[name] = node.states
-        self._nodes = self._all_checked(nodes)
+        self._nodes = all_checked(nodes, self._states)
         self._potentials: tuple[Potential, ...] = ()
         self._evidence: dict[str, Any] = {}
         self._interventions: dict[str, Hashable] = {}
@@ -68,7 +59,7 @@ class Network:
             factors.items() if isinstance(factors, Mapping) else factors
         ):
             name, potential = f"factor {position}", Potential(scope, weights)  # type: ignore[arg-type]
-            potentials.append(potential.checked(name, network._axes(name, potential.scope)))
+            potentials.append(potential.checked(name, axes(name, potential.scope, network._states)))
         network._potentials = tuple(potentials)
         return network
 
@@ -229,40 +220,6 @@ class Network:
     def _state(self, name: str, value: object) -> Hashable:
         return self._states[name][state_position(name, self._states[name], value)]
 
-    def _axes(self, name: str, parents: tuple[str, ...]) -> list[tuple[str, States]]:
-        for parent in parents:
-            if parent not in self._states:
-                message = f"{name!r} depends on {parent!r}, which is not a variable."
-                raise NodeError(f"{message} {choices(parent, self._states)}", name)
-        if len(set(parents)) < len(parents):
-            raise NodeError(f"{name!r} repeats a variable among {listing(parents)}. List each once.", name)
-        return [(parent, self._states[parent]) for parent in parents]
-
-    def _checked(self, name: str, node: Node) -> Node:
-        return node.checked(name, self._axes(name, node.parents))
-
-    def _all_checked(self, nodes: Mapping[str, Node]) -> dict[str, Node]:
-        """Plain tables of one width are checked together, and singly only to say where a fault lies."""
-        checked, sizes = dict(nodes), {name: len(states) for name, states in self._states.items()}
-        by_width: dict[int, dict[str, Table]] = defaultdict(dict)
-        for name, node in nodes.items():
-            if (
-                type(node) is Table
-                and node.probs.shape == (*map(sizes.get, node.parents), sizes[name])
-                and len(set(node.parents)) == len(node.parents)
-            ):
-                by_width[sizes[name]][name] = node
-            else:
-                checked[name] = self._checked(name, node)
-        for tables in by_width.values():
-            mended = normalised_together([table.probs for table in tables.values()])
-            for position, (name, table) in enumerate(tables.items()):
-                if mended is None:
-                    checked[name] = self._checked(name, table)
-                elif mended[position] is not table.probs:
-                    checked[name] = Table(table.states, table.parents, mended[position])
-        return checked
-
     def _sort(self) -> None:
         self._order = topological_order({name: self._nodes[name].parents for name in self._states})
 
@@ -283,9 +240,9 @@ class Network:
     def _with(self, nodes: Mapping[str, Node], constants: Mapping[str, Hashable]) -> "Network":
         """A copy with other nodes of the same states, which shares the rest unchecked."""
         kept = {name: state for name, state in self._interventions.items() if name not in nodes}
-        checked = {name: self._checked(name, node) for name, node in nodes.items()}
+        sound = {name: checked(name, node, self._states) for name, node in nodes.items()}
         network = self._copy(
-            _nodes=self._nodes | checked, _interventions={**kept, **constants}, _shared={}, cache={}
+            _nodes=self._nodes | sound, _interventions={**kept, **constants}, _shared={}, cache={}
         )
         vars(network).pop("graph", None)
         if any(set(node.parents) - set(self._nodes[name].parents) for name, node in nodes.items()):

@@ -2,6 +2,8 @@
 
 import gc
 import random
+import subprocess
+import sys
 
 import numpy as np
 import pytest
@@ -61,6 +63,13 @@ def test_any_one_slip_gives_the_same_tables_or_error_as_in_a_block_that_is_not_p
         text = PLAIN[:at] + generator.choice(slips) + PLAIN[at + generator.choice([0, 1, 1, 3]) :]
         capitalised = text.replace("variable", "Variable").replace("probability", "Probability")
         assert outcome(path, text) == outcome(path, capitalised), text
+
+
+def test_a_query_on_plain_blocks_builds_no_parser_and_loads_no_sampler(tmp_path):
+    (tmp_path / "plain.bif").write_text(PLAIN)
+    script = "import ppl, sys; ppl.infer(ppl.read('plain.bif')).marginal('c'); print(*sys.modules)"
+    run = subprocess.run([sys.executable, "-c", script], cwd=tmp_path, capture_output=True, check=True)
+    assert {b"lark", b"ppl.inference.mcmc"}.isdisjoint(run.stdout.split())
 
 
 @pytest.mark.parametrize("text", [PLAIN, PLAIN[:-9]], ids=["whole", "cut short"])

@@ -1,7 +1,5 @@
 """Whole assignments, found by retracing an elimination: the most probable one, and exact draws."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from graphlib import TopologicalSorter

@@ -13,7 +13,6 @@ from ppl.core.errors import ImpossibleEvidence, ModelError, TooLarge
 from ppl.core.factors import FactorGraph
 from ppl.core.names import as_names, listing, require_known
 from ppl.core.records import Mode
-from ppl.inference.exact import assignments
 from ppl.inference.exact.evidence import Findings, at_fault, encode, is_possible, pattern
 from ppl.inference.exact.limits import require_memory
 from ppl.inference.exact.planner import Marginals, Planner, Scope
@@ -78,11 +77,13 @@ class ExactPosterior(TabulatedPosterior):
         return Outcomes(columns, weights[possible], exact=True)
 
     def mode(self, names: Iterable[str] | None = None) -> Mode:
+        from ppl.inference.exact.assignments import most_probable
+
         sites = {
             name: self._site(name) for name in (self._unobserved() if names is None else as_names(names))
         }
         free = self._free(variable for site in sites.values() for variable in site.ids.ravel().tolist())
-        codes, log_weight = assignments.most_probable(self.planner, free, self.evidence, self.max_bytes)
+        codes, log_weight = most_probable(self.planner, free, self.evidence, self.max_bytes)
         values: dict[str, Any] = {}
         for name, site in sites.items():
             if site.ids.ndim:
@@ -113,7 +114,9 @@ class ExactPosterior(TabulatedPosterior):
 
     @cached_property
     def _draws(self) -> np.ndarray:
-        return assignments.draw(self.planner, self.evidence, CHAINS * DRAWS, self.seed, self.max_bytes)
+        from ppl.inference.exact.assignments import draw
+
+        return draw(self.planner, self.evidence, CHAINS * DRAWS, self.seed, self.max_bytes)
 
     def _site(self, name: str) -> DiscreteSite:
         if name not in self.sites:

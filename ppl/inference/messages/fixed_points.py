@@ -5,10 +5,9 @@ from collections.abc import Callable
 import numpy as np
 
 from ppl.inference.messages.engine import BeliefPropagation
-from ppl.inference.messages.field import Field
+from ppl.inference.messages.field import Field, is_barred
 from ppl.inference.messages.propagation import Beliefs, Propagation
 
-_LEAN = 12.0  # the log weight by which the first iteration favours a start's states
 _MOST_CODES = 16  # that are weighed as starts
 _STARTS = 2
 _LOOK, _WEIGHING = 4, 32  # iterations from one to the next
@@ -23,8 +22,8 @@ def settle(
     passing = Propagation(field, settings)
     found = [first := passing.finish(advance)]
     known = [passing.loop_probs()]
-    for lean in _orderly_leans(field) if first.iterations and passing.is_settled else ():
-        passing.restart(lean)
+    for codes in _orderly_states(field) if first.iterations and passing.is_settled else ():
+        passing.restart(codes)
         if _settles_elsewhere(passing, known, first.log_total - _HOPELESS, advance):
             found.append(passing.beliefs())
             known.append(passing.loop_probs())
@@ -52,11 +51,13 @@ def _settles_elsewhere(
     return passing.is_settled
 
 
-def _orderly_leans(field: Field) -> list[np.ndarray]:
-    """Log weights that favour the heaviest of the states in which all variables have the same code."""
+def _orderly_states(field: Field) -> np.ndarray:
+    """The heaviest few of the states in which all variables that can have the same code. Each is a row."""
     count = int(field.sizes.max())
-    codes = np.arange(len(field.unary)) - field.starts.repeat(field.sizes)
-    leans = [np.where(codes == code, 0, -_LEAN) for code in range(0, count, -(-count // _MOST_CODES))]
-    if len(leans) > _STARTS:
-        leans.sort(key=lambda lean: -field.log_weight(field.best(field.unary + lean)))
-    return leans[:_STARTS]
+    codes = np.minimum(np.arange(0, count, -(-count // _MOST_CODES)), field.sizes[:, None] - 1)
+    if codes.shape[1] <= _STARTS:
+        return codes.T
+    if is_barred(field.unary).any():
+        is_out = is_barred(field.unary[field.starts[:, None] + codes])
+        codes = np.where(is_out, field.best(field.unary)[:, None], codes)
+    return codes.T[np.argsort(-field.log_weights(codes))[:_STARTS]]

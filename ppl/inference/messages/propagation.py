@@ -22,6 +22,7 @@ from ppl.inference.messages.field import (
 _CHUNK = 2**15  # table entries handled at a time: they stay in the cache, and later chunks get fresh news
 _LOUDEST = 1e6  # a cap on log messages round loops, where zeros can make them grow without end
 _PATIENCE = 12  # iterations in which the residual must fall, or damping is raised
+_LEAN = 12.0  # the log weight by which a start's states are favoured, for one iteration
 _DAMPINGS = (0.0, 0.5, 0.75, 0.9)
 TIE_BREAK = 1e-9  # noise in the log weights, so that max-product does not mix equal modes
 
@@ -140,6 +141,7 @@ class Propagation:
         self._inward = field.unary.copy()
         for sender in self._hanging:
             sender.send(self._inward)
+        self._start = np.exp(field.normalised(self._inward)[0]) if self._plain else self._inward
         self.restart()
 
     @property
@@ -154,19 +156,21 @@ class Propagation:
     def is_over(self) -> bool:
         return self.is_settled or self.iterations >= self.settings.iterations
 
-    def restart(self, lean: np.ndarray | None = None) -> None:
-        """Go back to uniform messages round the loops, or to those that the log weights `lean` prompt."""
+    def restart(self, codes: np.ndarray | None = None) -> None:
+        """Go back to uniform messages round the loops, or to those of variables that lean to the `codes`."""
         senders, damping = self._plain or self._looping, self.settings.damping
         self._dampings = list(_DAMPINGS if damping is None else [damping])
         self._residuals = [np.inf if senders else 0.0]
         for own in (own for sender in senders for own in sender.messages):
             own.fill(1 if self._plain else 0)
-        self._held = np.exp(self.field.normalised(self._inward)[0]) if self._plain else self._inward.copy()
-        if lean is not None:
-            tilted = self._held * np.exp(lean) if self._plain else self._held + lean
+        self._held = held = self._start.copy()
+        if codes is not None:
+            cells, join = self.field.starts + codes, np.multiply if self._plain else np.add
+            lean, back = np.exp([_LEAN, -_LEAN]) if self._plain else (_LEAN, -_LEAN)
+            held[cells] = join(held[cells], lean)
             for sender in senders:
-                sender.send(tilted, 0.0)
-            self._held = tilted / np.exp(lean) if self._plain else tilted - lean
+                sender.send(held, 0.0)
+            held[cells] = join(held[cells], back)
 
     def step(self) -> None:
         dampings, residuals = self._dampings, self._residuals
