@@ -70,7 +70,7 @@ CASES = [
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("pattern", nargs="?", default="", help="selects cases, as in 'SMC.*volatility'")
-    parser.add_argument("--simulations", type=int, default=40)
+    parser.add_argument("--simulations", type=int, default=100)
     options = parser.parse_args()
     print("| engine | model | coverage of the central 90% | least p-value | calibrated | seconds |")
     print("|---|---|--:|--:|---|--:|")
