@@ -22,7 +22,12 @@ def evaluate(block: Block, inputs: Sequence[Any], known: Environment | None = No
     known = {} if known is None else known
     known.update(zip(block.inputs, inputs, strict=True))
     _run(block.ops, known)
-    return [_read(value, known) for value in block.outputs]
+    return values_in(known, block.outputs)
+
+
+def values_in(known: Environment, values: Sequence[Value]) -> list[Any]:
+    """The arrays behind values that are `known` or constant."""
+    return [_read(value, known) for value in values]
 
 
 def with_invariants(block: Block, constants: Environment) -> Callable[..., list[Any]]:
@@ -79,7 +84,7 @@ def lifted(constant: Any) -> Any:
 
 def _run(ops: Sequence[Op], known: Environment) -> None:
     for op in ops:
-        results = _apply(op, [_read(value, known) for value in op.inputs], known)
+        results = _apply(op, values_in(known, op.inputs), known)
         known.update(zip(op.outputs, results, strict=True))
 
 

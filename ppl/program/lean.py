@@ -1,6 +1,6 @@
 """Running a model's block so that its gradient is cheap to trace, to compile and to compute."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -9,17 +9,16 @@ import numpy as np
 from jax import lax
 
 from ppl.core import runtime
-from ppl.program.evaluation import Environment, evaluate, lifted
+from ppl.distributions.special import LOG_PI, log_gamma, log_sigmoid
+from ppl.program.compilation import Structure
+from ppl.program.evaluation import Environment, evaluate, lifted, stage, values_in
 from ppl.program.folding import Arrays, fold, is_lookup
-from ppl.program.ir import Block, Op, Value
-from ppl.program.primitives import MOVES, POINTWISE, REDUCTIONS
+from ppl.program.ir import Block, Op
+from ppl.program.recurrences import is_narrow, run_narrow_scan
 from ppl.program.slicing import reads
 
 _FEWEST_ROWS = 128
 _MOST_COPIED = 2**23
-_FEWEST_STEPS = 32
-_WIDEST_STEP = 8  # elements of an array, beyond which a step uses vector instructions as it is
-_MAPPABLE = {*POINTWISE, *REDUCTIONS, *MOVES, "broadcast_in_dim", "custom_jvp_call", "dot_general", "iota"}
 
 
 def evaluate_leanly(block: Block, inputs: Environment, data: Arrays) -> list[Any]:
@@ -29,115 +28,78 @@ def evaluate_leanly(block: Block, inputs: Environment, data: Arrays) -> list[Any
     used = dict.fromkeys([*(value for op in block.ops for value in reads(op)), *block.outputs])
     known = {value: lifted(folded[value]) for value in used if value in folded and value not in computed}
     known.update(inputs)
+    rules = {} if runtime.on_accelerator() else _RULES
     for op in block.ops:
-        if op.name == "scan" and _is_narrow(op):
-            known.update(zip(op.outputs, _scan(op, known), strict=True))
-        elif op.name in ("dot_general", "gather") and (result := _on_data(op, folded, known)) is not None:
+        result = None
+        if op.name in rules and op.outputs[0] not in folded:
+            result = rules[op.name](op, *values_in(known, op.inputs))
+        if result is not None:
             known[op.outputs[0]] = result
+        elif op.name == "scan" and is_narrow(op):
+            known.update(zip(op.outputs, run_narrow_scan(op, known), strict=True))
         else:
-            _run([op], known)
-    return _run([], known, block.outputs)
+            evaluate(Block((), [op], ()), (), known)
+    return values_in(known, block.outputs)
 
 
-def _run(ops: Sequence[Op], known: Environment, outputs: Sequence[Value] = ()) -> list[Any]:
-    return evaluate(Block((), ops, outputs), (), known)
+def _is_column(array: Any) -> bool:
+    """Whether it is data with many rows."""
+    return isinstance(array, np.ndarray) and array.size >= _FEWEST_ROWS
 
 
-def _on_data(op: Op, folded: Arrays, known: Environment) -> Any | None:
-    """A design matrix has its rows put last, for vector instructions. Sound indices need no more checks."""
-    (first, second), out = op.inputs, op.outputs[0]
-    fixed = first if op.name == "dot_general" else second
-    array = folded.get(fixed, fixed.constant)
-    if not isinstance(array, np.ndarray) or out.size < _FEWEST_ROWS or runtime.on_accelerator():
+def _design(op: Op, matrix: Any, vector: Any) -> Any:
+    """A tall matrix of data has its rows put last, for vector instructions."""
+    out, summed = op.outputs[0], op.params["dimension_numbers"][0][0]
+    if not (_is_column(matrix) and (matrix.ndim, vector.ndim, *summed) == (2, 1, 1)):
         return None
-    if op.name == "gather":
-        if first.size >= 2**31 or not is_lookup(op, array):
-            return None
-        params = {**op.params, "mode": lax.GatherScatterMode.PROMISE_IN_BOUNDS}
-        return op.primitive.bind(*_run([], known, [first]), array.astype(np.int32), **params)
-    is_design = (first.ndim, second.ndim, out.ndim) == (2, 1, 1) and first.shape[0] == out.size > second.size
-    summed = op.params["dimension_numbers"][0][0]
-    if is_design and list(summed) == [1] and first.size <= _MOST_COPIED and second.dtype == out.dtype:
-        return jnp.matmul(*_run([], known, [second]), np.ascontiguousarray(array.T, out.dtype))
-    return None
+    if out.size < max(vector.size, _FEWEST_ROWS) or matrix.size > _MOST_COPIED or vector.dtype != out.dtype:
+        return None
+    return jnp.matmul(vector, np.ascontiguousarray(matrix.T, out.dtype))
 
 
-def _is_narrow(op: Op) -> bool:
-    """Whether it is a long scan of simple operations on a few numbers."""
-    return op.params["length"] >= _FEWEST_STEPS and all(
-        inner.name in _MAPPABLE and all(value.size <= _WIDEST_STEP for value in inner.outputs)
-        for inner in op.bodies[0].all_ops()
-    )
+def _lookup(op: Op, table: Any, indices: Any) -> Any:
+    """Indices that are in range need no check, in the gather or in the scatter of its gradient."""
+    if not (_is_column(indices) and table.size < 2**31 and is_lookup(op, indices)):
+        return None
+    params = {**op.params, "mode": lax.GatherScatterMode.PROMISE_IN_BOUNDS}
+    return op.primitive.bind(table, indices.astype(np.int32), **params)
 
 
-def _scan(op: Op, known: Environment) -> list[Any]:
-    """Only the recurrence stays in the loop. What comes before or after it is done for all steps at once."""
-    (body,), length, count = op.bodies, op.params["length"], op.carries
-    given = _run([], known, op.inputs)
-    carries, successors = body.inputs[:count], body.outputs[:count]
-    columns = dict(zip(body.inputs[count:], given[count:], strict=True))
-    steps = [
-        row for row, whole in zip(body.inputs, op.inputs, strict=True) if row in columns and _counts(whole)
-    ]
-    late, moving = _downstream(body, carries), _downstream(body, body.inputs)
-    needed = set(successors)
-    for inner in reversed(body.ops):
-        if not needed.isdisjoint(inner.outputs):
-            needed.update(inner.inputs)
-    before, during, after = list[Op](), list[Op](), list[Op]()
-    for inner in body.ops:
-        if moving.isdisjoint(inner.inputs):
-            _run([inner], known)
-        elif not late.isdisjoint(inner.inputs):
-            (after if needed.isdisjoint(inner.outputs) else during).append(inner)
-        elif _takes_row(inner, steps, length) and inner.inputs[0] not in moving:
-            columns[inner.outputs[0]] = _run([], known, inner.inputs[:1])[0][:, None]
-        else:
-            before.append(inner)
-
-    def at_once(ops: list[Op]) -> None:
-        made = [value for inner in ops for value in inner.outputs]
-        rows = _read_by(ops, [], columns)
-        run = jax.vmap(lambda *row: evaluate(Block(rows, ops, made), row, dict(known)))
-        columns.update(zip(made, run(*map(columns.get, rows)) if ops else (), strict=True))
-
-    at_once(before)
-    rows = _read_by(during, successors, columns)
-    kept = _read_by(after, body.outputs[count:], late - {v for inner in after for v in inner.outputs})
-
-    def step(carry: list[Any], row: list[Any]) -> tuple[list[Any], list[Any]]:
-        results = evaluate(Block([*carries, *rows], during, [*successors, *kept]), carry + row, dict(known))
-        return results[:count], results[count:]
-
-    options = {name: op.params[name] for name in ("length", "reverse", "unroll")}
-    last, stacked = lax.scan(step, given[:count], [columns[row] for row in rows], **options)
-    columns.update(zip(kept, stacked, strict=True))
-    at_once(after)
-    return last + [
-        columns[row] if row in columns else jnp.broadcast_to(_run([], known, [row])[0], whole.shape)
-        for row, whole in zip(body.outputs[count:], op.outputs[count:], strict=True)
-    ]
+def _power(op: Op, base: Any, exponent: Any) -> Any:
+    """`pow` costs ten times `exp`, and the logarithm of data is taken once."""
+    if not (_is_column(base) and base.dtype == exponent.dtype and ((base > 0) & (base < np.inf)).all()):
+        return None
+    return None if op.inputs[1].baked else jnp.exp(exponent * np.log(base))
 
 
-def _downstream(body: Block, values: Iterable[Value]) -> set[Value]:
-    found = set(values)
-    for op in body.ops:
-        if not found.isdisjoint(op.inputs):
-            found.update(op.outputs)
-    return found
+def _gamma(op: Op, x: Any) -> Any:
+    """`lgamma` is a library call, which would split a sampler's loop. Left of zero, it is reflected."""
+    if isinstance(x, np.ndarray):
+        return None
+    is_left = x <= 0
+    right = log_gamma(jnp.where(is_left, 1 - x, x))
+    sine = jnp.sin(np.pi * jnp.where(is_left, jnp.abs(x - jnp.round(x)), 0.5))
+    return jnp.where(is_left, LOG_PI - jnp.log(sine) - right, right)
 
 
-def _read_by(ops: Sequence[Op], outputs: Sequence[Value], among: Any) -> list[Value]:
-    used = dict.fromkeys([*(value for op in ops for value in op.inputs), *outputs])
-    return [value for value in used if value in among]
+def _log_add(op: Op, *operands: Any) -> Any:
+    """JAX's `logaddexp`, behind `softplus` and `log_sigmoid` too, takes three exponentials for one."""
+    (body,), out = op.bodies, op.outputs[0]
+    if len(operands) != 2 or out.size < _FEWEST_ROWS or any(each.dtype != float for each in op.inputs):
+        return None
+    model = stage(jnp.logaddexp, *(jax.ShapeDtypeStruct(each.shape, each.dtype) for each in op.inputs))
+    if not any(Structure(own).key == Structure(body).key for own in model.block.ops[-1].bodies):
+        return None
+    a, b = operands
+    larger, smaller = jnp.where(a > b, a, b), jnp.where(a > b, b, a)
+    return larger - log_sigmoid(jnp.where(jnp.isinf(larger) & (a == b), 0, larger - smaller))
 
 
-def _counts(column: Value) -> bool:
-    return column.ndim == 1 and column.op is not None and column.op.name == "iota"
-
-
-def _takes_row(op: Op, steps: list[Value], length: int) -> bool:
-    """Whether it reads the current step's row of an array that has one for each step."""
-    shape = op.inputs[0].shape
-    is_row = op.name == "dynamic_slice" and op.inputs[1] in steps
-    return is_row and (shape[0], *op.outputs[0].shape) == (length, 1, *shape[1:])
+# Each gives an operation's result by cheaper means on a CPU, or None. Operands that are data are NumPy's.
+_RULES: dict[str, Callable[..., Any]] = {
+    "custom_jvp_call": _log_add,
+    "dot_general": _design,
+    "gather": _lookup,
+    "lgamma": _gamma,
+    "pow": _power,
+}

@@ -33,6 +33,12 @@ def lookups(b):
     return X @ b, b[GROUPS], jnp.outer(b, b)[GROUPS, 2 - GROUPS], stray, X @ jnp.outer(b, jnp.sin(b))
 
 
+def functions(b):
+    ends = np.resize([-np.inf, 0, 800, -800], 150)
+    sums = jnp.logaddexp(b[0] * X[:, 0], ends), jax.nn.softplus(b[1] * X[:, 1].round())
+    return sums, np.exp(X[:, 0]) ** b[1], jax.scipy.special.gammaln(20 * b[2] * X[:, 2])
+
+
 def gradient_block(function, leanly):
     block = stage(function, POINT, lift=True).block
 
@@ -45,7 +51,7 @@ def gradient_block(function, leanly):
     return stage(jax.value_and_grad(total), POINT).block
 
 
-@pytest.mark.parametrize("function", [lambda b: (recurrence(b), recurrence(b, True)), lookups])
+@pytest.mark.parametrize("function", [lambda b: (recurrence(b), recurrence(b, True)), lookups, functions])
 def test_a_lean_run_has_the_same_value_and_gradient(function):
     lean, plain = (run_once(gradient_block(function, leanly), [POINT]) for leanly in (True, False))
     np.testing.assert_allclose(np.hstack(lean), np.hstack(plain), rtol=1e-12)

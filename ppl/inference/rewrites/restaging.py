@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 
 from ppl.inference.rewrites.summing.compact import evaluate_compactly
-from ppl.program.evaluation import Environment, evaluate, stage
+from ppl.program.evaluation import evaluate, stage, values_in
 from ppl.program.ir import Block, Op, Value
 
 Rule = Callable[[Op, list[Any]], Any]  # an operation's result, or None to leave it as it is
@@ -16,11 +16,6 @@ Rule = Callable[[Op, list[Any]], Any]  # an operation's result, or None to leave
 def restaged(function: Callable[..., Any], inputs: Sequence[Value]) -> Block:
     """The block of a function of arrays like `inputs`."""
     return stage(function, *(jax.ShapeDtypeStruct(value.shape, value.dtype) for value in inputs)).block
-
-
-def values_in(known: Environment, values: Sequence[Value]) -> list[Any]:
-    """The arrays behind values that are `known` or constant."""
-    return evaluate(Block((), (), values), (), known)
 
 
 def without_scans(block: Block) -> Block:

@@ -10,8 +10,7 @@ from typing import Any
 import jax.numpy as jnp
 from jax import lax
 
-from ppl.inference.rewrites.restaging import values_in
-from ppl.program.evaluation import evaluate
+from ppl.program.evaluation import evaluate, values_in
 from ppl.program.ir import CUSTOM_DERIVATIVES, Block, Op, Value
 from ppl.program.primitives import ALONG_AXIS, POINTWISE, REDUCTIONS
 from ppl.program.slicing import reads
