@@ -24,11 +24,25 @@ def configure_jax() -> None:
         os.environ["JAX_ENABLE_X64"] = "1"
         if "jax" in sys.modules:
             sys.modules["jax"].config.update("jax_enable_x64", True)
+    if "jax" in sys.modules:
+        dispatch_in_place()
     flags = os.environ.get("XLA_FLAGS", "")
     if _LOOP_THRESHOLD not in flags:
         option = f"{_EXTRA_OPTIONS}{_LOOP_THRESHOLD}={2**40}"
         merged = flags.replace(_EXTRA_OPTIONS, option + ",")
         os.environ["XLA_FLAGS"] = merged if _EXTRA_OPTIONS in flags else f"{flags} {option}".strip()
+
+
+@cache
+def dispatch_in_place() -> None:
+    """Have the CPU run each call on the thread that makes it, if JAX has yet to run any.
+
+    Handing a call to another thread and waiting for it costs more than a small call does.
+    """
+    import jax
+
+    if os.environ.get("PPL_ASYNC_DISPATCH") != "1":
+        jax.config.update("jax_cpu_enable_async_dispatch", False)
 
 
 @cache
