@@ -1,16 +1,19 @@
 """The forward and backward passes over a finite Markov chain.
 
 They run on plain probabilities, rescaled when they drift, while bounding what underflow may have cost.
-Unless that bound is below rounding error, they are run again on logarithms.
+Unless that bound is below rounding error, they are run again on logarithms. Associative scans use
+logarithms from the start.
 """
 
 from collections.abc import Callable
 from functools import partial
 from typing import Any, Literal, NamedTuple
 
+import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from ppl.sequences import parallel
 from ppl.sequences.loops import Length, per_step, shortcut, sweep
 
 
@@ -39,6 +42,8 @@ class Domain(NamedTuple):
     inverse: Callable[[Array], Array]
     total: Callable[[Array], Array]
     dot: Callable[[Array, Array], Array]
+    at_once: bool = False
+    """Whether the passes are associative scans."""
 
 
 class Forward(NamedTuple):
@@ -72,11 +77,13 @@ def checked(finish: Finish, *, kept: int = 1, hasty: bool = False) -> Callable[[
     If `hasty`, the log likelihood is NaN where logarithms are needed, which spares compiling their passes.
     """
 
-    def with_logs(chain: Chain, length: Length) -> Any:
-        return finish(_LOG, _forward(_LOG, chain, length, kept), chain, length)
+    def with_logs(chain: Chain, length: Length, domain: Domain = _LOG) -> Any:
+        return finish(domain, _forward(domain, chain, length, kept), chain, length)
 
     def quick(chain: Chain, length: Length) -> Any:
         length = len(chain.log_emission) if length is None else length
+        if parallel.pays(*chain.log_emission.shape):
+            return with_logs(chain, length, _LOG._replace(at_once=True))
         forward = _forward(_PLAIN, chain, length, kept)
         if hasty:
             total = jnp.where(forward.is_accurate, forward.log_likelihood, jnp.nan)
@@ -203,12 +210,20 @@ def _forward(domain: Domain, chain: Chain, length: Length, kept: int) -> Forward
             carry = normalise(moved, total, losses)
         return carry, outputs[:kept]
 
+    def ahead(inputs: tuple[Array, ...]) -> Array:
+        emission, _, transition, _, is_end = inputs
+        moves = jnp.where(is_end[:, None, None], initial, transition)
+        joint = parallel.messages(initial, moves, emission, _log_sum)
+        return jax.vmap(domain.dot)(joint + domain.inverse(_log_sum(joint.T))[:, None], moves)
+
     first = (initial, one, jnp.zeros(()), (jnp.zeros(states), jnp.zeros(states), drift * one))
     moves = (per_step(transition, 2), per_step(transition_shift, 0))
     inputs = (chain.log_emission, *moves, last_steps(chain, length))
-    (_, _, total, (_, all_lost, smallest)), outputs = sweep(
-        step, first, inputs, size, length, prepare=prepare
-    )
+    if domain.at_once:
+        last, outputs, *_ = parallel.leap(ahead, step, first, prepare(inputs), size, length)
+    else:
+        last, outputs = sweep(step, first, inputs, size, length, prepare=prepare)
+    _, _, total, (_, all_lost, smallest) = last
     lost = jnp.where(mixes, size * floor / share / smallest, all_lost.sum())
     return Forward(total, lost <= limits.eps, *outputs)
 
@@ -233,11 +248,18 @@ def _backward(domain: Domain, forward: Forward, chain: Chain, length: Length, pa
         carry = (domain.times(gain, future), starts, moves + pair if pairs == "total" else None)
         return carry, (domain.to_plain(domain.times(filtered, future)), pair if pairs == "each" else None)
 
+    def ahead(inputs: tuple[Array, ...]) -> Array:
+        """Slopes average to one over the predicted distribution, so a start cuts off what follows it."""
+        transposed, _, _, gain, is_end = inputs
+        moves = jnp.where(is_end[:, None, None], _rescaled(domain, chain.log_initial)[0][:, None], transposed)
+        return parallel.messages(jnp.zeros(states), jnp.roll(moves, -1, 0), gain, _log_sum, rescale=False)
+
     initial, transition = opened(chain.log_initial, (-1,)), opened(chain.log_transition, (-2, -1))
     transposed = _rescaled(domain, chain.log_transition.mT, (-2, -1))[0]
     inputs = (per_step(transposed, 2), per_step(transition, 2), *forward[2:], last_steps(chain, length))
     totals = jnp.zeros(states), jnp.zeros((states, states)) if pairs == "total" else None
     last = (jnp.full(states, domain.zero, initial.dtype), *totals)
-    (slope, starts, moves), (probs, each) = sweep(step, last, inputs, size, length, reverse=True)
+    run = partial(parallel.leap, ahead) if domain.at_once else sweep
+    (slope, starts, moves), (probs, each), *_ = run(step, last, inputs, size, length, reverse=True)
     starts = starts + count_starts(slope) if pairs else None
     return Counts(starts, moves if each is None else each, probs, forward.log_likelihood)

@@ -70,7 +70,7 @@ def plan_update(
     noise_root = lax.cond(
         seen.all(),
         lambda: noise_root,
-        lambda: _triangular(jnp.where(seen[:, None], noise_root, 0), jnp.diag(~seen).astype(root.dtype)),
+        lambda: triangular(jnp.where(seen[:, None], noise_root, 0), jnp.diag(~seen).astype(root.dtype)),
     )
     variance = _row_squares(root)
     negligible = rounding(root) ** 2 * (emission**2 @ variance + _row_squares(noise_root))
@@ -148,7 +148,13 @@ def lower_root(cov: Array) -> Array:
 
     rest, columns = lax.scan(eliminate, cov, length=size, unroll=size <= MOST_UNROLLED_ROWS)
     slack = math.sqrt(rounding(cov)) * jnp.max(jnp.diagonal(cov))
-    return jnp.where(jnp.all(jnp.abs(rest) <= slack), _triangular(columns.T, jnp.zeros_like(cov)), jnp.nan)
+    return jnp.where(jnp.all(jnp.abs(rest) <= slack), triangular(columns.T), jnp.nan)
+
+
+def triangular(dense: Array, lower: Array | None = None) -> Array:
+    """The root, in the form of `lower_root`, of the covariances of two roots added together."""
+    lower = jnp.zeros((len(dense), len(dense))) if lower is None else lower
+    return absorb(lower, dense, rounding(dense) ** 2 * _row_squares(dense))[0]
 
 
 def square(root: Array) -> Array:
@@ -168,7 +174,3 @@ def rounding(array: Array) -> float:
 
 def _row_squares(matrix: Array) -> Array:
     return jnp.sum(matrix**2, axis=-1)
-
-
-def _triangular(dense: Array, lower: Array) -> Array:
-    return absorb(lower, dense, rounding(dense) ** 2 * _row_squares(dense))[0]

@@ -12,6 +12,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from ppl.sequences import spans
 from ppl.sequences.gaussian import (
     Gain,
     absorb,
@@ -95,17 +96,30 @@ def smooth_runs(model: StateSpace, y: Array, schedule: Schedule) -> Moments:
         within = absorb(jnp.zeros((size, size)), wide)[0]
         return product(back.from_state, within), back, square(product(back.root, within))
 
+    def ahead(back: _StepBack) -> Array:
+        onward = back.from_next @ jnp.roll(back.from_state, 1, 0)
+        return back.from_state @ spans.roots(spans.Span(onward, back.from_noise.at[0].set(jnp.eye(size))))
+
     dear = Recursion(spread, jnp.eye(size), forward.records, same_root)
     inputs = (forward.mean, forward.innovation, None)
-    _, mean, cov, _ = settle(dear, _step_back, jnp.zeros(size), inputs, schedule, reverse=True)
+    _, mean, cov, _ = spans.settle(dear, ahead, _step_back, jnp.zeros(size), inputs, schedule, reverse=True)
     return Moments(mean, cov, forward.log_likelihood)
 
 
 def score(model: StateSpace, y: Array, schedule: Schedule) -> tuple[Array, StateSpace, Array]:
-    """The log likelihood, and its gradients in the model and in `y`.
+    """The log likelihood, and its gradients in the model and in `y`."""
+    return _disturbances(model, y, schedule, for_moments=False)  # type: ignore[no-any-return]
 
-    It runs the recursions of Durbin and Koopman's disturbance smoother, whose r and N are the `slope` and
-    minus the curvature of the log likelihood in a predicted mean.
+
+def smooth_runs_hastily(model: StateSpace, y: Array, schedule: Schedule) -> Moments:
+    """`smooth_runs` by subtraction, with a log likelihood of NaN if that costs a quarter of the digits."""
+    return _disturbances(model, y, schedule, for_moments=True)  # type: ignore[no-any-return]
+
+
+def _disturbances(model: StateSpace, y: Array, schedule: Schedule, for_moments: bool) -> Any:
+    """Durbin and Koopman's disturbance smoother.
+
+    Its r and N are the `slope` and minus the curvature of the log likelihood in a predicted mean.
     """
 
     def keep(gain: Gain, _: Any) -> tuple[Array, Array, Array]:
@@ -116,7 +130,7 @@ def score(model: StateSpace, y: Array, schedule: Schedule) -> tuple[Array, State
     size = len(model.initial_mean)
     varying = {name for name, part in model._asdict().items() if part.ndim > STEP_NDIM[name]}
 
-    def curve(following: Array, inputs: Any) -> tuple[Array, Any, None]:
+    def curve(following: Array, inputs: Any) -> tuple[Array, Any, Any]:
         (whiten, gain, cov), transition, emission = inputs
         pulled = product(following, transition)
         bend, precision = product(transition.T, pulled), square(whiten.T)
@@ -127,8 +141,13 @@ def score(model: StateSpace, y: Array, schedule: Schedule) -> tuple[Array, State
             "emission": gain.T - product(bent_gain, cov),
             "emission_cov": (precision + product(bent_gain, gain)) / 2,
         }
-        curvature = square(product(whiten, emission).T) + symmetric(product(kept.T, product(bend, kept)))
-        return curvature, (whiten, gain, cov, transition, emission, expected), None
+        sight = product(whiten, emission)
+        curvature = product(sight.T, sight) + product(kept.T, product(bend, kept))
+        smoothed = symmetric(cov - product(product(cov, bend), cov))
+        largest_terms = (jnp.abs(cov) @ jnp.sqrt(jnp.abs(jnp.diagonal(bend)))) ** 2
+        is_accurate = jnp.all(largest_terms * jnp.finfo(cov.dtype).eps ** 0.25 <= jnp.diagonal(smoothed))
+        record = (smoothed, ~is_accurate) if for_moments else None
+        return curvature, (whiten, gain, cov, transition, emission, expected), record
 
     def step(carry: Any, given: Any, inputs: tuple[Array, Array]) -> tuple[Any, Any]:
         (slope, totals), (whiten, gain, cov, transition, emission, expected) = carry, given
@@ -142,7 +161,13 @@ def score(model: StateSpace, y: Array, schedule: Schedule) -> tuple[Array, State
             terms[f"{name}_cov"] = jnp.outer(noise, noise / 2) - expected[f"{name}_cov"]
             terms[f"{name}_offset"] = noise
         totals = {name: total + terms[name] for name, total in totals.items()}
-        return (error @ emission + pulled, totals), ({name: terms[name] for name in varying}, -error)
+        output = smoothed if for_moments else ({name: terms[name] for name in varying}, -error)
+        return (error @ emission + pulled, totals), output
+
+    def ahead(inputs: Any) -> Array:
+        (whiten, gain, _), transition, emission = inputs
+        onward = transition - transition @ gain @ emission
+        return jax.vmap(square)(spans.roots(spans.Span(onward.mT, (whiten @ emission).mT)))
 
     def converged(old: Array, new: Array) -> Array:
         scale = jnp.sqrt(jnp.abs(jnp.diagonal(new)))
@@ -151,9 +176,14 @@ def score(model: StateSpace, y: Array, schedule: Schedule) -> tuple[Array, State
     matrices = (forward.records, per_step(model.transition, 2), per_step(model.emission, 2))
     dear = Recursion(curve, jnp.zeros((size, size)), matrices, converged)
     totals = {name: jnp.zeros_like(getattr(model, name)) for name in {*StateSpace._fields[2:]} - varying}
-    (slope, totals), (each, in_y), _, curvature = settle(
-        dear, step, (jnp.zeros(size), totals), (forward.mean, forward.innovation), schedule, reverse=True
+    last, inputs = (jnp.zeros(size), {} if for_moments else totals), (forward.mean, forward.innovation)
+    (slope, totals), outputs, (table, rows), curvature = spans.settle(
+        dear, ahead, step, last, inputs, schedule, reverse=True
     )
+    if for_moments:
+        covs, is_spoilt = table
+        return Moments(outputs, Runs(covs, rows), jnp.where(is_spoilt.any(), jnp.nan, forward.log_likelihood))
+    each, in_y = outputs
     gradient = StateSpace(slope, (jnp.outer(slope, slope) - curvature) / 2, **totals, **each)
     return forward.log_likelihood, gradient, in_y
 
@@ -207,23 +237,35 @@ def _forward(model: StateSpace, y: Array, schedule: Schedule, keep: Callable[[Ga
         mean, innovation, log_density = apply_update(gain, mean, value, emission @ mean + emission_offset)
         return (transition @ mean + transition_offset, total + log_density), (mean, innovation)
 
+    def span(transition: Array, transition_root: Array, emission: Array, *noise: Array) -> spans.Span:
+        gain = plan_update(transition_root, emission, *noise)
+        sight = gain.whiten @ emission @ transition
+        return spans.Span(transition - gain.shift @ sight, gain.root, sight)
+
+    def ahead(inputs: tuple[Array, ...]) -> Array:
+        transition, transition_root, *seeing = inputs
+        entering = jnp.roll(transition, 1, 0), jnp.roll(transition_root, 1, 0).at[0].set(dear.state)
+        filtered = spans.roots(jax.vmap(span)(*entering, *seeing))
+        return jax.vmap(absorb)(transition_root, transition @ filtered)[0]
+
     roots = jnp.vectorize(lower_root, signature="(n,n)->(n,n)")
     matrices = (model.transition, roots(model.transition_cov), model.emission, roots(model.emission_cov))
     streams = (*(per_step(matrix, 2) for matrix in matrices), ~jnp.isnan(y))
     dear = Recursion(spread, lower_root(model.initial_cov), streams, same_root)
     inputs = (y, per_step(model.transition_offset, 1), per_step(model.emission_offset, 1))
     first = (model.initial_mean, jnp.zeros(()))
-    (_, total), (mean, innovation), records, _ = settle(dear, step, first, inputs, schedule)
+    (_, total), (mean, innovation), records, _ = spans.settle(dear, ahead, step, first, inputs, schedule)
     return _Forward(mean, innovation, records, total)
 
 
 def _step_back(following: Array, back: _StepBack, inputs: tuple[Array, Array, Any]) -> tuple[Array, Array]:
     """A state, from the next one's standard coordinates: a row for each draw, or with no noise the mean."""
     mean, innovation, noise = inputs
-    within = following @ back.from_next.T
+    within = jnp.inner(following, back.from_next)
     if noise is not None:
-        within += noise @ back.from_noise.T
-    return back.from_innovation @ innovation + within @ back.from_state.T, mean + within @ back.root.T
+        within += jnp.inner(noise, back.from_noise)
+    earlier = back.from_innovation @ innovation + jnp.inner(within, back.from_state)
+    return earlier, mean + jnp.inner(within, back.root)
 
 
 def _paths(model: StateSpace, y: Array, schedule: Schedule, noise: Array) -> Array:

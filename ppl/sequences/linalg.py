@@ -12,6 +12,8 @@ import numpy as np
 from jax import Array, lax
 from jax.typing import ArrayLike
 
+from ppl.core import runtime
+
 MOST_PLAIN_ROWS = 32
 MOST_UNROLLED_ROWS = 3
 
@@ -46,7 +48,8 @@ def solve_lower(lower: ArrayLike, right: ArrayLike, transpose: bool = False) -> 
 
 def product(left: Array, right: Array) -> Array:
     """`left @ right` for two matrices: row by row, at the sizes where a library call would cost more."""
-    if MOST_UNROLLED_ROWS + 1 < max(*left.shape, *right.shape) <= 2 * MOST_PLAIN_ROWS:
+    size = max(*left.shape, *right.shape)
+    if MOST_UNROLLED_ROWS + 1 < size <= 2 * MOST_PLAIN_ROWS and not runtime.on_accelerator():
         return lax.map(lambda row: row @ right, left)
     return left @ right
 

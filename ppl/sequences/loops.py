@@ -11,14 +11,17 @@ from typing import Any, NamedTuple, cast
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
-from jax.custom_batching import sequential_vmap
+from jax.custom_batching import custom_vmap, sequential_vmap
+from jax.experimental import xla_metadata
 
-from ppl.sequences.linalg import pick
+from ppl.core import runtime
+from ppl.sequences.linalg import MOST_PLAIN_ROWS, MOST_UNROLLED_ROWS, pick
 
 Length = Array | int | None
 
 _LARGE_BYTES = 2**16
 _BLOCK_BYTES = 2**14
+_WIDE_BATCH = 32
 
 
 class Constant(NamedTuple):
@@ -54,9 +57,18 @@ def pad_moves(value: Array, ndim: int, size: int) -> Array:
 def shortcut(quick: Callable[..., Any], plain: Callable[..., Any]) -> Callable[..., Any]:
     """A function that `quick` evaluates and that `plain`, which must agree with it, differentiates.
 
-    A batch is run member by member, since `vmap` would make each take every branch of every other.
+    A batch is run member by member, since `vmap` would make each take every branch of every other. Only a
+    wide one on an accelerator is better served by `plain`, for all its members at once.
     """
-    function = jax.custom_jvp(sequential_vmap(quick))
+    in_turn, by_width = sequential_vmap(quick), custom_vmap(quick)
+
+    @by_width.def_vmap
+    def _(count: int, is_batched: list[Any], *arguments: Any) -> tuple[Any, Any]:
+        run = plain if count >= _WIDE_BATCH else in_turn
+        results = jax.vmap(run, jax.tree.map(lambda is_so: 0 if is_so else None, is_batched))(*arguments)
+        return results, jax.tree.map(lambda _: True, results)
+
+    function = jax.custom_jvp(by_width if runtime.on_accelerator() else in_turn)
     function.defjvp(partial(jax.jvp, plain))
     return function
 
@@ -84,7 +96,7 @@ def sweep(
         )
 
     step = jax.jit(step)  # so that it is traced once
-    shapes = jax.eval_shape(lambda: step(state, _read(prepare(inputs), 0))[1])
+    shapes = jax.eval_shape(lambda: step(state, read(prepare(inputs), 0))[1])
     widths = [_bytes(part) // size for part in _timed(inputs)] + list(map(_bytes, jax.tree.leaves(shapes)))
     width = max(widths, default=0)
     rows = size if size * width <= _LARGE_BYTES else max(_BLOCK_BYTES // width, 1)
@@ -92,7 +104,7 @@ def sweep(
     def run(state: Any, block: Any, first: Array | int, stop: Array | int) -> tuple[Any, Any]:
         def advance(done: Array, carry: tuple[Any, Any]) -> tuple[Any, Any]:
             t = first + stop - 1 - done if reverse else done
-            state, output = step(carry[0], _read(block, t))
+            state, output = step(carry[0], read(block, t))
             return state, _write(carry[1], t, output)
 
         return lax.fori_loop(first, stop, advance, (state, _buffers(shapes, rows)))
@@ -170,7 +182,7 @@ def settle(
 
     def run(carry: tuple[Any, ...]) -> tuple[Any, ...]:
         start, row, previous, table, state, outputs = carry
-        dear_state, given, record = dear.step(previous, _read(dear.inputs, time(start)))
+        dear_state, given, record = dear.step(previous, read(dear.inputs, time(start)))
         stop = jnp.where(dear.converged(previous, dear_state), steps, start + 1)
 
         def goes_on(inner: tuple[Any, ...]) -> Array:
@@ -179,17 +191,28 @@ def settle(
 
         def reuse(inner: tuple[Any, ...]) -> tuple[Any, ...]:
             done, state, outputs = inner
-            state, output = step(state, given, _read(inputs, time(done)))
+            state, output = step(state, given, read(inputs, time(done)))
             return done + 1, state, _write(outputs, time(done), (output, row))
 
         done, state, outputs = lax.while_loop(goes_on, reuse, (start, state, outputs))
         return done, row + 1, dear_state, _write(table, row, record), state, outputs
 
     zero = jnp.zeros((), jnp.int32)
-    record, output = jax.eval_shape(lambda: both(states, _read(streams, 0))[1])
+    slices = jax.eval_shape(read, streams, 0)
+    record, output = jax.eval_shape(both, states, slices)[1]
     first = (zero, zero, dear.state, _buffers(record, capacity), state, _buffers((output, zero), size))
-    *_, dear_state, table, state, (outputs, rows) = lax.while_loop(lambda carry: carry[0] < steps, run, first)
+    loop = partial(lax.while_loop, lambda carry: carry[0] < steps, run)
+    *_, dear_state, table, state, (outputs, rows) = _one_kernel(loop, (states, slices))(first)
     return state, outputs, Runs(table, rows), dear_state
+
+
+def _one_kernel(loop: Callable[..., Any], step_arrays: Any) -> Callable[..., Any]:
+    """Have XLA compile a loop of small factorisations to one kernel, which jaxlib 0.12 finds too long to."""
+    size = max(max(part.shape, default=0) for part in jax.tree.leaves(step_arrays))
+    has_inner_loops = MOST_UNROLLED_ROWS + 1 < size <= MOST_PLAIN_ROWS
+    if not has_inner_loops or runtime.on_accelerator() or not hasattr(xla_metadata, "xla_metadata_call"):
+        return loop
+    return xla_metadata.xla_metadata_call(loop, xla_cpu_small_call=True, inlineable=False)
 
 
 def _is_wrapped(node: Any) -> bool:
@@ -207,17 +230,19 @@ def _map_inputs(
     return jax.tree.map(apply, inputs, is_leaf=_is_wrapped)
 
 
-def _read(inputs: Any, t: Array | int) -> Any:
+def read(inputs: Any, t: Array | int) -> Any:
+    """The inputs of step `t`."""
+
     def look_up(runs: Runs) -> Any:
         return jax.tree.map(partial(pick, index=pick(cast(Array, runs.rows), t)), runs.table)
 
-    def read() -> Any:
+    def access() -> Any:
         return _map_inputs(inputs, lambda _: None, look_up, partial(pick, index=t))
 
     def blanks() -> Any:
-        return jax.tree.map(jnp.zeros_like, read())
+        return jax.tree.map(jnp.zeros_like, access())
 
-    return _with_constants(inputs, _together(inputs, t, read, blanks))
+    return _with_constants(inputs, _together(inputs, t, access, blanks))
 
 
 def _block(inputs: Any, start: Array, rows: int) -> Any:
@@ -228,13 +253,13 @@ def _block(inputs: Any, start: Array, rows: int) -> Any:
             return None
         return lax.dynamic_slice_in_dim(node, start, rows, allow_negative_indices=False)
 
-    def read() -> Any:
+    def access() -> Any:
         return jax.tree.map(cut, inputs, is_leaf=_is_wrapped)
 
     def choose(given: Any, part: Any) -> Any:
         return given if isinstance(given, Constant) else part
 
-    slices = _together(inputs, start, read, lambda: jax.tree.map(jnp.zeros_like, read()))
+    slices = _together(inputs, start, access, lambda: jax.tree.map(jnp.zeros_like, access()))
     return jax.tree.map(choose, inputs, slices, is_leaf=_is_wrapped)
 
 

@@ -11,6 +11,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from ppl.sequences import parallel
 from ppl.sequences.forward_backward import Chain, Domain, Forward, Pairs, checked, counts, largest, last_steps
 from ppl.sequences.linalg import pick
 from ppl.sequences.loops import Length, pad_moves, per_step, shortcut, sweep
@@ -65,6 +66,8 @@ def viterbi(chain: Chain, length: Length = None) -> tuple[Array, Array]:
     """The heaviest path and its log weight."""
 
     def quick(chain: Chain, length: Length) -> tuple[Array, Array]:
+        if parallel.pays(*chain.log_emission.shape):
+            return _viterbi_at_once(chain, length)
         return _viterbi(chain, len(chain.log_emission) if length is None else length)
 
     return shortcut(quick, _viterbi)(_prepared(chain), length)
@@ -117,6 +120,23 @@ def _viterbi(chain: Chain, length: Length) -> tuple[Array, Array]:
     if has_pointers:
         return sweep(follow, jnp.zeros((), int), records, size, length, reverse=True)[1], total
     return _trace_back(chain, records, lambda weights, _: jnp.argmax(weights), None, length), total
+
+
+def _viterbi_at_once(chain: Chain, length: Length) -> tuple[Array, Array]:
+    """Scan forwards for the best way into each state, then compose those pointers backwards."""
+    initial, transition, emission, _ = chain
+    times, is_end = jnp.arange(len(emission)), last_steps(chain, length)
+    scores = parallel.messages(
+        initial, jnp.where(is_end[:, None, None], initial, transition), emission, largest
+    )
+    moves = jnp.where(is_end[:, None, None], 0, transition)
+    pointers = jnp.argmax(scores[:, :, None] + moves, 1)
+    path = parallel.prefixes(lambda later, earlier: earlier[later], pointers[::-1])[::-1, 0]
+    is_start, is_real = jnp.roll(is_end, 1) | (times == 0), times < (len(times) if length is None else length)
+    terms = (
+        emission[times, path] + moves[times, path, jnp.roll(path, -1)] + jnp.where(is_start, initial[path], 0)
+    )
+    return path * is_real, terms.sum(where=is_real)
 
 
 def _first_largest(terms: Array) -> Array:

@@ -2,8 +2,9 @@ import jax
 import numpy as np
 import pytest
 
-from ppl.sequences import gaussian, kalman
+from ppl.sequences import gaussian, kalman, loops
 from ppl.sequences.kalman import STEP_NDIM, StateSpace
+from ppl.sequences.loops import settle
 
 pytestmark = pytest.mark.usefixtures("quick_compiles")
 
@@ -167,3 +168,28 @@ def test_roots_exist_for_badly_scaled_singular_matrices_and_not_for_indefinite_o
     assert np.abs((roots @ roots.mT - covs) / (sd * sd.mT)).max() < 1e-12
     assert not np.triu(roots, 1).any()
     assert np.isnan(root(covs - 2 * np.eye(6) * covs)).all()
+
+
+def test_associative_scans_give_the_same_answers(at_once, monkeypatch):
+    """With the steps in turn made to give NaN, so that it shows when they are fallen back on."""
+    problems = [random_problem(kind) for kind in KINDS[:4]]
+    expected = [(smooth(*problem), value_and_grad(*problem)) for problem in problems]
+    model, y = problems[0]
+    unmoved = model._replace(
+        transition_cov=np.zeros((STATES, STATES)), emission_cov=np.zeros((OUTPUTS, OUTPUTS))
+    )
+
+    def spoilt(dear, step, state, inputs, schedule, reverse):
+        shapes = jax.eval_shape(lambda: settle(dear, step, state, inputs, schedule, reverse=reverse))
+        return jax.tree.map(
+            lambda one: np.full(one.shape, np.nan if one.dtype == float else 0, one.dtype), shapes
+        )
+
+    monkeypatch.setattr(loops, "settle", spoilt)
+    both = at_once(
+        lambda *given: (kalman.smooth(*given), jax.value_and_grad(kalman.log_likelihood, (0, 1))(*given))
+    )
+    for problem, answers in zip(problems, expected, strict=True):
+        for found, answer in zip(*map(jax.tree.leaves, (both(*problem), answers)), strict=True):
+            np.testing.assert_allclose(found, answer, rtol=1e-7, atol=1e-8 * np.abs(answer).max())
+    assert np.isnan(both(unmoved, y)[0].log_likelihood)

@@ -2,7 +2,7 @@ import jax
 import numpy as np
 import pytest
 
-from ppl.sequences.loops import Constant, sweep
+from ppl.sequences.loops import Constant, shortcut, sweep
 
 
 @pytest.mark.parametrize("reverse", [False, True])
@@ -25,3 +25,11 @@ def test_a_sweep_in_blocks_takes_each_step_once_and_in_order(reverse):
         np.testing.assert_allclose(total, expected[-1])
         np.testing.assert_allclose(running[:length], expected[order])
         assert not running[length:].any()
+
+
+def test_only_a_wide_batch_on_an_accelerator_leaves_the_shortcut(at_once):
+    def scaled(values):
+        return jax.vmap(shortcut(lambda x, by: x * by, lambda x, by: -x * by), (0, None))(values, 2.0)
+
+    for run, count, factor in (at_once(scaled), 3, 2), (at_once(scaled), 40, -2), (jax.jit(scaled), 40, 2):
+        np.testing.assert_array_equal(run(np.arange(count)), factor * np.arange(count))

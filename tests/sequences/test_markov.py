@@ -6,6 +6,7 @@ import pytest
 from scipy.special import logsumexp
 
 from ppl.sequences import markov
+from ppl.sequences.forward_backward import counts
 from ppl.sequences.markov import Chain
 
 pytestmark = pytest.mark.usefixtures("quick_compiles")
@@ -143,3 +144,16 @@ def test_paths_are_drawn_in_proportion_to_their_weights():
     shares = np.bincount(np.ravel_multi_index(np.asarray(paths).T, (STATES,) * STEPS), minlength=len(PATHS))
     probs = posterior(chain)
     assert np.all(np.abs(shares - draws * probs) <= 4.5 * np.sqrt(draws * probs) + 2 * (probs > 0))
+
+
+def test_associative_scans_give_the_same_answers(at_once):
+    def answers(chain, length):
+        return markov.viterbi(chain, length), counts(chain, length, "total")
+
+    scanned, in_turn = at_once(answers), jax.jit(answers)
+    for seed, sharpness, forbidden in itertools.product(range(4), (1, 400), (0, 0.4)):
+        chain = random_chain(seed, sharpness, forbidden, varying=False)
+        longer = np.concatenate([random_chain(seed + more, sharpness, forbidden)[2] for more in range(3)])
+        given = chain._replace(log_emission=longer, ends=np.arange(15) == 4), 12 + seed
+        for found, expected in zip(*map(jax.tree.leaves, (scanned(*given), in_turn(*given))), strict=True):
+            np.testing.assert_allclose(found, expected, rtol=1e-9, atol=1e-10)
