@@ -4,21 +4,21 @@ import copy
 import math
 from abc import abstractmethod
 from collections.abc import Callable, Hashable, Sequence
-from itertools import chain
-from typing import Any, ClassVar, NamedTuple, Self
+from typing import Any, ClassVar, Self
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jax.core import Tracer
 
 from ppl.core.errors import DataError, ModelError
 from ppl.core.names import require_known, state_position
 from ppl.distributions.arrays import Numeric, Shape, as_array, as_shape, brief, is_concrete
 from ppl.distributions.base import Distribution
-from ppl.distributions.sequential.calling import call, pad, padded_size
+from ppl.distributions.sequential.calling import call, padded_size
 from ppl.distributions.sequential.em import FitReport
-from ppl.distributions.sequential.packing import Compiled, Results, compiled
+from ppl.distributions.sequential.packing import Call, compiled
 
 _MOST_PLANS = 64
 
@@ -129,41 +129,41 @@ class Sequential(Distribution):
 
     def _run(self, kernel: Callable[..., Any], y: Numeric, *more: Any, **static: Hashable) -> tuple[Any, int]:
         """`kernel(self, y, length, *more, **static)`, whose time axes may be padded, and the true length."""
-        plans = self._current_plans()
-        if not plans.is_concrete or isinstance(y, jax.core.Tracer) or (more and not is_concrete(more)):
+        plan = self._plan(kernel, y, *more, **static) if not more or is_concrete(more) else None
+        if plan is None:
             steps = self._split(y.shape)[1]
             return call(kernel, self, y, None, *more, **static), steps
-        return self._run_now(plans, kernel, y, *more, **static).tree(), y.shape[-1 - len(plans.step_shape)]
+        return plan.function.structure.unflatten(plan(y, *more)), plan.steps
 
-    def _run_now(
-        self, plans: "_Plans", kernel: Callable[..., Any], y: Numeric, *more: Numeric, **static: Hashable
-    ) -> Results:
-        key = (
-            kernel,
-            y.shape,
-            y.dtype,
-            jax.enable_x64.value,
-            *static.values(),
-            *[x.dtype for x in more],
-        )
+    def _plan(self, kernel: Callable[..., Any], y: Numeric, *more: Numeric, **static: Hashable) -> Any:
+        """The `Plan` for `_run` on arguments like these, or None if this distribution or `y` is traced."""
+        plans = self._current_plans()
+        if not plans.is_concrete or (type(y) is not np.ndarray and isinstance(y, Tracer)):
+            return None
+        key: tuple[Any, ...] = (kernel, y.shape, y.dtype, jax.enable_x64.value, *static.values())
+        for other in more:
+            key += (other.shape, other.dtype)
         if (plan := plans.calls.get(key)) is None:
             steps = self._split(y.shape)[1]
             axis, size = y.ndim - len(plans.step_shape) - 1, padded_size(steps)
-            model, length = self._padded(size), np.array(steps)
-            padded = jax.ShapeDtypeStruct((*y.shape[:axis], size, *plans.step_shape), y.dtype)
-            leaves, structure = jax.tree.flatten((model, padded, length, *more))
-            function = compiled(kernel, structure, leaves, **static)
-            plan = _Plan(function, leaves[: -2 - len(more)], axis, size, length)
+            model = self._padded(size)
+            room = jax.ShapeDtypeStruct((*y.shape[:axis], size, *plans.step_shape), y.dtype)
+            leaves, structure = jax.tree.flatten((model, np.int64(steps), room, *more))
+            function = compiled(_length_first, structure, leaves, of=kernel, **static)
+            plan = Plan(function, leaves[: -1 - len(more)], [given.shape for given in (y, *more)])
+            plan.steps = steps
             if model is self and len(plans.calls) < _MOST_PLANS:  # a padded copy would miss a later edit
                 plans.calls[key] = plan
-        function, leaves, axis, size, length = plan
-        return function([*leaves, pad(y, axis, size), length, *more])
+        return plan
 
     def _current_plans(self) -> "_Plans":
-        plans = getattr(self, "_plans", None)
-        if plans is None or not plans.describe(self):
-            plans = self._plans = _Plans(self)
-        return plans
+        try:
+            if self._plans.fields == self._plans.known:
+                return self._plans
+        except (AttributeError, TypeError, ValueError):  # only the very same array compares without complaint
+            pass
+        self._plans = _Plans(self)
+        return self._plans
 
     def __getstate__(self) -> Any:
         return vars(self), {"_report": self.report} if self.report else {}
@@ -190,33 +190,30 @@ class Sequential(Distribution):
                 sequences.append(array)
             else:
                 sequences += list(array.reshape(-1, self._split(array.shape)[1], *step))
-        if all(np.isnan(sequence).all() for sequence in sequences):
+        if all(math.isnan(sequence.flat[0]) and np.isnan(sequence).all() for sequence in sequences):
             raise DataError("Every value of y is missing, so there is nothing to fit.")
         return sequences
 
 
-class _Plan(NamedTuple):
-    function: Compiled
-    leaves: list[Numeric]
-    time_axis: int
-    size: int
-    length: np.ndarray
+class Plan(Call):
+    """Gives the leaves of a kernel's result, from `y` and any further arguments."""
+
+    steps: int
+
+
+def _length_first(model: Sequential, length: Array, y: Array, *more: Array, of: Any, **static: Any) -> Any:
+    return of(model, y, length, *more, **static)
 
 
 class _Plans:
     """The calls prepared for one distribution, since preparing costs more than filtering a short sequence."""
 
     def __init__(self, model: Sequential) -> None:
-        self.own, self.views = vars(model), [vars(family).values() for family in model.nested()]
-        self.values = [*chain(*self.views)]  # held, so that no other object takes one of their ids
-        self.ids = [*map(id, self.values)]
+        self.fields = [vars(family) for family in model.nested()]
+        self.known = [*map(dict, self.fields)]
         self.is_concrete = is_concrete(model)
         self.batch_shape, self.step_shape = model.batch_shape, model.step_shape
-        self.calls: dict[Hashable, _Plan] = {}
-
-    def describe(self, model: Sequential) -> bool:
-        """False once the distribution has been copied or any attribute has been set."""
-        return self.own is vars(model) and self.ids == [*map(id, chain(*self.views))]
+        self.calls: dict[Hashable, Plan] = {}
 
 
 def observations(y: Any, states: Sequence[Hashable] | None = None, *, by_name: bool = False) -> Numeric:

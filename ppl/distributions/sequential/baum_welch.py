@@ -1,9 +1,10 @@
 """Maximum likelihood for a hidden Markov model."""
 
+from __future__ import annotations
+
 import copy
 import math
 from collections.abc import Collection
-from itertools import accumulate
 from typing import TYPE_CHECKING
 
 import jax
@@ -12,6 +13,7 @@ import numpy as np
 from jax import Array
 
 from ppl.core.errors import ModelError, warn
+from ppl.distributions.arrays import as_float
 from ppl.distributions.sequential import em, refitting
 from ppl.distributions.sequential.calling import pad, padded_size
 from ppl.distributions.sequential.emission_search import EmissionSearch
@@ -26,50 +28,54 @@ _DEFAULT_FLOOR = 1e-12  # of the data's variance
 
 
 def baum_welch(
-    start: "HiddenMarkov",
+    start: HiddenMarkov,
     sequences: list[np.ndarray],
     fixed: Collection[str],
     min_variance: float | None,
     max_iterations: int,
     tolerance: float | None,
-) -> "HiddenMarkov":
+) -> HiddenMarkov:
     """Fit all the sequences at once, joined end to end."""
     y = np.concatenate(sequences) if len(sequences) > 1 else sequences[0]
-    floor, steps, held = _variance_floor(y, min_variance), len(y), frozenset(fixed)
-    ends = np.zeros(padded_size(steps), bool)
-    for end in accumulate(map(len, sequences)):
-        ends[end - 1] = True
+    if min_variance is not None and not 0 < min_variance < np.inf:
+        raise ModelError(f"min_variance must be a positive number, not {min_variance!r}.")
+    steps, held, least = len(y), frozenset(fixed), np.float64(min_variance or 0)
+    size, ends = padded_size(steps), []
+    if len(sequences) > 1:
+        ends = [np.isin(np.arange(1, size + 1), np.cumsum([*map(len, sequences)]))]
 
-    model, search = start._padded(len(ends)), None
+    model, search = start._padded(size), None
     if "emission" not in fixed and not refitting.has_closed_form(start.emission):
+        floor = model._run(_variance_floor, y, least)[0]
         model, search = copy.copy(model), EmissionSearch(start.emission, floor)
         model.emission = search.start
 
     hasty = True
 
-    def run(old: "HiddenMarkov", limits: np.ndarray) -> Results:
+    def run(old: HiddenMarkov, limits: np.ndarray) -> Results:
         nonlocal hasty
-        done = attempt(old, limits)
+        if search:
+            (value, new, weights), floored = (
+                old._run(_step, y, floor, *ends, fixed=held, hasty=hasty)[0],
+                None,
+            )
+            if np.isfinite(value):
+                new.emission, floored = search.improve(old.emission, pad(y, 0, size), weights)
+            done = Results(*jax.tree.flatten(em.single(value, new, floored)))
+        else:
+            plan = old._plan(_burst, y, least, limits, *ends, fixed=held, hasty=hasty)
+            done = Results(plan(y, least, limits, *ends), plan.function.structure)
         if hasty and math.isnan(sum(done.leaves[0].tolist())):
             hasty = False
-            return attempt(old, limits)
+            return run(old, limits)
         return done
-
-    def attempt(old: "HiddenMarkov", limits: np.ndarray) -> Results:
-        if not search:
-            plans = old._current_plans()
-            return old._run_now(plans, _burst, y, ends, floor, limits, fixed=held, hasty=hasty)
-        (value, new, weights), floored = old._run(_step, y, ends, floor, fixed=held, hasty=hasty)[0], None
-        if np.isfinite(value):
-            new.emission, floored = search.improve(old.emission, pad(y, 0, len(ends)), weights)
-        return Results(*jax.tree.flatten(em.single(value, new, floored)))
 
     def explain() -> None:
         for sequence in sequences:
             start.filter(sequence)
 
     (fitted, floored), report = em.iterate(
-        run, explain, model, steps, ends.size * start.num_states, max_iterations, tolerance
+        run, explain, model, steps, size * start.num_states, max_iterations, tolerance
     )
     if fitted is model:
         fitted = jax.tree.map(np.array, model)
@@ -84,33 +90,29 @@ def baum_welch(
     return fitted
 
 
-def _variance_floor(y: np.ndarray, min_variance: float | None) -> np.ndarray:
-    if min_variance is None:
-        if np.isfinite(y).all():  # `var` takes as long as a short fit
-            errors = (y - np.add.reduce(y, dtype=float) / len(y)).T
-            spread = np.vecdot(errors, errors).T / len(y)
-        else:
-            spread = np.ma.filled(np.ma.masked_invalid(y).var(0), 0)
-        return np.asarray(_DEFAULT_FLOOR * (spread + (spread == 0)))
-    if not 0 < min_variance < np.inf:
-        raise ModelError(f"min_variance must be a positive number, not {min_variance!r}.")
-    return np.full(y.shape[1:], float(min_variance))
+def _variance_floor(_: HiddenMarkov, y: Array, length: Array, least: Array) -> Array:
+    """The floor that was given, or if that is zero a share of the variance of the values seen."""
+    seen = jnp.isfinite(y) & jnp.expand_dims(jnp.arange(len(y)) < length, range(1, y.ndim))
+    spread = jnp.var(as_float(y), 0, where=seen)
+    return jnp.where(least > 0, least, _DEFAULT_FLOOR * jnp.where(spread > 0, spread, 1))
 
 
-def _burst(model: "HiddenMarkov", *arguments: Array, fixed: frozenset[str], hasty: bool) -> em.Burst:
-    y, length, ends, floor, limits = arguments
-    return em.burst(lambda old: _step(old, y, length, ends, floor, fixed, hasty), model, limits)
+def _burst(model: HiddenMarkov, *arguments: Array, fixed: frozenset[str], hasty: bool) -> em.Burst:
+    y, length, least, limits, *ends = arguments
+    floor = _variance_floor(model, y, length, least)
+    return em.burst(lambda old: _step(old, y, length, floor, *ends, fixed=fixed, hasty=hasty), model, limits)
 
 
 def _step(
-    model: "HiddenMarkov",
+    model: HiddenMarkov,
     y: Array,
     length: Array,
-    ends: Array,
     floor: Array,
+    ends: Array | None = None,
+    *,
     fixed: frozenset[str],
     hasty: bool,
-) -> tuple[Array, "HiddenMarkov", Array | None]:
+) -> tuple[Array, HiddenMarkov, Array | None]:
     """The log likelihood, a better model, and which states are floored or the weights left to fit."""
     initial, transition, emission = (table for table, _ in model._tables(log_table(model.emission, y)))
     *found, weights, value = counts(Chain(initial, transition, emission, ends), length, "total", hasty)

@@ -12,9 +12,8 @@ import numpy as np
 from jax import Array
 
 from ppl.distributions.arrays import Numeric, Shape, is_concrete
-from ppl.distributions.sequential.packing import Results, compiled
+from ppl.distributions.sequential.packing import Call, Results, compiled, padded
 
-_ALIGNMENT = 64
 _SMALLEST_SIZE = 128
 _FINE_SIZES_FROM = 2**13
 
@@ -28,7 +27,8 @@ def call(kernel: Callable[..., Any], *arguments: Any, **static: Hashable) -> Any
 
 def call_now(kernel: Callable[..., Any], *arguments: Any, **static: Hashable) -> Results:
     leaves, structure = jax.tree.flatten(arguments)
-    return compiled(kernel, structure, leaves, **static)(leaves)
+    function = compiled(kernel, structure, leaves, **static)
+    return Results(Call(function, leaves)(), function.structure)
 
 
 @lru_cache(256)
@@ -44,15 +44,7 @@ def padded_size(steps: int) -> int:
 
 def pad(array: Numeric, axis: int, size: int) -> np.ndarray:
     """`array`, continued with zeros along `axis`."""
-    array = np.asarray(array)
-    shape = (*array.shape[:axis], size, *array.shape[axis + 1 :])
-    if size <= _FINE_SIZES_FROM:
-        padded = np.zeros(shape, array.dtype)
-    else:  # JAX copies an argument unless it is aligned
-        raw = np.zeros(math.prod(shape) * array.itemsize + _ALIGNMENT, np.uint8)
-        padded = np.ndarray(shape, array.dtype, raw.data, -raw.ctypes.data % _ALIGNMENT)
-    padded[(slice(None),) * axis + (slice(array.shape[axis]),)] = array
-    return padded
+    return padded(np.asarray(array), (*array.shape[:axis], size, *array.shape[axis + 1 :]))
 
 
 def stacked_by_size(sequences: list[np.ndarray]) -> list[tuple[np.ndarray, np.ndarray]]:
@@ -66,8 +58,12 @@ def stacked_by_size(sequences: list[np.ndarray]) -> list[tuple[np.ndarray, np.nd
     ]
 
 
+def all_finite(total: Numeric) -> bool:
+    return math.isfinite(total) if isinstance(total, float) else bool(np.isfinite(total).all())
+
+
 def crop(array: Numeric, axis: int, steps: int) -> Numeric:
-    return array[(slice(None),) * (axis % array.ndim) + (slice(steps),)]
+    return array[(slice(None),) * (axis % array.ndim) + (slice(steps),)] if axis else array[:steps]
 
 
 def over_batch(function: Callable[..., Any], batch: Shape, *arguments: tuple[Array, int]) -> Any:

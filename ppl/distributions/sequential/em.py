@@ -1,5 +1,7 @@
 """The loop of expectation-maximisation, and its report."""
 
+from __future__ import annotations
+
 import math
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple, TypeVar

@@ -9,6 +9,7 @@ from jax import Array, lax
 
 from ppl.distributions.arrays import as_float, last_axes, sum_last
 from ppl.distributions.base import Distribution
+from ppl.distributions.discrete.categorical import Categorical
 from ppl.distributions.linalg import cholesky, half_log_det, solve_lower
 from ppl.distributions.multivariate.normal import MultivariateNormal
 from ppl.distributions.special import LOG_SQRT_2PI
@@ -20,6 +21,12 @@ def log_table(emission: Distribution, y: Array) -> Array:
     family, step_ndim = unwrapped(emission), len(emission.event_shape)
     if type(family) is MultivariateNormal:
         return _normal_tables(family, emission, as_float(y))
+    if (
+        type(family) is Categorical
+        and emission.shape == emission.batch_shape[-1:]
+        and y.size > family.size + 2
+    ):
+        return _looked_up(family, emission, y)
     time, event_ndim = y.ndim - step_ndim - 1, len(family.event_shape)
     # Time goes first, so that the other leading axes meet the emission's own.
     spare = max(len(emission.batch_shape) - 1 - time, 0)
@@ -36,6 +43,14 @@ def log_table(emission: Distribution, y: Array) -> Array:
 def seen_root(cov: Array, seen: Array) -> Array:
     """The Cholesky factor of `cov`, had the unseen variables been independent and standard."""
     return cholesky(jnp.where(seen[:, None] & seen, cov, np.eye(len(seen))))
+
+
+def _looked_up(family: Categorical, emission: Distribution, y: Array) -> Array:
+    """Copy each step's row from a table of the symbols, a value outside them, and a gap."""
+    rows = log_table(emission, jnp.asarray(np.r_[: family.size + 1, np.nan]))
+    places = jnp.where(family.support.check(y), y, family.size + jnp.isnan(y)).astype(int)
+    # Without the barrier, XLA takes the logarithms again at each step.
+    return jnp.take(*lax.optimization_barrier((rows, places)), axis=0, mode="clip")
 
 
 def _normal_tables(family: MultivariateNormal, emission: Distribution, y: Array) -> Array:

@@ -1,6 +1,5 @@
 """Markov chains seen through noise."""
 
-import math
 from collections.abc import Callable, Collection, Hashable
 from typing import Any, NamedTuple
 
@@ -19,7 +18,7 @@ from ppl.distributions.multivariate.normal import MultivariateNormal
 from ppl.distributions.sequential import em
 from ppl.distributions.sequential.base import observations
 from ppl.distributions.sequential.baum_welch import baum_welch
-from ppl.distributions.sequential.calling import call, crop, over_batch
+from ppl.distributions.sequential.calling import all_finite, call, crop, over_batch
 from ppl.distributions.sequential.emissions import log_table
 from ppl.distributions.sequential.markov_chain import FiniteChain
 from ppl.distributions.wrappers.reshaped import unwrapped
@@ -73,25 +72,29 @@ class HiddenMarkov(FiniteChain):
 
     def log_prob(self, value: Numeric) -> Array:
         y = observations(value, self.states)
-        (total,), _ = self._run_hastily(_log_prob, y)
-        if isinstance(total, np.ndarray) and np.isnan(total).any():
+        if plan := self._plan(_log_prob, y, hasty=True):
+            (total,) = plan(y)
+            if all_finite(total):
+                return total
+        total, _ = self._run(_log_prob, y, hasty=False)
+        if plan and np.isnan(total).any():
             self._require_whole_steps(y)
-        return total[()]
+        return total
 
     def sample(self, key: Array, sample_shape: Shape = ()) -> Array:
         return jnp.asarray(call(_sample, self, key, sample_shape=as_shape(sample_shape)))
 
     def filter(self, y: Any) -> StateProbs:
         """The distribution of each step's state, given the values up to that step."""
-        return StateProbs(*self._checked_run(_filter, self._values(y)))
+        return StateProbs(*self._checked_run(_filter, y))
 
     def smooth(self, y: Any) -> StateProbs:
         """The distribution of each step's state, given all the values."""
-        return StateProbs(*self._checked_run(_smooth, self._values(y)))
+        return StateProbs(*self._checked_run(_smooth, y))
 
     def viterbi(self, y: Any) -> Mode:
         """The likeliest path of states, and the log probability of that path together with `y`."""
-        return Mode(*self._checked_run(_viterbi, self._values(y)))
+        return Mode(*self._checked_run(_viterbi, y))
 
     def sample_states(self, key: Array, y: Any, sample_shape: Shape = ()) -> Numeric:
         """Paths of states drawn from their posterior, of shape (*sample_shape, time)."""
@@ -134,19 +137,16 @@ class HiddenMarkov(FiniteChain):
     def _values(self, y: Any) -> Numeric:
         return observations(y, self.states, by_name=True)
 
-    def _run_hastily(self, kernel: Callable[..., Any], y: Numeric) -> tuple[Any, int]:
-        """`_run`, for a kernel whose last result is the log likelihood. Few sequences need logarithms."""
-        plans = self._current_plans()
-        if plans.is_concrete and not isinstance(y, jax.core.Tracer):
-            found = self._run_now(plans, kernel, y, hasty=True).leaves
-            if not any(map(math.isnan, found[-1].flat)):
-                return found, y.shape[-1 - len(plans.step_shape)]
-        return self._run(kernel, y, hasty=False)
-
-    def _checked_run(self, kernel: Callable[..., Any], y: Numeric) -> tuple[Numeric, Numeric]:
-        (per_step, total), steps = self._run_hastily(kernel, y)
+    def _checked_run(self, kernel: Callable[..., Any], values: Any) -> tuple[Numeric, Numeric]:
+        """A kernel's result for each step, and its log likelihood. Few sequences need logarithms."""
+        y = self._values(values)
+        if plan := self._plan(kernel, y, hasty=True):
+            per_step, total = plan(y)
+            if all_finite(total):
+                return crop(per_step, total.ndim, plan.steps), total
+        (per_step, total), steps = self._run(kernel, y, hasty=False)
         self._require_possible(y, total)
-        return crop(per_step, total.ndim, steps), total[()]
+        return crop(per_step, total.ndim, steps), total
 
     def _require_whole_steps(self, y: Numeric) -> None:
         family = unwrapped(self.emission)
@@ -159,7 +159,7 @@ class HiddenMarkov(FiniteChain):
             )
 
     def _require_possible(self, y: Numeric, total: Numeric) -> None:
-        if not isinstance(total, np.ndarray) or all(map(math.isfinite, total.flat)):
+        if isinstance(total, jax.Array) or all_finite(total):
             return
         self._require_whole_steps(y)
         (probs, _), steps = self._run(_filter, y, hasty=False)
@@ -171,8 +171,8 @@ class HiddenMarkov(FiniteChain):
         raise ImpossibleEvidence(f"{where}, which no state that can be reached by then emits.")
 
 
-def _log_prob(model: HiddenMarkov, y: Array, length: Length, hasty: bool) -> tuple[Array]:
-    return (model._total(log_table(model.emission, y), length, hasty),)
+def _log_prob(model: HiddenMarkov, y: Array, length: Length, hasty: bool) -> Array:
+    return model._total(log_table(model.emission, y), length, hasty)
 
 
 def _filter(model: HiddenMarkov, y: Array, length: Length, hasty: bool) -> tuple[Array, Array]:

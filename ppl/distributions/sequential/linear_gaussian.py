@@ -18,15 +18,25 @@ from ppl.distributions import constraints
 from ppl.distributions.arrays import Numeric, Shape, as_shape, is_concrete
 from ppl.distributions.sequential import em, state_space
 from ppl.distributions.sequential.base import Sequential, observations
-from ppl.distributions.sequential.calling import call, call_now, crop, pad, padded_size, stacked_by_size
+from ppl.distributions.sequential.calling import (
+    all_finite,
+    call,
+    call_now,
+    crop,
+    pad,
+    padded_size,
+    stacked_by_size,
+)
 from ppl.distributions.sequential.linear_arguments import CONSTRAINTS, shaped
 from ppl.distributions.sequential.packing import Results
-from ppl.sequences import kalman
+from ppl.sequences import kalman, parallel
 from ppl.sequences.kalman import STEP_NDIM, StateSpace
 from ppl.sequences.loops import Runs
 
 _FIRST_CAPACITY = 128
 _CAPACITY_GROWTH = 8
+_FEWEST_DEAR_STATES = 8
+_MOST_DIFFUSE = 100
 
 
 @jax.tree_util.register_dataclass
@@ -105,7 +115,7 @@ class LinearGaussian(Sequential):
 
     def log_prob(self, value: Numeric) -> Array:
         y = observations(value)
-        return self._for_axes(y.shape)._run(state_space.log_prob, y)[0][()]
+        return self._for_axes(y.shape)._run(state_space.log_prob, y)[0]
 
     def sample(self, key: Array, sample_shape: Shape = ()) -> Array:
         self._split(self.event_shape)
@@ -113,11 +123,12 @@ class LinearGaussian(Sequential):
 
     def filter(self, y: Any) -> StateMoments:
         """The distribution of each step's state, given the values up to that step."""
-        return self._moments(kalman.filter, kalman.filter_runs, observations(y))
+        return self._moments(observations(y), kalman.filter, kalman.filter_runs)
 
     def smooth(self, y: Any) -> StateMoments:
         """The distribution of each step's state, given all the values."""
-        return self._moments(kalman.smooth, kalman.smooth_runs, observations(y))
+        hasty = [kalman.smooth_runs_hastily] if self._may_subtract() else []
+        return self._moments(observations(y), kalman.smooth, *hasty, kalman.smooth_runs)
 
     def sample_states(self, key: Array, y: Any, sample_shape: Shape = ()) -> Numeric:
         """Paths of the state drawn from their posterior, of shape (*sample_shape, time, state)."""
@@ -227,7 +238,8 @@ class LinearGaussian(Sequential):
         vars(other).update({name: pad(getattr(self, name), axis, size) for name, axis in varying.items()})
         return other
 
-    def _moments(self, dense: Callable[..., Any], compact: Callable[..., Any], y: Numeric) -> StateMoments:
+    def _moments(self, y: Numeric, dense: Callable[..., Any], *compact: Callable[..., Any]) -> StateMoments:
+        """One known sequence takes the first of the `compact` kernels that succeeds."""
         model = self._for_axes(y.shape)
         plans = model._current_plans()
         if (
@@ -238,13 +250,20 @@ class LinearGaussian(Sequential):
             (mean, cov, total), steps = model._run(state_space.dense_moments, y, method=dense)
             runs = Runs(crop(cov, -3, steps), None)
         else:
-            (mean, runs, total), steps = (
-                model._run_within(state_space.compact_moments, y, method=compact),
-                len(y),
-            )
-            runs = Runs(runs.table, runs.rows[:steps])
+            for method in compact:
+                mean, runs, total = model._run_within(state_space.compact_moments, y, method=method)
+                if not math.isnan(total):
+                    break
+            runs, steps = Runs(runs.table, runs.rows[: len(y)]), len(y)
         _require_possible(y, total)
-        return StateMoments(crop(mean, -2, steps), total[()], runs)
+        return StateMoments(crop(mean, -2, steps), total, runs)
+
+    def _may_subtract(self) -> bool:
+        """Whether the hasty smoother is worth trying: rotations are dear, and the start is not diffuse."""
+        if self.initial_mean.shape[-1] < _FEWEST_DEAR_STATES or not self._current_plans().is_concrete:
+            return False
+        start, noise = np.asarray(self.initial_cov), np.asarray(self.transition_cov)
+        return bool(start.max() <= _MOST_DIFFUSE * noise.max())
 
     def _run_within(self, kernel: Callable[..., Any], y: Numeric, **static: Any) -> Any:
         """Run a kernel that keeps a table of distinct covariances, with little more room than it needs."""
@@ -258,7 +277,8 @@ class LinearGaussian(Sequential):
     def _capacity(self, y: Numeric) -> int:
         """A first guess at the number of distinct covariances."""
         size = padded_size(len(y) if y.ndim else 1)
-        if size <= _FIRST_CAPACITY or any(not name.endswith("offset") for name in self._varying()):
+        varies = any(not name.endswith("offset") for name in self._varying())
+        if size <= _FIRST_CAPACITY or varies or parallel.pays(size, self.initial_mean.shape[-1]):
             return size
         return min(_room_for(_FIRST_CAPACITY // 4 * int(np.isnan(y).sum())), size)
 
@@ -272,7 +292,7 @@ def _room_for(rows: int) -> int:
 
 
 def _require_possible(y: Numeric, total: Numeric) -> None:
-    if not isinstance(total, np.ndarray | np.floating) or all(map(math.isfinite, total.flat)):
+    if isinstance(total, jax.Array) or all_finite(total):
         return
     if np.isinf(y).any():
         raise DataError(

@@ -144,7 +144,7 @@ class MarkovChain(FiniteChain):
         """A state that is NaN is summed out."""
         path = observations(value, self.states)
         has_gaps = path.dtype.kind == "f" and (not is_concrete(path) or np.isnan(path).any())
-        return self._run(_with_gaps if has_gaps else _without_gaps, path)[0][()]
+        return self._run(_with_gaps if has_gaps else _without_gaps, path)[0]
 
     def sample(self, key: Array, sample_shape: Shape = ()) -> Array:
         return jnp.asarray(call(FiniteChain._prior_paths, self, key, sample_shape=as_shape(sample_shape)))

@@ -1,6 +1,6 @@
 """Compiled calls whose small arrays cross to the device, and back, in one buffer.
 
-Each array that crosses costs more than filtering a hundred steps does.
+Each array that crosses costs more than filtering a hundred steps does, and so do a few dozen lines of Python.
 """
 
 import math
@@ -14,20 +14,24 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from ppl.core.runtime import ONE_KERNEL, for_backend
+from ppl.core.runtime import ONE_KERNEL, dispatch_in_place, for_backend
 from ppl.distributions.arrays import Numeric, Shape
 
-_MOST_PACKED = 2**13  # entries of one array
-_ONE_TURN = np.ones(1)
+dispatch_in_place()
+
+_MOST_PACKED = 2**14  # entries of one array
+_ALIGNMENT = 64
 
 Form = tuple[Shape, Any]
 """An array's shape and type."""
+_Buffer = tuple[Numeric, list[tuple[int, np.ndarray]]]
+"""The argument that holds the small leaves, and the number and the place of each that can change."""
 
 
 class Results(NamedTuple):
-    """A pytree of NumPy arrays, left flat."""
+    """A pytree of NumPy arrays and scalars, left flat."""
 
-    leaves: list[np.ndarray]
+    leaves: list[Numeric]
     structure: Any
 
     def tree(self) -> Any:
@@ -55,16 +59,18 @@ class _Layout:
         for shape, dtype in compress(forms, self.is_packed):
             start, self.size = self.size, self.size + math.prod(shape)
             dtype = jax.dtypes.canonicalize_dtype(dtype)
-            self.places.append((slice(start, self.size), shape, None if dtype == self.float else dtype))
+            place = slice(start, self.size) if shape else start
+            self.places.append((place, shape, None if dtype == self.float else dtype))
+        self.packed = list(compress(range(len(forms)), self.is_packed))
         self.alone = list(compress(range(len(forms)), self.is_alone))
 
-    def split(self, packed: Numeric, others: Sequence[Numeric]) -> list[Numeric]:
-        arrays = [
-            (packed[place] if dtype is None else packed[place].astype(dtype)).reshape(shape)
-            for place, shape, dtype in self.places
-        ]
-        for position, index in enumerate(self.alone):
-            arrays.insert(index, others[position])
+    def split(self, packed: Numeric, others: list[Numeric]) -> list[Numeric]:
+        arrays = []
+        for place, shape, dtype in self.places:
+            array = packed[place].reshape(shape) if len(shape) > 1 else packed[place]
+            arrays.append(array if dtype is None else array.astype(dtype))
+        for index in self.alone:
+            arrays.insert(index, others.pop(0))
         return arrays
 
 
@@ -72,34 +78,94 @@ class Compiled:
     """A function compiled for leaves of given forms. It runs at once, even within a trace."""
 
     def __init__(self, function: Callable[..., Any], structure: Any, forms: Sequence[Form]) -> None:
+        self.forms = forms
         self.given = given = _Layout(forms)
 
         @jax.jit
         def on_buffers(packed: Array, *others: Array) -> list[Array]:
             leaves, self.structure = jax.tree.flatten(
-                function(*structure.unflatten(given.split(packed, others)))
+                function(*structure.unflatten(given.split(packed, [*others])))
             )
             self.found = found = _Layout([(leaf.shape, leaf.dtype) for leaf in leaves])
             small = [leaf.astype(found.float).ravel() for leaf in compress(leaves, found.is_packed)]
             return [jnp.concatenate([jnp.zeros(0), *small]), *compress(leaves, found.is_alone)]
 
-        def entry(packed: Array, *others: Array) -> list[Array]:
-            """XLA makes one kernel only of a loop, so small work is put in one whose single turn is data."""
-            blanks = jax.tree.map(jnp.zeros_like, jax.eval_shape(on_buffers, packed, *others))
-            if others or len(blanks) > 1:
+        def entry(packed: Array, *others: Array) -> Array | list[Array]:
+            """XLA makes one kernel only of a loop, so small work is put in one that makes a single turn.
+
+            The turn is counted in the buffer itself, or XLA would move all the work back out.
+            """
+            blank, *large = jax.eval_shape(on_buffers, packed, *others)
+            if others or large:
                 return on_buffers(packed, *others)
-            return lax.fori_loop(0, packed[-1].astype(int), lambda *_: on_buffers(packed), blanks)
+
+            def turn(carry: tuple[Array, Array]) -> tuple[Array, Array]:
+                return carry[0].at[-1].add(1), on_buffers(carry[0])[0]
+
+            return lax.while_loop(lambda carry: carry[0][-1] < 1, turn, (packed, jnp.zeros_like(blank)))[1]
 
         buffers = [((given.size + 1,), given.float), *compress(forms, given.is_alone)]
         with jax.core.eval_context():
             lowered = jax.jit(entry).lower(*(jax.ShapeDtypeStruct(*form) for form in buffers))
         self.executable = lowered.compile(for_backend(ONE_KERNEL))
+        self.is_small = not given.alone and not self.found.alone
 
-    def __call__(self, leaves: Sequence[Numeric]) -> Results:
-        given = self.given
-        packed = np.concatenate([*compress(leaves, given.is_packed), _ONE_TURN], axis=None, dtype=given.float)
-        found, *others = map(np.asarray, self.executable(packed, *compress(leaves, given.is_alone)))
-        return Results(self.found.split(found, others), self.structure)
+
+class Call:
+    """Repeated calls of a compiled function, whose first leaves are always the arrays in `held`.
+
+    They are read afresh each time. The others have the given shapes, and are padded with zeros.
+    """
+
+    def __init__(self, function: Compiled, held: Sequence[Numeric], shapes: Sequence[Shape] = ()) -> None:
+        self.function, self.held, self.shapes = function, tuple(held), [*map(np.shape, held), *shapes]
+        self._idle: list[_Buffer] = []  # each thread takes a buffer of its own
+
+    def __call__(self, *more: Numeric) -> list[Numeric]:
+        function, leaves = self.function, self.held + more
+        try:
+            buffer = self._idle.pop()
+        except IndexError:
+            buffer = self._new_buffer()
+        argument, slots = buffer
+        for index, slot in slots:
+            slot[...] = leaves[index]
+        if function.is_small:
+            found, others = np.asarray(function.executable(argument)), []
+        else:
+            large = [padded(leaves[index], function.forms[index][0]) for index in function.given.alone]
+            found, *others = map(np.asarray, function.executable(argument, *large))
+        self._idle.append(buffer)
+        return function.found.split(found, others)
+
+    def _new_buffer(self) -> _Buffer:
+        given, slots = self.function.given, []
+        packed = _aligned_zeros((given.size + 1,), given.float)
+        for index, (place, room, _) in zip(given.packed, given.places, strict=True):
+            slot = packed[place, ...].reshape(room)[*map(slice, self.shapes[index]), ...]
+            if index < len(self.held) and np.isscalar(self.held[index]):
+                slot[...] = self.held[index]
+            else:
+                slots.append((index, slot))
+        with jax.core.eval_context():
+            shared = jax.device_put(packed, may_alias=True)
+        # A device that reads the host's memory needs nothing handed over at each call.
+        return shared if shared.unsafe_buffer_pointer() == packed.ctypes.data else packed, slots
+
+
+def padded(array: Numeric, shape: Shape) -> Numeric:
+    """`array`, continued with zeros along each axis."""
+    if array.shape == shape:
+        return array
+    larger = _aligned_zeros(shape, array.dtype)
+    larger[*map(slice, array.shape)] = array
+    return larger
+
+
+def _aligned_zeros(shape: Shape, dtype: np.dtype) -> np.ndarray:
+    """JAX copies an argument unless it is aligned."""
+    raw = np.zeros(math.prod(shape) * dtype.itemsize + _ALIGNMENT, np.uint8)
+    return np.ndarray(shape, dtype, raw.data, -raw.ctypes.data % _ALIGNMENT)
 
 
 def compiled(kernel: Callable[..., Any], structure: Any, leaves: list[Any], **static: Hashable) -> Compiled:

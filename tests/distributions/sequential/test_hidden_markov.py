@@ -1,5 +1,6 @@
 import itertools
 import pickle
+from concurrent.futures import ThreadPoolExecutor
 
 import jax
 import jax.numpy as jnp
@@ -285,3 +286,11 @@ def test_the_stationary_distribution_survives_tiny_moves_and_has_a_derivative():
         return MarkovChain(INITIAL, jnp.array([[1 - leave, leave], [0.4, 0.6]])).stationary[0]
 
     assert_allclose(jax.jit(jax.grad(first))(0.3), -0.4 / 0.7**2)
+
+
+def test_threads_may_share_a_model_and_earlier_answers_stay_as_they_were():
+    sequences = np.random.default_rng(0).integers(3, size=(200, 3))
+    with ThreadPoolExecutor(4) as pool:
+        found = list(pool.map(WEATHER.smooth, sequences))
+    for y, result in zip(sequences, found, strict=True):
+        np.testing.assert_array_equal(result.probs, WEATHER.smooth(y).probs)
