@@ -12,6 +12,7 @@ from ppl.inference.mcmc.centring import Centring
 from ppl.inference.mcmc.kernel import Averaging, Draws, Kernel
 from ppl.inference.mcmc.metric import Metric
 from ppl.inference.mcmc.nuts import Point
+from ppl.inference.mcmc.skew import Skew
 from ppl.inference.runner import Runner
 
 _CHUNK_SECONDS = 0.25  # of estimated work, between chances to stop or to keep a checkpoint
@@ -28,6 +29,7 @@ class Chains:
     generators: np.ndarray  # a group draws from that of its first chain
     pace: np.ndarray  # steps to a transition, of late
     steps_taken: np.ndarray
+    skew: Skew | None = None  # the metric is of the coordinates that this bends, but the points are not
 
     @classmethod
     def start(
@@ -43,7 +45,7 @@ class Chains:
         """Some of the chains. Those of a slice share their arrays with these, so that both move."""
         metric = self.metric if self.metric.scale.ndim == 1 else Metric(*(each[rows] for each in self.metric))
         points, others = (each[rows] for each in self.points), (self.pace[rows], self.steps_taken[rows])
-        return Chains(Point(*points), metric, self.step[rows], self.generators[rows], *others)
+        return Chains(Point(*points), metric, self.step[rows], self.generators[rows], *others, self.skew)
 
     def move_to(self, points: Point) -> None:
         for own, new in zip(self.points, points, strict=True):
@@ -115,7 +117,7 @@ class Driver:
             affordable = 1 + int(_CHUNK_SECONDS / (pace * kernel.seconds_per_step))
             count = min(kernel.capacity(len(group)), numbers.stop - done, affordable)
             kept = slice((-done - 1) % stride, None, stride) if stride else None
-            inputs = kept, group.points, group.metric, averaging, count, depth
+            inputs = kept, group.points, group.metric, averaging, count, depth, group.skew
             move = partial(self._chunk, *inputs, generator)
             draws, averaging, ends = remember(move, inputs, kernel.arguments, generator=generator)
             steps = draws.steps.sum(1)

@@ -13,6 +13,7 @@ from ppl.core import runtime
 from ppl.inference.mcmc import nuts
 from ppl.inference.mcmc.metric import MOST_DENSE_DIMENSION, MOST_DIRECTIONS, Metric
 from ppl.inference.mcmc.nuts import Move, Point, row_of, with_row
+from ppl.inference.mcmc.skew import Skew
 from ppl.program.compilation import compile_around, work
 from ppl.program.ir import Block
 
@@ -88,7 +89,7 @@ class Kernel:
             self.lanes = min(self.rows, _LANES) if self.dimension <= _MOST_LANED_DIMENSION else 1
         origin = np.zeros((1, self.dimension))
         example = self._arguments(
-            Point(origin, np.zeros(1), origin), Metric.diagonal(origin[0] + 1), Averaging.start(1), 1, 1
+            Point(origin, np.zeros(1), origin), Metric.diagonal(origin[0] + 1), Averaging.start(1), 1, 1, None
         )
         self.compiled = compile_around(
             block,
@@ -113,10 +114,12 @@ class Kernel:
         averaging: Averaging,
         count: int,
         depth: int,
-        generator: np.random.Generator | None,
+        skew: Skew | None = None,
+        generator: np.random.Generator | None = None,
     ) -> tuple[Draws, Averaging]:
         """`count` transitions from each of the `points`, under one metric or a stack of them."""
-        *arguments, momenta, seeds = self._arguments(points, metric, averaging, count, depth)
+        points = skew.bent(points) if skew else points
+        *arguments, momenta, seeds = self._arguments(points, metric, averaging, count, depth, skew)
         chains, size = points.position.shape
         pitch = self.capacity(chains) if self.is_vectorised else count
 
@@ -130,6 +133,8 @@ class Kernel:
         position = points.position[:, None] + metric.displacement(rows[..., :size])
         gradient = metric.restore_gradient(rows[..., size : 2 * size])
         log_density, *others = rows[..., 2 * size :].transpose(2, 0, 1).astype(float, order="C")
+        if skew:
+            position, log_density, gradient = skew.straight(Point(position, log_density, gradient))
         tuned = Averaging(*(column[:, -1] for column in others[: len(averaging)]))
         return Draws(position, gradient, log_density, *others[len(averaging) :]), tuned
 
@@ -137,12 +142,12 @@ class Kernel:
         """The log density and gradient at up to `lanes` points. A step of no length needs no other code."""
         starts = Point(positions, np.full(len(positions), _ANYTHING_IS_BETTER), np.zeros(positions.shape))
         still = Averaging.start(1.0)._replace(log_step=-np.inf)
-        draws, _ = self.run(starts, Metric.diagonal(np.ones(self.dimension)), still, 1, 1, None)
+        draws, _ = self.run(starts, Metric.diagonal(np.ones(self.dimension)), still, 1, 1)
         heights = draws.log_density[:, 0]
         return np.where(heights > 0.5 * _ANYTHING_IS_BETTER, heights, -np.inf), draws.gradient[:, 0]
 
     def _arguments(
-        self, points: Point, metric: Metric, averaging: Averaging, count: int, depth: int
+        self, points: Point, metric: Metric, averaging: Averaging, count: int, depth: int, skew: Skew | None
     ) -> tuple[Any, ...]:
         """Those of `_in_turn`, with no noise in them yet."""
         (chains, size), rank = points.position.shape, metric.stretches.shape[-1]
@@ -152,7 +157,8 @@ class Kernel:
         for column, values in enumerate((points.log_density, *averaging), 2 * size):
             starts[:chains, column] = values
         if size <= MOST_DENSE_DIMENSION:
-            scales, stretch = np.zeros((self.lanes, size, size), self.dtype), None
+            scales = np.zeros((self.lanes, size, size), self.dtype)
+            shared: Any = np.array(skew or Skew.none(size), self.dtype)
             scales[:chains] = metric.displacement(np.eye(size))
         else:
             scales = np.zeros((self.lanes, size), self.dtype)
@@ -160,11 +166,11 @@ class Kernel:
             scales[:chains] = metric.scale
             if rank:
                 directions[:rank], excess[:rank, 0] = metric.directions, metric.stretches - 1
-            stretch = directions.reshape(-1, _GROUP, size), excess.reshape(-1, _GROUP)
+            shared = directions.reshape(-1, _GROUP, size), excess.reshape(-1, _GROUP)
         further = tuple(np.asarray(array, self.dtype) for array in self.arguments)
         counts = np.array([chains, count, depth, -(-rank // _GROUP)], np.uint32)
         noise = np.zeros((self.rows, size), self.dtype), np.zeros(self.rows, np.uint32)
-        return further, stretch, counts, starts, scales, *noise
+        return further, shared, counts, starts, scales, *noise
 
 
 def _in_turn(
@@ -172,7 +178,7 @@ def _in_turn(
     transition: Transition,
     levels: int,
     arguments: tuple[Array, ...],
-    stretch: tuple[Array, Array] | None,
+    shared: Any,
     counts: Array,
     starts: Array,
     scales: Array,
@@ -181,8 +187,8 @@ def _in_turn(
 ) -> Array:
     """A row for each transition, chain after chain: the point, the averaging and the move.
 
-    Each chain moves in whitened coordinates that are zero at its start. Small arrays are unpacked inside the
-    loop, where that costs no kernels of their own.
+    Each chain moves in whitened coordinates that are zero at its start. Its `scales` are a matrix, and then
+    what is `shared` is the skew; or they are a diagonal, and it is the directions and their stretches.
     """
     size = momenta.shape[1]
     is_kept = np.arange(starts.shape[1]) >= size
@@ -192,10 +198,11 @@ def _in_turn(
         origin, scale = row_of(starts, lane)[:size], row_of(scales, lane)
 
         def evaluate(z: Array) -> Point:
-            if stretch is None:
-                log_density, gradient = density(origin + z @ scale, *arguments)
-                return Point(z, log_density, scale @ gradient)
-            stretched = partial(_stretched, *stretch, counts[3].astype(np.int32))
+            if scale.ndim == 2:
+                x, slope, curving = Skew(*shared).at(origin + z @ scale)
+                log_density, gradient = density(x, *arguments)
+                return Point(z, log_density + jnp.log(slope.prod()), scale @ (gradient * slope + curving))
+            stretched = partial(_stretched, *shared, counts[3].astype(np.int32))
             log_density, gradient = density(origin + scale * stretched(z), *arguments)
             return Point(z, log_density, stretched(scale * gradient))
 

@@ -14,8 +14,6 @@ _MOST_FIT_ELEMENTS = 2**22
 _MOST_FIT_DIMENSION = 512
 _RIDGE = 1e-5
 _MOST_NOISE = 0.7
-_FEWEST_TESTED = 64
-_MOST_MISFIT = 0.15  # Fisher divergence, in any one coordinate
 _SCALE_RANGE = 1e-20, 1e20
 
 
@@ -107,14 +105,11 @@ def pruned(metric: Metric, count: int, gradient_cost: float, most: int = MOST_DI
     return Metric(metric.scale, metric.directions[..., :most, :].copy(), stretches)
 
 
-def is_gaussian(metric: Metric, draws: np.ndarray, gradients: np.ndarray) -> bool:
-    """Whether the draws suffice to show that the metric makes every coordinate nearly standard normal."""
-    count, size = draws.shape
-    if size > MOST_DENSE_DIMENSION or count < max(3 * size, _FEWEST_TESTED):
-        return False
+def misfits(metric: Metric, draws: np.ndarray, gradients: np.ndarray) -> np.ndarray:
+    """For each whitened coordinate, its share of the Fisher divergence from a standard normal."""
     with np.errstate(all="ignore"):
         z = _stretched(_centred(draws) / metric.scale, metric.directions, 1 / metric.stretches)
-        return bool(np.square(z + metric.whiten_gradient(_centred(gradients))).mean(0).max() < _MOST_MISFIT)
+        return np.square(z + metric.whiten_gradient(_centred(gradients))).mean(0)
 
 
 def fit_covariance(draws: np.ndarray, previous: Metric) -> Metric:

@@ -13,7 +13,7 @@ from ppl.inference.mcmc.kernel import Draws
 from ppl.inference.mcmc.scouting import Findings
 from ppl.inference.mcmc.target import Target
 from ppl.inference.runner import Runner, running
-from ppl.results.convergence import ess_mean
+from ppl.results.convergence import ess_mean, mixing
 
 STRICTER_TARGETS = (0.93, 0.98, 0.995)
 MOST_STRIDE = 32
@@ -21,6 +21,7 @@ _FEW_STALLS = 0.005  # as a share of the transitions
 _STALLED_ACCEPTANCE = 0.01
 _STAGES = 4  # of a stretch of sampling, after each of which divergences may end it
 _SPARE_SECONDS = 3.0  # of estimated work that may go to making good draws more independent
+_FIXED_SECONDS = 2.0  # about what imports and compilation take
 _NEGLIGIBLE_CORRELATION = 0.1
 _STATISTICS = {
     "lp": "log_density",
@@ -142,15 +143,21 @@ class Run:
         )
 
     def _cheap_lengthening(self) -> int:
-        """How many times as long the run should be for nearly independent draws, as far as that is cheap."""
-        affordable = 1 + int(_SPARE_SECONDS / (self.draws.steps.sum() * self.driver.kernel.seconds_per_step))
-        if affordable == 1:
+        """How many times as long the run should be, for the most effective draws in a second of waiting."""
+        seconds = self.draws.steps.sum() * self.driver.kernel.seconds_per_step
+        factors = np.arange(1, min(2 + _SPARE_SECONDS // seconds, 1 + MOST_STRIDE))
+        if len(factors) == 1:
             return 1
-        count, least = self.draws.energy.size, ess_mean(self.draws.position).min()
-        correlation = (count - least) / (count + least)
-        if not correlation > _NEGLIGIBLE_CORRELATION:
+        positions, count = self.draws.position, self.draws.energy.size
+        sizes = ess_mean(positions)
+        slowest = np.argsort(sizes)[:2]  # ranks cost too much to take of them all
+        if not sizes[slowest[0]] < count:
             return 1
-        return min(affordable, math.ceil(math.log(_NEGLIGIBLE_CORRELATION) / math.log(correlation)))
+        least = mixing(positions[..., slowest]).ess_bulk.min()
+        correlations = np.fmax((count - least) / (count + least), 0) ** factors
+        factors = factors[: 1 + np.count_nonzero(correlations > _NEGLIGIBLE_CORRELATION)]
+        shares = ((1 - correlations) / (1 + correlations))[: len(factors)]
+        return int(factors[np.argmax(shares / (_FIXED_SECONDS + factors * seconds))])
 
     def _record(self) -> Record:
         diverged, stalled = self.draws.diverged > 0, self.draws.acceptance < _STALLED_ACCEPTANCE

@@ -6,12 +6,16 @@ from collections.abc import Sequence
 import numpy as np
 
 from ppl.inference.mcmc.chains import Chains, Driver
-from ppl.inference.mcmc.metric import fit_covariance, fit_in_full, is_gaussian, pruned
+from ppl.inference.mcmc.metric import MOST_DENSE_DIMENSION, fit_covariance, fit_in_full, misfits, pruned
 from ppl.inference.mcmc.nuts import Point
 from ppl.inference.mcmc.scouting import Findings
+from ppl.inference.mcmc.skew import fit_skew
 
 _SHARES = (0.06, 0.1, 0.2, 0.44, 0.2)  # of the warm-up, for each window; the last tunes the step alone
 _MOST_MOVED = 256  # draws whose gradients are taken again after a change of coordinates
+_FEWEST_TESTED = 64  # draws, and three for each dimension, from which the misfit can be trusted
+_MOST_MISFIT = 0.15  # in any one coordinate of a posterior that counts as Gaussian
+_LEAST_GAIN = 0.05  # in the whole misfit, for coordinates to be bent
 _LONGEST_STEP = 1.15  # on a standard normal, where leapfrog is stable up to 2
 _LEAST_TURN, _MOST_TURN = 2.9, 4.9  # radians of an orbit
 
@@ -69,10 +73,20 @@ def _refit(driver: Driver, chains: Chains, positions: np.ndarray, gradients: np.
     if not gradients.any():
         chains.metric = fit_covariance(positions, chains.metric)
         return False
-    full = fit_in_full(positions, gradients, chains.metric)
-    is_exact = is_gaussian(full, positions, gradients)
-    chains.metric = full if is_exact else pruned(full, len(positions), driver.kernel.gradient_cost)
-    return is_exact
+    count, size = positions.shape
+    full, chains.skew = fit_in_full(positions, gradients, chains.metric), None
+    if size <= MOST_DENSE_DIMENSION and count >= max(3 * size, _FEWEST_TESTED):
+        misfit = misfits(full, positions, gradients)
+        if misfit.max() < _MOST_MISFIT:
+            chains.metric = full
+            return True
+        if skew := fit_skew(positions, gradients):
+            v, _, slopes = skew.bent(Point(positions, 0, gradients))
+            bent = fit_in_full(v, slopes, full)
+            if misfits(bent, v, slopes).sum() < misfit.sum() - _LEAST_GAIN:  # else it has bent a ridge
+                full, chains.skew = bent, skew
+    chains.metric = pruned(full, count, driver.kernel.gradient_cost)
+    return False
 
 
 def _recentred(
