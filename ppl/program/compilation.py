@@ -123,7 +123,10 @@ def compile_around(
     structure = Structure(block)
     constants = [folded.get(value, value.constant) for value in structure.constants]
     leaves, layout = jax.tree.flatten(examples)
-    arguments = layout, tuple((np.shape(leaf), np.result_type(leaf)) for leaf in leaves)
+    arguments = (
+        layout,
+        tuple((np.shape(leaf), np.result_type(getattr(leaf, "dtype", leaf))) for leaf in leaves),
+    )
     options, splits = _supported(options), sharding.splits(block, constants)
     placed = list(map(_placed, constants, splits))
     machine = runtime.on_accelerator(), splits, _hashable(sorted(options.items()))
