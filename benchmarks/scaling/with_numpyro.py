@@ -24,13 +24,14 @@ def main(rows: int, chains: int, draws: int) -> None:
     numpyro.enable_x64()
     table = jax.device_put(data(rows))
     options = {"num_chains": chains, "chain_method": "vectorized", "progress_bar": False}
-    sampler = MCMC(NUTS(regression), num_warmup=draws, num_samples=draws, jit_model_args=True, **options)
+    sampler = MCMC(NUTS(regression), num_warmup=draws, num_samples=draws, **options)
 
-    def fit() -> np.ndarray:
+    @jax.jit  # or else each run would compile again
+    def slopes(table: Any) -> Any:
         sampler.run(jax.random.key(0), **table)
-        return np.asarray(sampler.get_samples(group_by_chain=True)["slopes"])
+        return sampler.get_samples(group_by_chain=True)["slopes"]
 
-    print(json.dumps(timed(fit)))
+    print(json.dumps(timed(lambda: np.asarray(slopes(table)))))
 
 
 if __name__ == "__main__":
