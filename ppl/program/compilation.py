@@ -114,10 +114,12 @@ def compile_around(
     *examples: Any,
     static: tuple[Hashable, ...] = (),
     options: Options | None = None,
+    meanwhile: Callable[[], object] = lambda: None,
 ) -> Compiled:
     """Compile `build(function, *static, *arguments)`, where `function` runs the block.
 
     `build` must be a module-level function that reads nothing else, since it stands for itself in the key.
+    `meanwhile` is called just before XLA compiles, if it must, to start work for other threads.
     """
     block, folded = fold(block)
     structure = Structure(block)
@@ -149,7 +151,9 @@ def compile_around(
     with _lock:
         executable = _cache.get(key)
     if executable is None:
-        executable = jax.jit(on_devices).lower(placed, *examples).compile(options)
+        lowered = jax.jit(on_devices).lower(placed, *examples)
+        meanwhile()
+        executable = lowered.compile(options)
     with _lock:
         _cache[key] = executable
         _cache.move_to_end(key)

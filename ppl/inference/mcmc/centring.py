@@ -101,6 +101,11 @@ class Centring:
         ]
         return Frame(*(np.concatenate(each)[: len(positions)] for each in zip(*parts, strict=True)))
 
+    def rehearse(self) -> None:
+        """Compile what a refit will need."""
+        if self.elements:
+            self.frame(np.zeros((1, self.target.coordinates.dimension)))
+
     def centred(self, positions: np.ndarray) -> np.ndarray:
         return self.frame(positions).position if self.settings.any() else positions
 

@@ -22,7 +22,7 @@ Transition = Callable[..., tuple[Point, Move]]  # hashable, with the arguments o
 _ROWS = 128, 1024  # the range of a call's capacity, where memory and time allow
 _USUAL_CHUNK_ELEMENTS, _MOST_CHUNK_ELEMENTS = 2**14, 2**20
 _MOST_CHUNK_WORK = 2**28
-_LANES, _MOST_LANED_DIMENSION = 12, 32
+_MOST_LANES = 12
 _GROUP = 8  # directions applied at a time
 _ANYTHING_IS_BETTER = -1e30
 
@@ -70,7 +70,12 @@ class Kernel:
     """
 
     def __init__(
-        self, block: Block, max_depth: int, transition: Transition = nuts.transition, chains: int = 1
+        self,
+        block: Block,
+        max_depth: int,
+        transition: Transition = nuts.transition,
+        chains: int = 1,
+        meanwhile: Callable[[], object] = lambda: None,
     ) -> None:
         position, *further = block.inputs
         self.arguments = tuple(np.zeros(value.shape) for value in further)
@@ -86,7 +91,8 @@ class Kernel:
         else:
             most = min(_MOST_CHUNK_ELEMENTS // self.dimension, _MOST_CHUNK_WORK // self.gradient_cost)
             self.rows = max(1, min(rows, most))
-            self.lanes = min(self.rows, _LANES) if self.dimension <= _MOST_LANED_DIMENSION else 1
+            metric_size = self.dimension ** (2 if self.dimension <= MOST_DENSE_DIMENSION else 1)
+            self.lanes = max(1, min(self.rows, _MOST_LANES, _USUAL_CHUNK_ELEMENTS // metric_size))
         origin = np.zeros((1, self.dimension))
         example = self._arguments(
             Point(origin, np.zeros(1), origin), Metric.diagonal(origin[0] + 1), Averaging.start(1), 1, 1, None
@@ -97,15 +103,12 @@ class Kernel:
             *example,
             static=(transition, max_depth),
             options=runtime.ONE_KERNEL,
+            meanwhile=meanwhile,
         )
 
     def capacity(self, chains: int) -> int:
         """The most transitions that each of so many chains can make in one call."""
         return self.rows // (self.lanes if self.is_vectorised else chains)
-
-    def own_directions(self, chains: int) -> int:
-        """The most directions that each of so many chains can have in a metric of its own."""
-        return MOST_DIRECTIONS if chains == 1 or self.dimension <= MOST_DENSE_DIMENSION else 0
 
     def run(
         self,
@@ -117,7 +120,10 @@ class Kernel:
         skew: Skew | None = None,
         generator: np.random.Generator | None = None,
     ) -> tuple[Draws, Averaging]:
-        """`count` transitions from each of the `points`, under one metric or a stack of them."""
+        """`count` transitions from each of the `points`, under one metric or a stack of them.
+
+        Above the dense dimension, a stack must be of diagonal ones.
+        """
         points = skew.bent(points) if skew else points
         *arguments, momenta, seeds = self._arguments(points, metric, averaging, count, depth, skew)
         chains, size = points.position.shape

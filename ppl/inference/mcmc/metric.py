@@ -65,18 +65,21 @@ def fit_metric(draws: np.ndarray, gradients: np.ndarray, previous: Metric, gradi
     return pruned(fit_in_full(draws, gradients, previous), draws.shape[-2], gradient_cost)
 
 
+def fit_diagonal(draws: np.ndarray, gradients: np.ndarray, previous: Metric) -> Metric:
+    """A coordinate that has not moved keeps its `previous` scale."""
+    with np.errstate(all="ignore"):
+        scale = (np.square(_centred(draws)).sum(-2) / np.square(_centred(gradients)).sum(-2)) ** 0.25
+    return Metric.diagonal(np.where(np.isfinite(scale) & (scale > 0), scale, previous.scale))
+
+
 def fit_in_full(draws: np.ndarray, gradients: np.ndarray, previous: Metric) -> Metric:
     """The fit in every direction that the draws show, those that it stretches or shrinks most first."""
-    x, g = _centred(draws), _centred(gradients)
-    count, size = x.shape[-2:]
-    with np.errstate(all="ignore"):
-        scale = (np.square(x).sum(-2) / np.square(g).sum(-2)) ** 0.25
-    fitted = Metric.diagonal(np.where(np.isfinite(scale) & (scale > 0), scale, previous.scale))
+    fitted, (count, size) = fit_diagonal(draws, gradients, previous), draws.shape[-2:]
     most_rows = (
         count if size <= _MOST_FIT_DIMENSION else min(_MOST_FIT_DIMENSION // 2, _MOST_FIT_ELEMENTS // size)
     )
     stride, units = -(-count // max(most_rows, 1)), _for_rows(fitted.scale)
-    x, g = x[..., ::stride, :] / units, g[..., ::stride, :] * units
+    x, g = _centred(draws[..., ::stride, :]) / units, _centred(gradients[..., ::stride, :]) * units
     if size == 1 or x.shape[-2] < 3:
         return fitted
     is_tame = np.maximum(np.abs(x), np.abs(g)).max((-2, -1), keepdims=True) < 1e100
@@ -86,8 +89,8 @@ def fit_in_full(draws: np.ndarray, gradients: np.ndarray, previous: Metric) -> M
     return Metric(fitted.scale, directions[index], np.sqrt(variances[index]))
 
 
-def pruned(metric: Metric, count: int, gradient_cost: float, most: int = MOST_DIRECTIONS) -> Metric:
-    """A full fit to `count` draws, with up to `most` of its directions: as many as make transitions cheapest.
+def pruned(metric: Metric, count: int, gradient_cost: float) -> Metric:
+    """A full fit to `count` draws, with as many of its directions as make transitions cheapest.
 
     A trajectory's length follows the widest direction left, and its step the narrowest ones.
     """
@@ -99,7 +102,7 @@ def pruned(metric: Metric, count: int, gradient_cost: float, most: int = MOST_DI
     widest, stiffness = np.maximum.accumulate(left, -1), size + np.cumsum(left**-2 - 1, -1)
     steps, ranks = (np.sqrt(widest) * stiffness**0.25)[..., ::-1], np.arange(left.shape[-1])
     upkeep = size * (10 + (size if size <= MOST_DENSE_DIMENSION else ranks))
-    rank = (steps * (gradient_cost + upkeep))[..., : most + 1].argmin(-1, keepdims=True)
+    rank = (steps * (gradient_cost + upkeep))[..., : MOST_DIRECTIONS + 1].argmin(-1, keepdims=True)
     most = rank.max()
     stretches = np.where(ranks[:most] < rank, metric.stretches[..., :most], 1)
     return Metric(metric.scale, metric.directions[..., :most, :].copy(), stretches)

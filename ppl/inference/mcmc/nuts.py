@@ -42,7 +42,7 @@ class _Subtree(NamedTuple):
     marks: Array  # by level: a subtree's first momentum, the one before it, and the total before it
     chosen: Array  # the position and gradient of the point picked so far
     levels: Array  # its log density and energy
-    log_weight: Any
+    weight: Any
     acceptance: Any
     status: Any
 
@@ -54,7 +54,7 @@ class _Tree(NamedTuple):
     marks: Array
     chosen: Array
     levels: Array
-    log_weight: Any
+    weight: Any
     acceptance: Any
     steps: Any
     status: Any
@@ -79,6 +79,8 @@ def transition(
 ) -> tuple[Point, Move]:
     """One move of fewer than 2 ** `depth` steps."""
     initial_energy = 0.5 * momentum @ momentum - start.log_density
+    # Weights are relative to the start's. Only a chain far from the mass gains enough to overflow them.
+    most_gain = 0.8 * np.log(np.finfo(momentum.dtype).max)
 
     def grow(tree: _Tree) -> _Tree:
         side = (uniform(seed, -2 * tree.depth - 1) < 0.5).astype(int)
@@ -90,8 +92,8 @@ def transition(
             position, log_density, gradient = point
             energy = 0.5 * momentum @ momentum - log_density
             gain = jnp.where(jnp.isfinite(energy), initial_energy - energy, -jnp.inf)
-            log_weight = jnp.logaddexp(new.log_weight, gain)
-            is_chosen = uniform(seed, tree.steps + new.size) < jnp.exp(gain - log_weight)
+            weight = jnp.exp(jnp.minimum(gain, most_gain))
+            is_chosen = uniform(seed, tree.steps + new.size) * (new.weight + weight) < weight
             level = lax.population_count(new.size >> 1)
             marks = with_row(
                 new.marks, level + (new.size & 1), jnp.stack([momentum, new.momentum, new.total])
@@ -115,19 +117,16 @@ def transition(
                 marks=marks,
                 chosen=jnp.where(is_chosen, jnp.stack([position, gradient]), new.chosen),
                 levels=jnp.where(is_chosen, jnp.stack([log_density, energy]), new.levels),
-                log_weight=log_weight,
-                acceptance=new.acceptance + jnp.exp(jnp.minimum(gain, 0)),
+                weight=new.weight + weight,
+                acceptance=new.acceptance + jnp.minimum(weight, 1),
                 status=jnp.where(gain < -MOST_ENERGY_ERROR, DIVERGED, jnp.where(turned, TURNED, GOING)),
             )
 
         inherited = tree.marks, tree.chosen, tree.levels  # each is overwritten before it is read
-        new = _Subtree(
-            0, near[0], near[1], near[2], 0 * momentum, *inherited, -jnp.inf, tree.acceptance, GOING
-        )
+        new = _Subtree(0, near[0], near[1], near[2], 0 * momentum, *inherited, 0.0, tree.acceptance, GOING)
         new = lax.while_loop(lambda new: (new.size < 1 << tree.depth) & (new.status == GOING), add_leaf, new)
         # Favouring the new half moves further, and leaves the target invariant.
-        odds = jnp.exp(new.log_weight - tree.log_weight)
-        is_chosen = (new.status == GOING) & (uniform(seed, -2 * tree.depth - 2) < odds)
+        is_chosen = (new.status == GOING) & (uniform(seed, -2 * tree.depth - 2) * tree.weight < new.weight)
         far = row_of(tree.ends, 1 - side)
         turned = _turns(far[1], near[1], tree.total, new.marks[0, 0], new.momentum, new.total)
         return _Tree(
@@ -137,7 +136,7 @@ def transition(
             marks=new.marks,
             chosen=jnp.where(is_chosen, new.chosen, tree.chosen),
             levels=jnp.where(is_chosen, new.levels, tree.levels),
-            log_weight=jnp.logaddexp(tree.log_weight, new.log_weight),
+            weight=tree.weight + new.weight,
             acceptance=new.acceptance,
             steps=tree.steps + new.size,
             status=jnp.maximum(new.status, turned),
@@ -147,7 +146,7 @@ def transition(
     levels = jnp.stack([start.log_density, initial_energy])
     marks = jnp.zeros((most_depth + 1, *end.shape))
     root = _Tree(
-        0, jnp.broadcast_to(end, (2, *end.shape)), momentum, marks, end[::2], levels, 0.0, 0.0, 0, GOING
+        0, jnp.broadcast_to(end, (2, *end.shape)), momentum, marks, end[::2], levels, 1.0, 0.0, 0, GOING
     )
     tree = lax.while_loop(lambda tree: (tree.depth < depth) & (tree.status == GOING), grow, root)
     (position, gradient), (log_density, energy) = tree.chosen, tree.levels

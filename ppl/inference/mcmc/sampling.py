@@ -1,5 +1,7 @@
 """A chain sampler on a program, from its trace to its posterior."""
 
+from functools import cache
+
 import numpy as np
 
 from ppl.core.errors import Interrupted
@@ -27,12 +29,19 @@ def sample_posterior(problem: Problem, settings: ChainSampler) -> Posterior:
     depth = settings.max_depth if isinstance(settings, NUTS) else MAX_DEPTH
     with running(problem.progress) as runner:
         runner.begin("compiling")
-        audit = runner.pool.submit(target.audit_at_random, problem.generator("audit"), count)
-        centring = Centring(target, adapts=settings.uses_gradients)
-        scouts = scouting.scout_count(settings.chains)
-        kernel = Kernel(centring.block, depth, settings.transition, max(scouts, settings.chains))
+        centring, scouts = (
+            Centring(target, adapts=settings.uses_gradients),
+            scouting.scout_count(settings.chains),
+        )
+
+        def rehearse() -> None:
+            target.audit_at_random(problem.generator("audit"), count)
+            centring.rehearse()
+
+        rehearsal = cache(lambda: runner.pool.submit(rehearse))
+        kernel = Kernel(centring.block, depth, settings.transition, max(scouts, settings.chains), rehearsal)
         driver = Driver(kernel, centring, runner)
-        audit.result()
+        rehearsal().result()
         starts = starting.find_starts(target, driver.evaluate, scouts, settings.init or {}, generator)
         acceptance = scouting.ACCEPTANCE if settings.uses_gradients else settings.target_accept
         findings = scouting.scout(driver, starts, settings.chains, generator, acceptance)

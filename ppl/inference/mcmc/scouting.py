@@ -8,7 +8,7 @@ import numpy as np
 
 from ppl.inference.mcmc.chains import Chains, Driver, joined
 from ppl.inference.mcmc.kernel import Draws
-from ppl.inference.mcmc.metric import Metric, fit_covariance, fit_in_full, pruned
+from ppl.inference.mcmc.metric import MOST_DENSE_DIMENSION, Metric, fit_covariance, fit_diagonal, fit_metric
 from ppl.inference.mcmc.nuts import Point
 
 ACCEPTANCE = 0.7
@@ -72,11 +72,12 @@ def _explore(driver: Driver, group: Chains, acceptance: float, least_growth: flo
     for window, length in enumerate(_WINDOWS, 1):
         draws = driver.adapt(group, length, acceptance, _DEPTH)
         position, gradient, *_ = joined([*earlier, draws], axis=1)
-        if gradient.any():
-            full = fit_in_full(position, gradient, group.metric)
-            metric = pruned(full, position.shape[1], kernel.gradient_cost, kernel.own_directions(len(group)))
-        else:
+        if not gradient.any():
             metric = fit_covariance(position, group.metric)
+        elif kernel.dimension > MOST_DENSE_DIMENSION:  # directions would cost more to fit than they save
+            metric = fit_diagonal(position, gradient, group.metric)
+        else:
+            metric = fit_metric(position, gradient, group.metric, kernel.gradient_cost)
         # Roughly, and up to a constant: the height of the density times the volume that it fills.
         masses = np.column_stack([masses, draws.log_density[:, length // 2 :].mean(1) + metric.log_volume])
         group, earlier = replace(group, metric=metric), [draws]

@@ -1,7 +1,7 @@
 """Bending single coordinates, so that a lopsided posterior looks more Gaussian.
 
-The logarithm of a scale that may be near zero has a long tail on one side and a wall on the other. No one step
-suits both. So the sampler moves v, where x = v + amount * hypot(v - centre, width), which stretches one side.
+The logarithm of a scale that may be near zero has a long tail on one side and a wall on the other. No one
+step suits both. So the sampler moves v, where x = v + amount * hypot(v - centre, width) stretches one side.
 """
 
 from typing import Any, NamedTuple
