@@ -9,7 +9,11 @@ from benchmarks.harness import ENVIRONMENTS, progress
 
 PREFIX = ENVIRONMENTS / "stan"
 TOOLS = ("micromamba", "mamba", "conda")
-SETTINGS = ("PRECOMPILED_HEADERS=true", "STAN_NO_RANGE_CHECKS=true")  # conda-forge's build has both off
+SETTINGS = (
+    "PRECOMPILED_HEADERS=true",
+    "STAN_NO_RANGE_CHECKS=true",
+    "override CMDSTAN_MAIN_O=src/cmdstan/main.o",  # as shipped: it holds no model code, and takes minutes
+)
 
 
 def install() -> Path | None:
@@ -28,8 +32,9 @@ def install() -> Path | None:
         compiler = min(programs.glob("*-*g++"))  # named here, as the environment is never activated
         with (programs / "cmdstan" / "make" / "local").open("a") as file:
             print("", f"CXX={compiler}", *SETTINGS, sep="\n", file=file)
-        subprocess.run(
-            [programs / "make", "-j2", "build"], cwd=programs / "cmdstan", stdout=sys.stderr, check=True
-        )
+        for target in ("build", "examples/bernoulli/bernoulli"):  # the first model finishes the build
+            subprocess.run(
+                [programs / "make", "-j2", target], cwd=programs / "cmdstan", stdout=sys.stderr, check=True
+            )
         receipt.touch()
     return programs / "python"
