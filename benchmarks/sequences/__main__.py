@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from benchmarks.harness import environment, geometric_mean, markdown_table, run_json
-from benchmarks.sequences.problems import FIT_ITERATIONS, PROBLEMS
+from benchmarks.harness import environment, pivot_table, progress, run_json, summary, with_ratio
+from benchmarks.sequences.problems import PROBLEMS
 
 PEERS = ("hmmlearn", "statsmodels", "dynamax")
 CASES = [f"{name}: {task}" for name, problem in PROBLEMS.items() for task in problem.tasks]
@@ -21,14 +21,15 @@ def agrees(ours: dict[str, Any], theirs: dict[str, Any]) -> bool:
     return bool(parts) and all(np.allclose(*pair, rtol=1e-6, atol=1e-6) for pair in parts)
 
 
-def compare(case: str, results: dict[str, dict[str, Any]]) -> tuple[float, list[object]]:
-    """The speed-up, which is zero unless some peer confirms the answer, and the case's row."""
+def compare(case: str, results: dict[str, dict[str, Any]]) -> tuple[float, str]:
+    """The speed-up, which is zero unless some peer confirms the answer, and the case's cell."""
     ours = results["ppl"][case]
     peers = {peer: results[peer][case] for peer in PEERS if case in results.get(peer, {})}
     best = min(peers.values(), key=lambda peer: peer["seconds"])
     ratio = best["seconds"] / ours["seconds"] * any(agrees(ours, peer) for peer in peers.values())
     times = [1e3 * peers[peer]["seconds"] if peer in peers else "" for peer in PEERS]
-    return ratio, [case, 1e3 * ours["seconds"], *times, ratio, 1e3 * ours["first"], 1e3 * best["first"]]
+    progress(case, 1e3 * ours["seconds"], *times, ratio, 1e3 * ours["first"], 1e3 * best["first"])
+    return ratio, with_ratio(1e3 * ours["seconds"], ratio)
 
 
 def main() -> None:
@@ -49,15 +50,16 @@ def main() -> None:
     pythons = {"ppl": sys.executable} | dict.fromkeys(options.peers, str(environment("sequences", PEERS)))
     results = {}
     for library, python in pythons.items():
-        print(f"Timing {library}", file=sys.stderr)
+        progress(f"Timing {library}")
         results[library] = run_json(python, "benchmarks.sequences.worker", library, *cases).output
-    scored = [
-        compare(case, results) for case in cases if any(case in results[peer] for peer in options.peers)
-    ]
-    ratios = [ratio for ratio, _ in scored]
-    print(markdown_table(HEADER, [row for _, row in scored]))
-    print(f"\nMilliseconds. A fit is {FIT_ITERATIONS} iterations of EM.")
-    print(f"Speed-up: geometric mean {geometric_mean(ratios):.2f}, lowest {min(ratios, default=np.nan):.2f}.")
+    progress(*HEADER)
+    cells, ratios = {}, []
+    for case in cases:
+        if any(case in results[peer] for peer in options.peers):
+            problem, task = case.split(": ")
+            ratio, cells[problem, task] = compare(case, results)
+            ratios.append(ratio)
+    print(pivot_table("states, outputs, steps", cells), summary(ratios), sep="\n\n")
 
 
 if __name__ == "__main__":
