@@ -2,12 +2,13 @@
 
 import math
 import pickle
+import sys
 from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
 
-from benchmarks.harness import geometric_mean, markdown_table
+from benchmarks.harness import geometric_mean, markdown_table, pivot_table, progress, with_ratio
 
 TITLES = {
     "few:leaves": "Repeated query, 3 targets, evidence on up to 3 leaves",
@@ -20,6 +21,13 @@ TITLES = {
     "cold": "File to first answer, whole process",
     "memory:leaves": "Peak memory of all marginals, evidence on up to 3 leaves",
 }
+MEMORY_HEADER = ("network", "peak, MB", "estimate, MB", "peak over estimate")
+BY_NETWORK = {
+    "few:tenth": "3 targets",
+    "all:tenth": "all marginals",
+    "rows:1000": "1,000 rows",
+    "first": "first answer",
+}
 NOTES = """\
 Times are in milliseconds, and the ratio is the faster peer's time over that of ppl. The evidence changes from
 each query to the next. A repeated query leaves out the first call, unless that was the only one to finish.
@@ -31,19 +39,27 @@ other to 1e-5, since pyAgrum reads single precision. A wrong or missing answer f
 
 
 def report(results: dict, workloads: list[str], folder: Path) -> Iterator[str]:
-    summary = []
+    """The page's paragraphs. The whole table of each workload goes to standard error."""
+    summary, cells, memory = [], {}, []
     for workload in workloads:
-        yield f"### {TITLES[workload]}"
         if workload.startswith("memory"):
-            yield _memory_table(results["ppl"], workload)
-            continue
-        rows = [_row(results, name, workload, folder) for name in results["ppl"]]
-        yield markdown_table(["network", *results, "ratio"], rows)
-        if ratios := [row[-1] for row in rows if not math.isnan(row[-1])]:
-            summary.append([TITLES[workload], geometric_mean(ratios), min(ratios)])
-    yield "### Summary"
+            header, rows = MEMORY_HEADER, _memory_rows(results["ppl"], workload)
+            memory = [row[-1] for row in rows if not math.isnan(row[-1])]
+        else:
+            header = "network", *results, "ratio"
+            rows = [_row(results, name, workload, folder) for name in results["ppl"]]
+            if ratios := [row[-1] for row in rows if not math.isnan(row[-1])]:
+                summary.append([TITLES[workload], geometric_mean(ratios), min(ratios)])
+        if column := BY_NETWORK.get(workload):
+            cells |= {(name, column): with_ratio(ours, ratio) for name, ours, *_, ratio in rows}
+        print(TITLES[workload], markdown_table(header, rows), "", sep="\n", file=sys.stderr)
+    progress(NOTES)
     yield markdown_table(["workload", "geometric mean", "worst"], summary)
-    yield NOTES
+    if memory:
+        span = f"{min(memory):.2f} to {max(memory):.2f}"
+        yield f"Peak memory for all marginals was {span} times the plan's estimate."
+    if cells:
+        yield pivot_table("network", cells)
 
 
 def _row(results: dict, name: str, workload: str, folder: Path) -> list:
@@ -84,9 +100,9 @@ def _agree(some: list[dict], others: list[dict], tolerance: float) -> bool:
     )
 
 
-def _memory_table(results: dict, workload: str) -> str:
+def _memory_rows(results: dict, workload: str) -> list:
     rows = []
     for name, runs in results.items():
         peak, estimate = (runs[workload].get(key, math.nan) / 1e6 for key in ("peak", "estimate"))
         rows.append([name, peak, estimate, peak / estimate])
-    return markdown_table(["network", "peak, MB", "estimate, MB", "peak over estimate"], rows)
+    return rows
