@@ -8,7 +8,16 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from benchmarks.harness import RunFailed, environment, geometric_mean, markdown_table, run_json, shared_data
+from benchmarks.harness import (
+    RunFailed,
+    environment,
+    markdown_table,
+    progress,
+    run_json,
+    shared_data,
+    summary,
+    with_ratio,
+)
 from benchmarks.messages.problems import BELIEF_ERROR, GRIDS, MOST_SECONDS, NETWORKS, SAMPLING_ERROR
 
 PEER_SAMPLERS = ("GibbsSampling", "WeightedSampling", "ImportanceSampling")
@@ -19,7 +28,8 @@ def run(library: str, python: Any, *arguments: object, timeout: float = 120) -> 
     return run_json(python, f"benchmarks.messages.with_{library}", *arguments, timeout=timeout).output
 
 
-def grid_row(name: str) -> list[Any]:
+def grid_row(name: str) -> tuple[list[str], list[float]]:
+    """The row, and its cold and warm ratios."""
     with tempfile.TemporaryDirectory() as folder:
         beliefs = Path(folder, "beliefs.npy")
         ours = run("ppl", sys.executable, "grid", name, beliefs)
@@ -27,11 +37,12 @@ def grid_row(name: str) -> list[Any]:
             "pgmax", environment("pgmax", ["pgmax"]), name, beliefs, max(ours["error"], BELIEF_ERROR / 10)
         )
     agrees = max(ours["error"], peer["error"]) <= BELIEF_ERROR
-    cells = [(ours[kind], peer[kind], agrees * peer[kind] / ours[kind]) for kind in ("cold", "warm")]
-    return [name, *cells[0], *cells[1]]
+    ratios = {kind: agrees * peer[kind] / ours[kind] for kind in ("cold", "warm")}
+    progress(name, *(f"{kind}: {ours[kind]:.3g} s to PGMax's {peer[kind]:.3g}" for kind in ratios))
+    return [name, *(with_ratio(ours[kind], ratio) for kind, ratio in ratios.items())], list(ratios.values())
 
 
-def network_row(name: str) -> list[Any]:
+def network_row(name: str) -> list[str]:
     path = shared_data() / "networks" / f"{name}.bif.gz"
     python = environment("pyagrum", ["pyagrum", "pandas"])
     reached = {}
@@ -41,16 +52,13 @@ def network_row(name: str) -> list[Any]:
             if peer["error"] <= SAMPLING_ERROR:
                 reached[sampler] = peer["warm"]
     best = min(reached, key=reached.__getitem__, default=None)
-    row: list[Any] = [name, f"{reached[best]:.3g} ({best})" if best else f"over {MOST_SECONDS:g}"]
+    progress(name, *((best, reached[best]) if best else ("pyAgrum", f"over {MOST_SECONDS:g}")))
+    row = [name]
     for engine in ENGINES:
         ours = run("ppl", sys.executable, "network", path, engine)
         ratio = reached.get(best, MOST_SECONDS) / ours["warm"] * (ours["error"] <= SAMPLING_ERROR)
-        row += [ours["warm"], ours["error"], f"{'over ' * (ratio > 0 and not best)}{ratio:.3g}"]
-    return row
-
-
-def shown(row: list[Any]) -> list[Any]:
-    print(*(f"{cell:.3g}" if isinstance(cell, float) else cell for cell in row), sep="  ", file=sys.stderr)
+        progress(name, engine, ours["warm"], f"error {ours['error']:.3g}")
+        row.append(with_ratio(ours["warm"], ratio, is_bound=not best))
     return row
 
 
@@ -68,23 +76,13 @@ def main() -> None:
 
         report(options.pattern)
         return
-    if rows := [shown(grid_row(name)) for name in GRIDS if re.search(options.pattern, name)]:
-        header = [f"{who}, {kind}" for kind in ("cold", "warm") for who in ("ppl", "PGMax", "speed-up")]
-        cold, warm = (geometric_mean(row[column] for row in rows) for column in (3, 6))
-        print(markdown_table(["belief propagation", *header], rows))
-        print(
-            f"\nSeconds. PGMax stops once it is as near the fixed point as ppl is, or within "
-            f"{BELIEF_ERROR / 10:g}. A warm run has new evidence on the same graph.\n"
-            f"Speed-up: geometric mean {cold:.2f} cold and {warm:.2f} warm.\n"
-        )
-    if rows := [shown(network_row(name)) for name in NETWORKS if re.search(options.pattern, name)]:
-        header = [title for engine in ENGINES for title in (engine, "its error", "speed-up")]
-        print(markdown_table(["network", "best of pyAgrum", *header], rows))
-        print(
-            f"\nSeconds to a largest error of {SAMPLING_ERROR}, with a tenth of the variables seen. A peer's "
-            f"run is capped at {MOST_SECONDS:g} s.\n"
-            "On these networks Gibbs draws the evidence's ancestors as one block."
-        )
+    if grids := [grid_row(name) for name in GRIDS if re.search(options.pattern, name)]:
+        rows, ratios = zip(*grids, strict=True)
+        print(markdown_table(["grid", "cold process", "warm"], rows), end="\n\n")
+        cold, warm = zip(*ratios, strict=True)
+        print(summary(cold, "cold ratios"), summary(warm, "warm ratios"), "", sep="\n")
+    if networks := [network_row(name) for name in NETWORKS if re.search(options.pattern, name)]:
+        print(markdown_table(["network", *(f"`{engine}`" for engine in ENGINES)], networks))
 
 
 if __name__ == "__main__":
