@@ -9,14 +9,21 @@ from typing import Any
 
 import numpy as np
 
-from benchmarks.harness import environment, geometric_mean, run_json, shared_data
+from benchmarks.harness import (
+    environment,
+    geometric_mean,
+    markdown_table,
+    progress,
+    run_json,
+    shared_data,
+    with_ratio,
+)
 from benchmarks.posteriors.references import NAMES, load_data
 
 PEERS = ("numpyro", "blackjax")
 POSTERIORS = ("kidiq_interaction", "diamonds", "kilpisjarvi", "arK", "low_dim_gauss_mix", "lotka_volterra")
 CASES = (*POSTERIORS, "big_regression", "digits_vae")
-HEADER: tuple[str, ...] = ("case", "ELBO", "ppl, cold", *PEERS, "speed-up", "best peer's steps")
-HEADER += ("ppl, warm", "speed-up", "ppl's steps", "speed-up")
+HEADER = ("problem", "cold process", "whole second call", "optimisation alone")
 SLACK = 0.5  # by which a peer's ELBO may fall short, or for the autoencoder a fifth of this for each picture
 
 
@@ -28,20 +35,8 @@ def case_data(case: str) -> dict[str, Any]:
     return big_regression.simulated() if case == "big_regression" else digits_vae.digits()
 
 
-def print_row(*cells: object) -> None:
-    print(
-        f"| {' | '.join(f'{cell:.3g}' if isinstance(cell, float) else str(cell) for cell in cells)} |",
-        flush=True,
-    )
-
-
-def print_header(*names: str) -> None:
-    print_row(*names)
-    print_row("---", *["--:"] * (len(names) - 1))
-
-
-def race(case: str, python: Path, cap: float) -> tuple[float, float, float]:
-    """Print the case's row, and return its speed-ups: cold, warm, and in steps alone."""
+def race(case: str, python: Path, cap: float) -> tuple[list[str], tuple[float, ...]]:
+    """The case's row, and its speed-ups: cold, warm, and in steps alone."""
     data = case_data(case)
     with tempfile.TemporaryDirectory() as folder:
         np.savez(path := Path(folder, "data.npz"), **data)
@@ -52,21 +47,24 @@ def race(case: str, python: Path, cap: float) -> tuple[float, float, float]:
             peer: run_json(python, "benchmarks.variational.with_peer", peer, case, path, goal, seconds).output
             for peer in (PEERS if case in POSTERIORS else PEERS[:1])
         }
-
-    def shown(figure: float, results: Any) -> str:
-        return f"{'' if any(result['reached'] for result in results) else '>'}{figure:.3g}"
-
     finished = [result for result in peers.values() if result["reached"]] or list(peers.values())
     cold, steps = (min(result[kind] for result in finished) for kind in ("cold", "steps"))
     ratios = cold / ours["cold"], steps / ours["warm"], steps / ours["steps"]
-    times = [shown(peers[peer]["cold"], [peers[peer]]) if peer in peers else "" for peer in PEERS]
-    first, second, third = (shown(ratio, finished) for ratio in ratios)
-    figures = first, shown(steps, finished), ours["warm"], second, ours["steps"], third
-    print_row(case, f"{ours['elbo']:.1f}", ours["cold"], *times, *figures)
-    return ratios
+    for peer, result in peers.items():
+        progress(
+            case,
+            f"ELBO {goal:.1f}",
+            peer,
+            result["cold"],
+            result["steps"],
+            "reached" if result["reached"] else "stopped",
+        )
+    is_bound = not any(result["reached"] for result in finished)
+    times = (ours[kind] for kind in ("cold", "warm", "steps"))
+    return [case, *(with_ratio(*pair, is_bound=is_bound) for pair in zip(times, ratios, strict=True))], ratios
 
 
-def accuracy(name: str, seeds: int) -> None:
+def accuracy(name: str, seeds: int) -> list[object]:
     """The worst errors over the seeds, and how many runs were outside the bar without saying so."""
     import warnings
 
@@ -83,7 +81,8 @@ def accuracy(name: str, seeds: int) -> None:
     shift, stretch, k, ok = np.array(runs).T
     is_close = (shift <= 0.25) & (stretch <= 0.2)
     counts = is_close.sum(), int(ok.sum()), int(ok[~is_close].sum())
-    print_row(name, shift.max(), stretch.max(), np.median(k), *counts)
+    progress(name, *counts)
+    return [name, shift.max(), stretch.max(), np.median(k), *counts]
 
 
 def main() -> None:
@@ -102,22 +101,14 @@ def main() -> None:
         parser.error("no case matches the pattern")
     shared_data()
     if options.accuracy:
-        print_header("posterior", "mean error", "sd error", "Pareto k", "close", "ok", "wrongly ok")
-        for name in cases:
-            accuracy(name, options.seeds)
+        header = "posterior", "mean error", "sd error", "Pareto k", "close", "ok", "wrongly ok"
+        print(markdown_table(header, [accuracy(name, options.seeds) for name in cases]))
         print(f"\nWorst errors of {options.seeds} seeds, in reference sds. Close is within 0.25 and 0.2.")
         return
     python = environment("variational", ["numpyro", "blackjax", "optax"])
-    print_header(*HEADER)
-    columns = zip(*(race(case, python, options.cap) for case in cases), strict=True)
-    print(
-        "\nSeconds. Cold is from the first import. Warm is a whole second call, with its tracing, checks and "
-        "draws, and is set against the peer's compiled steps alone. A peer has the best of three step sizes, "
-        f"and stops when its ELBO is within {SLACK} of ppl's ({SLACK / 5} a picture). '>' marks one stopped "
-        f"after {options.cap:g} s of steps ({2 * options.cap:g} s on the last two cases)."
-    )
-    for kind, ratios in zip(("cold", "warm", "in steps"), columns, strict=True):
-        print(f"Speed-up {kind}: geometric mean {geometric_mean(ratios):.2f}, lowest {min(ratios):.2f}.")
+    rows, ratios = zip(*(race(case, python, options.cap) for case in cases), strict=True)
+    means = (f"{geometric_mean(column):.3g}×" for column in zip(*ratios, strict=True))
+    print(markdown_table(HEADER, [*rows, ["geometric mean", *means]]))
 
 
 if __name__ == "__main__":
