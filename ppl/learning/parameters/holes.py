@@ -15,7 +15,8 @@ from ppl.core.counting import Sample
 Scope = tuple[int, ...]
 
 _MOST_CASES = 2**8  # the joint states of a hole, which are all listed
-_OVERHEAD = 2**12  # of answering a kind of hole, in table entries
+_OVERHEAD = 2**13  # of answering a kind of hole, in table entries
+_FLOPS = 32  # the terms of a matrix product that cost as much as one entry
 _BLOCK = 2**15
 _LOG_ZERO = -1e200  # finite, so that a matrix product can leave it out
 
@@ -70,16 +71,16 @@ def find_holes(rows: Sample, families: Mapping[Scope, np.ndarray]) -> tuple[list
 
     A variable's last code is empty. `families` gives the place of each entry of a table among the counts.
     """
-    finder = _Finder(rows, families)
-    holes = []
-    for empty, around, members in list(finder.closed()):
+    finder, holes = _Finder(rows, families), []
+    found = list(finder.closed())
+    for empty, _, members in reversed(found):  # a row that is left out makes its other holes rarer
+        finder.worthwhile(empty, members)
+    for empty, around, members in found:
         if len(members := members[~finder.left[members]]):
-            codes = finder.cells(around, members)
-            weights = np.asarray(rows.weights)[members]
-            distinct = Sample(codes, [finder.sizes[variable] for variable in around], weights).merged
-            holes.append(
-                Hole(empty, around, distinct, {each: families[each] for each in finder.touched(empty)})
-            )
+            codes = rows.codes.take(np.array(around, np.intp)[:, None] * rows.rows + members)
+            sizes, weights = [finder.sizes[each] for each in around], np.asarray(rows.weights)[members]
+            touched = {family: families[family] for family in finder.touched(empty)}
+            holes.append(Hole(empty, around, Sample(codes, sizes, weights).merged, touched))
     return holes, finder.left
 
 
@@ -87,40 +88,44 @@ class _Finder:
     def __init__(self, rows: Sample, families: Mapping[Scope, np.ndarray]) -> None:
         self.codes, self.sizes = rows.codes, [size - 1 for size in rows.sizes]
         self.left = np.zeros(rows.rows, bool)
+        self._gappy = dict.fromkeys(np.flatnonzero(self.codes.max(axis=1) == self.sizes).tolist())
         self._families = defaultdict(list)
         for family in families:
             for variable in family:
                 self._families[variable].append(family)
+        self._usual = self._parts(tuple(self._gappy))  # what the exact engine writes out for each row
 
     def touched(self, empty: Scope) -> list[Scope]:
         return list(dict.fromkeys(family for variable in empty for family in self._families[variable]))
 
-    def cells(self, variables: Sequence[int], rows: np.ndarray) -> np.ndarray:
-        return self.codes.take(np.array(variables, np.intp)[:, None] * self.codes.shape[1] + rows)
-
     def closed(self) -> Iterator[tuple[Scope, list[int], np.ndarray]]:
         """Each hole, its surroundings and its rows. It grows from its least variable, by one at a time."""
-        gaps = {
-            v: rows for v, size in enumerate(self.sizes) if len(rows := np.flatnonzero(self.codes[v] == size))
+        waiting: dict[Scope, list[np.ndarray]] = {
+            (variable,): [np.flatnonzero(self.codes[variable] == self.sizes[variable])]
+            for variable in self._gappy
         }
-        # For each row, the exact engine would at least write out the unseen part of every family.
-        usual = sum(prod(self.sizes[v] for v in family if v in gaps) for family in self.touched(tuple(gaps)))
-        waiting: dict[Scope, list[np.ndarray]] = {(variable,): [rows] for variable, rows in gaps.items()}
         while waiting:
             grown = defaultdict(list)
             for empty, parts in waiting.items():
-                rows = np.concatenate(parts)
-                rows, touched = rows[~self.left[rows]], self.touched(empty)
-                cases = prod(self.sizes[variable] for variable in empty)
-                if cases > _MOST_CASES or len(rows) * (4 * usual - cases * len(touched)) < 4 * _OVERHEAD:
-                    self.left[rows] = True
-                    continue
-                around = sorted(set().union(*touched).difference(empty))
-                for variable in filter(gaps.__contains__, around):
-                    is_empty = self.codes[variable].take(rows) == self.sizes[variable]
-                    if len(further := rows[is_empty]):
-                        rows = rows[~is_empty]
-                        if variable > empty[0]:
+                if len(rows := self.worthwhile(empty, np.concatenate(parts))):
+                    around = sorted(set().union(*self.touched(empty)).difference(empty))
+                    for variable in filter(self._gappy.__contains__, around):
+                        is_empty = self.codes[variable].take(rows) == self.sizes[variable]
+                        if variable > empty[0] and len(further := rows[is_empty]):
                             grown[tuple(sorted((*empty, variable)))].append(further)
-                yield empty, around, rows
+                        rows = rows[~is_empty]
+                    yield empty, around, rows
             waiting = grown
+
+    def worthwhile(self, empty: Scope, rows: np.ndarray) -> np.ndarray:
+        """Those of a hole's rows that are not left out. All are, unless the hole saves work."""
+        rows, cases = rows[~self.left[rows]], prod(self.sizes[variable] for variable in empty)
+        saving = self._usual - self._parts(empty) * (1 + cases // _FLOPS)
+        if cases <= _MOST_CASES and len(rows) * saving >= _OVERHEAD:
+            return rows
+        self.left[rows] = True
+        return rows[:0]
+
+    def _parts(self, empty: Scope) -> int:
+        sizes = {variable: self.sizes[variable] for variable in empty}
+        return sum(prod(sizes.get(variable, 1) for variable in family) for family in self.touched(empty))
