@@ -39,7 +39,7 @@ def read_csv(
     """The columns, each as `interpret` makes it from its name, its text and the file's delimiter."""
     try:
         with (gzip.open if str(path).endswith(".gz") else open)(path, "rb") as file:
-            lines = file.read().decode("utf-8-sig").encode().splitlines(keepends=True)
+            lines = _checked(file.read()).splitlines(keepends=True)
     except UnicodeDecodeError:
         raise DataError(f"{path} is not UTF-8 text. Save it again as 'CSV UTF-8'.") from None
     except (OSError, EOFError, zlib.error) as error:
@@ -49,6 +49,11 @@ def read_csv(
             return _Sheet(lines).read(only, empty_rows, interpret)
     except _Refusal as refusal:
         raise DataError("{}, line {}: {}".format(path, *refusal.args)) from None
+
+
+def _checked(content: bytes) -> bytes:
+    """UTF-8 with no byte order mark."""
+    return content if content.isascii() else content.decode("utf-8-sig").encode()
 
 
 def _delimiter(lines: list[bytes]) -> str:

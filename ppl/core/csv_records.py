@@ -2,7 +2,7 @@
 
 import csv
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from itertools import chain, cycle, islice
 from operator import getitem
 from typing import Any
@@ -30,13 +30,14 @@ class Records:
     As long as the lines are a grid, NumPy splits them, which makes no object for each cell.
     """
 
-    def __init__(self, lines: Iterable[bytes], delimiter: str, width: int) -> None:
+    def __init__(self, lines: Collection[bytes], delimiter: str, width: int) -> None:
         self.misfits: list[int] = []
         self._delimiter, self._width, self._lengths = delimiter, width, list[int]()
         self._numberings = [numbering() for _ in range(width)]
+        rows = max(64, min(_CELLS_AT_ONCE // width, len(lines) // 4))  # later blocks reuse the first's memory
         blocks = [
             codes.reshape(-1, width).T.astype(np.min_scalar_type(codes.max()), order="C")
-            for codes in self._blocks(iter(lines), max(64, _CELLS_AT_ONCE // width))
+            for codes in self._blocks(iter(lines), rows)
         ]
         self.lengths = np.array(self._lengths, dtype=int)
         self.columns = [
