@@ -73,22 +73,22 @@ class _Counted(SetFunction):
     def _explore(self, parents: list[int], child: int) -> None:
         scope = [*parents, child]
         counts = self.sample.against(scope)
-        self._note(scope, counts)
-        self._note(parents, counts @ np.ones(counts.shape[-1]))
+        if frozenset(scope) not in self._changes:
+            self._note(scope, counts)
+        if frozenset(parents) not in self._changes:
+            self._note(parents, counts @ np.ones(counts.shape[-1]))
 
     def _note(self, scope: list[int], counts: np.ndarray) -> None:
         members, cells = frozenset(scope), counts[0].size
-        if members in self._changes:
-            return
         terms = self._terms(counts.reshape(-1, cells), cells * self._state_sizes)
         values = np.add.reduceat(terms, self.sample.starts) - self.penalty * cells * self.sizes
-        table = counts[: self.sample.sizes[0]].sum(axis=0)
-        for axis, variable in enumerate(scope):
-            if (fewer := members - {variable}) not in self._values:
-                self._values[fewer] = self._of_table(table.sum(axis=axis), cells // table.shape[axis])
-            values[variable] = self._values[fewer]
-        if members not in self._values:
-            self._values[members] = self._of_table(table, cells)
+        subsets = [members - {variable} for variable in scope]
+        for axis, subset in enumerate([members, *subsets]):
+            if subset not in self._values:
+                table = counts[: self.sample.sizes[0]].sum(axis=(0, axis) if axis else 0)
+                self._values[subset] = self._of_table(table, table.size)
+        for variable, subset in zip(scope, subsets, strict=True):
+            values[variable] = self._values[subset]
         self._changes[members] = values - self._values[members]
 
 

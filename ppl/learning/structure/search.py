@@ -53,7 +53,7 @@ def _restarted(climber: Climber, knowledge: Knowledge, restarts: int) -> list[Me
 
 
 def _cuts(dag: list[Members], required: list[Members]) -> Iterator[Cut]:
-    corners = []
+    corners: list[int] = []
     for last, parents in enumerate(dag):
         for middle in sorted(parents):
             for first in sorted(dag[middle] & parents):
