@@ -199,7 +199,26 @@ def test_names_are_never_markup_escapes_or_formulas(run, tmp_path):
 def test_help_and_version(run):
     assert "E[y | do(x=1)]" in run("query", "--help").out
     assert run("--version").out.startswith("ppl 0.")
-    assert run("nonsense").status == 2
+    assert "learn" in run("-h").out and run().status == 2
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        (["qeury"], "Did you mean 'query'"),
+        (["query", "n.bif"], "required: QUERY"),
+        (["infer", "n.bif", "--draws", "0"], "--draws is 0"),
+        (["infer", "n.bif", "--seed", "x"], "invalid int"),
+        (["infer", "n.bif", "--see\x1b"], "--see\\x1b"),
+    ],
+)
+def test_a_mistyped_command_is_named(run, words, message):
+    status, _, err = run(*words)
+    assert status == 2 and message in err
+
+
+def test_options_may_stand_between_arguments(run):
+    assert run("draw", "n.bif", "--json", "n.dot").json == {"path": "n.dot"}
 
 
 def test_json_may_hold_more_than_the_model_reads_but_not_a_misspelt_argument(run, tmp_path):
