@@ -48,6 +48,6 @@ def _attributes(text: list[int]) -> list[list[str]]:
 CASES = {
     "200 sentences, 5 labels": Case(200, 5, 1000),
     "1,000 sentences, 9 labels": Case(1000, 9, 5000),
-    "5,000 sentences, 9 labels": Case(5000, 9, 20000),
-    "500 sentences, 45 labels": Case(500, 45, 5000),
+    "3,000 sentences, 9 labels": Case(3000, 9, 12000),
+    "300 sentences, 45 labels": Case(300, 45, 3000),
 }

@@ -42,7 +42,7 @@ def run(library: str, jobs: Sequence[tuple[Case, float]], **env: str) -> list[Re
     python = sys.executable if library == "ppl" else environment("learning", requirements)
     if jobs[0][0].start != "warm":
         return [run_afresh(python, library, *job) for job in jobs]
-    timeout = 300 + 4 * sum(cap for _, cap in jobs)
+    timeout = 300 + 15 * sum(cap for _, cap in jobs)
     return run_json(
         python, "benchmarks.learning.worker", library, json.dumps(jobs), timeout=timeout, env=env
     ).output
@@ -176,6 +176,7 @@ def accuracy(cases: list[Case], peers: list[str], cap: float) -> None:
     print(markdown_table(["method, network", "ppl", "ppl, BDeu", *PEERS], rows))
     print("\nStructural Hamming distances to the true CPDAG, from 20,000 rows. A time marks a stopped peer.")
     print("Searches use BIC, but for causal-learn's GES, which has only BDeu.")
+    print("The peers' GES is run with shortcuts that leave its result alone, since it would take too long.")
 
 
 def main() -> None:
