@@ -110,43 +110,42 @@ class Mixture(Distribution):
         return sign * (end.max(axis) if self._is_batched and end.ndim >= -axis else end)
 
     def _each(self, ask: Callable[[Distribution, Array], Numeric], value: Numeric) -> Array:
-        """Every component's answer about each event, along a last axis."""
-        x = as_float(value)
-        if self._is_batched:
-            return jnp.asarray(ask(self._members[0], jnp.expand_dims(x, -1 - len(self.event_shape))))
-        return jnp.stack(jnp.broadcast_arrays(*(ask(member, x) for member in self._members)), axis=-1)
+        """Every component's answer, along a first axis, so that vector instructions run along the events."""
+        x, member, depth = as_float(value), self._members[0], len(self.event_shape)
+        rank = 1 + max(len(self.batch_shape), x.ndim - depth)
+        if not self._is_batched:
+            answers = jnp.broadcast_arrays(*(ask(each, x) for each in self._members))
+            return jnp.stack([_padded(each, rank - 1) for each in answers])
+        if depth or member.parts or any(rule.event_dim for rule in member.arg_constraints.values()):
+            return _leading(ask(member, jnp.expand_dims(x, -1 - depth)), rank)
+        return _padded(ask(jax.tree.map(lambda leaf: _leading(leaf, rank), member), x), rank)
+
+    def _weighted(self, terms: Array) -> Array:
+        return terms + _leading(self.mixing.log_probs(), terms.ndim)
 
     def _mix(self, terms: Array) -> Array:
         """log Σ weight · exp(term)."""
-        shape = np.broadcast_shapes(terms.shape, (*self.mixing.batch_shape, 1))
-
-        def leading(array: Array) -> Array:
-            """The components go first, so that vector instructions run along the events."""
-            return jnp.moveaxis(array.reshape((1,) * (len(shape) - array.ndim) + array.shape), -1, 0)
-
-        terms, log_weights = leading(terms), leading(self.mixing.log_probs())
         if "logits" in vars(self.mixing):
-            return log_sum_exp(terms + log_weights, axis=0)
+            return log_sum_exp(self._weighted(terms), axis=0)
         # The weights multiply, since their logarithms would lose the derivative at a weight of zero.
-        peak = lax.stop_gradient(terms + log_weights).max(0)
+        peak = lax.stop_gradient(self._weighted(terms)).max(0)
         peak = jnp.where(jnp.isinf(peak), 0, peak)
-        ratios = jnp.exp(jnp.minimum(terms - peak, math.log(jnp.finfo(terms.dtype).max) - 1))
-        return safe_log((leading(as_float(self.mixing.probs)) * ratios).sum(0)) + peak
+        most = math.log(jnp.finfo(terms.dtype).max) - 1
+        ratios = jnp.exp(jnp.where(terms - peak > most, most, terms - peak))
+        return safe_log((_leading(as_float(self.mixing.probs), terms.ndim) * ratios).sum(0)) + peak
 
     def _point_masses(self, value: Numeric, terms: Array) -> Array:
-        return self._each(lambda member, x: member.is_mass(x), value) & (
-            terms + self.mixing.log_probs() > -jnp.inf
-        )
+        return self._each(lambda member, x: member.is_mass(x), value) & (self._weighted(terms) > -jnp.inf)
 
     def log_prob(self, value: Numeric) -> Array:
         terms = self._each(lambda member, x: member.log_prob(x), value)
         if not self.has_density:  # beside a point mass, a density counts for nothing
             masses = self._point_masses(value, terms)
-            terms = jnp.where(masses | ~masses.any(-1, keepdims=True), terms, -jnp.inf)
+            terms = jnp.where(masses | ~masses.any(0), terms, -jnp.inf)
         return self._mix(terms)
 
     def is_mass(self, value: Numeric) -> Numeric:
-        return self._point_masses(value, self._each(lambda member, x: member.log_prob(x), value)).any(-1)
+        return self._point_masses(value, self._each(lambda member, x: member.log_prob(x), value)).any(0)
 
     def sample(self, key: Array, sample_shape: Shape = ()) -> Array:
         batch, axis = self.batch_shape, -1 - len(self.event_shape)
@@ -185,3 +184,12 @@ class Mixture(Distribution):
     def log_tails(self, value: Numeric) -> Tails:
         lower = self._mix(self._each(lambda member, x: member.log_cdf(x), value))
         return lower, self._mix(self._each(lambda member, x: member.log_sf(x), value))
+
+
+def _padded(array: Numeric, rank: int) -> Numeric:
+    return namespace(array).reshape(array, (1,) * (rank - np.ndim(array)) + np.shape(array))
+
+
+def _leading(array: Numeric, rank: int) -> Numeric:
+    """The array with `rank` axes, and its last one first."""
+    return namespace(array).moveaxis(_padded(array, rank), -1, 0)
