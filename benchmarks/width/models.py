@@ -128,7 +128,15 @@ def network(rows: int) -> Model:
     return model
 
 
-# The usual number of rows, and a site whose true value the posterior should cover.
+def overdispersed(rows: int) -> Model:
+    def model(y: Any = None) -> None:
+        effects = normals("effect", rows, scale=spread("effect_sd"))
+        ppl.observe("y", dist.Poisson(20 * jnp.exp(effects)), y)
+
+    return model
+
+
+# The usual number of rows, and the site to judge: one that no rotation or relabelling leaves unidentified.
 CASES = {
     linear: (100_000, "sigma"),
     logistic: (5000, "a"),
@@ -141,4 +149,5 @@ CASES = {
     volatility: (300, "jump"),
     factorisation: (30, "sigma"),
     network: (100, "sigma"),
+    overdispersed: (10_000, "effect_sd"),
 }
