@@ -1,9 +1,16 @@
+import gc
+import os
 from pathlib import Path
 
 import pytest
 from hypothesis import settings
 
 import ppl  # noqa: F401  (turns on float64 before any test imports JAX)
+
+# Neither changes what is computed. JAX would write each operation's call stack into the code that it lowers,
+# and the collector would go over the objects of a trace many times before they die.
+os.environ.setdefault("JAX_TRACEBACK_IN_LOCATIONS_LIMIT", "0")
+gc.set_threshold(20_000)
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")

@@ -115,7 +115,7 @@ def _exact_for_now(problem: Problem) -> Posterior:
     """An exact posterior plans each question when it is asked, and only then knows whether it fits."""
     exact = _EXACT.run(problem)
     exact.origin = problem
-    if hasattr(exact, "plan"):  # Gaussian algebra has planned every question already
+    if hasattr(exact, "by_case"):  # Gaussian algebra has solved every case already
         return exact
     return FallbackPosterior.around(exact, partial(_by_gibbs, problem))
 

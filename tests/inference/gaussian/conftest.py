@@ -1,7 +1,5 @@
-from contextlib import contextmanager
 from dataclasses import replace
 
-import jax
 import numpy as np
 import pytest
 from scipy.stats import multivariate_normal
@@ -82,24 +80,3 @@ class Dense:
 @pytest.fixture
 def dense():
     return Dense
-
-
-@pytest.fixture
-def compilations():
-    """A context manager that gives the list of what is compiled inside it."""
-
-    @contextmanager
-    def watch():
-        found = []
-
-        def listen(event, duration, **_):
-            if event.endswith("backend_compile_duration"):
-                found.append(event)
-
-        jax.monitoring.register_event_duration_secs_listener(listen)
-        try:
-            yield found
-        finally:
-            jax.monitoring.unregister_event_duration_listener(listen)
-
-    return watch

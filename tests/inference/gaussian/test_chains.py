@@ -12,6 +12,8 @@ from ppl.inference.rewrites.gaussian import integrate_chains, integrate_static
 from ppl.program.compilation import run_batched
 from ppl.program.evaluation import stage
 
+pytestmark = pytest.mark.usefixtures("quick_compiles")
+
 NAN = np.nan
 Y = np.array([0.3, 1.2, NAN, 2.5, 1.9])
 PAIRS = np.array([[0.1, 1.0], [NAN, 0.4], [NAN, NAN], [1.5, -0.3]])

@@ -10,6 +10,8 @@ from ppl.inference.asking import pose
 from ppl.inference.router import solve
 from ppl.inference.streaming import History
 
+pytestmark = pytest.mark.usefixtures("quick_compiles")
+
 NAN = np.nan
 Y = np.array([0.3, 1.2, NAN, 2.5, 1.9, 2.2, NAN, 3.0])
 
@@ -102,12 +104,12 @@ def test_the_tracker_keeps_its_target_within_its_own_error():
 
 def test_updates_resume_the_filter_and_compile_nothing(dense, compilations):
     posterior = first = ppl.infer(seasonal, {"y": Y[:3]}).update({"y": Y[3:4]})
-    with compilations() as compiled:
-        for value in Y[4:]:
-            posterior = posterior.update({"y": [value]})
-        other = first.update({"y": [100.0]})
-        filtered, log_evidence = posterior.filtered("level"), posterior.log_evidence
-    assert not compiled
+    compilations.clear()
+    for value in Y[4:]:
+        posterior = posterior.update({"y": [value]})
+    other = first.update({"y": [100.0]})
+    filtered, log_evidence = posterior.filtered("level"), posterior.log_evidence
+    assert not compilations
     parts = [dense(seasonal, {"y": Y[:stop]}, y=Y[:stop]) for stop in range(1, 9)]
     np.testing.assert_allclose(filtered.mean, [part.mean("level")[-1] for part in parts])
     np.testing.assert_allclose(filtered.sd**2, [part.variance("level")[-1] for part in parts])

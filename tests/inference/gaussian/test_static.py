@@ -9,6 +9,8 @@ from scipy import stats
 import ppl
 from ppl import dist
 
+pytestmark = pytest.mark.usefixtures("quick_compiles")
+
 NAN = np.nan
 COV = np.array([[1.0, 0.6], [0.6, 2.0]])
 RANDOM = np.random.default_rng(0)
@@ -136,12 +138,12 @@ def test_predictions_and_seeds():
 def test_refitting_compiles_nothing_and_keeps_nothing(compilations):
     ppl.infer(common_mean, {"y": np.ones(3)}).draws("mu")
     alive = len(jax.live_arrays())
-    with compilations() as compiled:
-        for k in range(2, 6):
-            posterior = ppl.infer(common_mean, {"y": np.full(3, float(k))})
-            assert (posterior.mean("mu"), posterior.sd("mu")) == pytest.approx((3 * k / 4, 0.5))
-            assert posterior.draws("mu").mean() == pytest.approx(3 * k / 4, abs=4 * 0.5 / 4000**0.5)
-    assert not compiled
+    compilations.clear()
+    for k in range(2, 6):
+        posterior = ppl.infer(common_mean, {"y": np.full(3, float(k))})
+        assert (posterior.mean("mu"), posterior.sd("mu")) == pytest.approx((3 * k / 4, 0.5))
+        assert posterior.draws("mu").mean() == pytest.approx(3 * k / 4, abs=4 * 0.5 / 4000**0.5)
+    assert not compilations
     assert len(jax.live_arrays()) <= alive
 
 
