@@ -111,7 +111,7 @@ def log_gamma(x: Array) -> Array:
     return jnp.where(x > 0, value - jnp.where(is_small, jnp.log(product), 0), jnp.nan)
 
 
-def log_factorial(count: Array) -> Array:
+def log_factorial(count: Numeric) -> Array:
     return lax.lgamma(count + 1)
 
 

@@ -18,7 +18,9 @@ from ppl.distributions import linalg
 from ppl.program.ir import Op
 
 _MOST_PRODUCT_TERMS = 2**15
-_THIN, _FEWEST_THIN, _MOST_THIN_TERMS = 8, 256, 2**21  # terms to an element; elements; terms in all
+_THIN = 8  # terms to an element of a product
+_FEWEST_THIN = 256  # elements
+_MOST_THIN_TERMS = 2**21
 _IS_WANTED = ContextVar("ppl plain forms", default=True)
 
 
@@ -58,13 +60,10 @@ def _product(op: Op, left: Any, right: Any) -> Any | None:
     summed, batches = op.params["dimension_numbers"]
     out = op.outputs[0]
     terms = out.size * _extent(op.inputs[0].shape, summed[0])
-    is_thin = not batches[0] and out.size >= _FEWEST_THIN and terms <= min(_THIN * out.size, _MOST_THIN_TERMS)
-    if (
-        out.ndim < 2
-        or not (summed[0] or batches[0])
-        or not terms
-        or (terms > _MOST_PRODUCT_TERMS and not is_thin)
-    ):
+    if out.ndim < 2 or not terms or not (summed[0] or batches[0]):
+        return None
+    is_thin = not batches[0] and out.size >= _FEWEST_THIN and terms <= _THIN * out.size
+    if terms > (_MOST_THIN_TERMS if is_thin else _MOST_PRODUCT_TERMS):
         return None
     factors = []
     for array, own_summed, own_batch in zip((left, right), summed, batches, strict=True):
@@ -73,7 +72,7 @@ def _product(op: Op, left: Any, right: Any) -> Any | None:
         factors.append(jnp.transpose(array, (*own_batch, *free, *own_summed)).reshape(shape))
     if is_thin:  # outer products, whose derivatives are each a matrix times a vector
         pairs = zip(*(jnp.unstack(factor[0], axis=1) for factor in factors), strict=True)
-        return reduce(jnp.add, (jnp.tensordot(*pair, axes=0) for pair in pairs)).reshape(out.shape)
+        return reduce(jnp.add, (jnp.tensordot(a, b, axes=0) for a, b in pairs)).reshape(out.shape)
     return (factors[0][:, :, None] * factors[1][:, None]).sum(-1).reshape(out.shape)
 
 

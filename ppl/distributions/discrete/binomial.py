@@ -53,5 +53,5 @@ class Binomial(Trials):
         return beta_tails(x + 1, failures, *self._chances())[::-1]
 
 
-def log_choose(n: Array, k: Array) -> Array:
+def log_choose(n: Numeric, k: Numeric) -> Array:
     return log_factorial(n) - log_factorial(k) - log_factorial(n - k)

@@ -49,14 +49,14 @@ def _weighted(site: Site, family: Distribution) -> Total | None:
     """Each distinct row once, times how often it occurs."""
     if not _is_elementwise(family):
         return None
-    leaves, layout = jax.tree.flatten(family)
+    leaves = jax.tree.leaves(family)
     if (found := site.distinct([site.form(each) for each in leaves], [site.seen], _MOST_DISTINCT)) is None:
         return None
     cells, forms, explanation = found
     seen, counts = site.seen[cells.examples], cells.total().astype(float)
 
     def compute(known: Known) -> Any:
-        law = layout.unflatten([evaluated(form, known) for form in forms])
+        law = jax.tree.unflatten(jax.tree.structure(family), [evaluated(form, known) for form in forms])
         return jnp.where(counts > 0, counts * law.log_prob(seen), 0).sum()
 
     return Total(sources_of(*forms), compute, explanation)
