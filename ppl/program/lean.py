@@ -3,15 +3,13 @@
 from collections.abc import Callable
 from typing import Any
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
 from ppl.core import runtime
-from ppl.distributions.special import LOG_PI, log_gamma, log_sigmoid
-from ppl.program.compilation import Structure
-from ppl.program.evaluation import Environment, evaluate, lifted, stage, values_in
+from ppl.distributions.special import LOG_PI, log_gamma
+from ppl.program.evaluation import Environment, evaluate, lifted, values_in
 from ppl.program.folding import Arrays, fold, is_lookup
 from ppl.program.ir import Block, Op
 from ppl.program.recurrences import is_narrow, run_narrow_scan
@@ -82,22 +80,8 @@ def _gamma(op: Op, x: Any) -> Any:
     return jnp.where(is_left, LOG_PI - jnp.log(sine) - right, right)
 
 
-def _log_add(op: Op, *operands: Any) -> Any:
-    """JAX's `logaddexp`, behind `softplus` and `log_sigmoid` too, takes three exponentials for one."""
-    (body,), out = op.bodies, op.outputs[0]
-    if len(operands) != 2 or out.size < _FEWEST_ROWS or any(each.dtype != float for each in op.inputs):
-        return None
-    model = stage(jnp.logaddexp, *(jax.ShapeDtypeStruct(each.shape, each.dtype) for each in op.inputs))
-    if not any(Structure(own).key == Structure(body).key for own in model.block.ops[-1].bodies):
-        return None
-    a, b = operands
-    larger, smaller = jnp.where(a > b, a, b), jnp.where(a > b, b, a)
-    return larger - log_sigmoid(jnp.where(jnp.isinf(larger) & (a == b), 0, larger - smaller))
-
-
 # Each gives an operation's result by cheaper means on a CPU, or None. Operands that are data are NumPy's.
 _RULES: dict[str, Callable[..., Any]] = {
-    "custom_jvp_call": _log_add,
     "dot_general": _design,
     "gather": _lookup,
     "lgamma": _gamma,

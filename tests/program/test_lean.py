@@ -34,9 +34,7 @@ def lookups(b):
 
 
 def functions(b):
-    ends = np.resize([-np.inf, 0, 800, -800], 150)
-    sums = jnp.logaddexp(b[0] * X[:, 0], ends), jax.nn.softplus(b[1] * X[:, 1].round())
-    return sums, np.exp(X[:, 0]) ** b[1], jax.scipy.special.gammaln(20 * b[2] * X[:, 2])
+    return np.exp(X[:, 0]) ** b[1], jax.scipy.special.gammaln(20 * b[2] * X[:, 2])
 
 
 def gradient_block(function, leanly):
