@@ -71,14 +71,19 @@ def leap(
     times, is_real = jnp.arange(size), jnp.arange(size) < steps
     times = jnp.where(is_real, steps - 1 - times, times) if reverse else times
     taken = jax.vmap(partial(read, inputs))(times)
-    (first, *zeros), structure = jax.tree.flatten(state)
     scanned = ahead(taken)
-    before = jnp.concatenate([first[None], scanned[:-1]])
-    found = jax.vmap(lambda start, slices: step(structure.unflatten([start, *zeros]), slices))(before, taken)
+    before = jnp.concatenate([jax.tree.leaves(state)[0][None], scanned[:-1]])
+    found = jax.vmap(lambda start, slices: step(restarted(state, start), slices))(before, taken)
     (states, outputs), scanned = jax.tree.map(lambda part: _where(is_real, part, 0), (found, scanned))
-    stepped, *terms = jax.tree.leaves(states)
-    last = structure.unflatten([pick(stepped, steps - 1), *(term.sum(0) for term in terms)])
+    stepped = jax.tree.leaves(states)[0]
+    last = restarted(jax.tree.map(lambda term: term.sum(0), states), pick(stepped, steps - 1))
     return Leap(last, jax.tree.map(lambda part: part[times], outputs), scanned, stepped)
+
+
+def restarted(state: Any, first: Array) -> Any:
+    """`state` with another first leaf."""
+    leaves, structure = jax.tree.flatten(state)
+    return jax.tree.unflatten(structure, [first, *leaves[1:]])
 
 
 def messages(

@@ -77,10 +77,10 @@ def settle(
         return step(before, *slices)
 
     def means(taken: Any) -> Array:
-        (first, *zeros), structure = jax.tree.flatten(state)
+        first = jax.tree.leaves(state)[0]
 
         def moved(mean: Array, slices: Any) -> Array:
-            return jax.tree.leaves(cheap_step(structure.unflatten([mean, *zeros]), slices)[0])[0]
+            return jax.tree.leaves(cheap_step(parallel.restarted(state, mean), slices)[0])[0]
 
         origin = jnp.zeros_like(first)
         maps = jax.vmap(lambda slices: (jax.jacfwd(moved)(origin, slices), moved(origin, slices)))(taken)

@@ -50,7 +50,8 @@ def _looked_up(family: Categorical, emission: Distribution, y: Array) -> Array:
     rows = log_table(emission, jnp.asarray(np.r_[: family.size + 1, np.nan]))
     places = jnp.where(family.support.check(y), y, family.size + jnp.isnan(y)).astype(int)
     # Without the barrier, XLA takes the logarithms again at each step.
-    return jnp.take(*lax.optimization_barrier((rows, places)), axis=0, mode="clip")
+    rows, places = lax.optimization_barrier((rows, places))
+    return jnp.take(rows, places, axis=0, mode="clip")
 
 
 def _normal_tables(family: MultivariateNormal, emission: Distribution, y: Array) -> Array:

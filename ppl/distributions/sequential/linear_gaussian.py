@@ -251,10 +251,10 @@ class LinearGaussian(Sequential):
             runs = Runs(crop(cov, -3, steps), None)
         else:
             for method in compact:
-                mean, runs, total = model._run_within(state_space.compact_moments, y, method=method)
+                mean, (table, rows), total = model._run_within(state_space.compact_moments, y, method=method)
                 if not math.isnan(total):
                     break
-            runs, steps = Runs(runs.table, runs.rows[: len(y)]), len(y)
+            runs, steps = Runs(table, rows[: len(y)]), len(y)
         _require_possible(y, total)
         return StateMoments(crop(mean, -2, steps), total, runs)
 

@@ -142,7 +142,7 @@ class Call:
         given, slots = self.function.given, []
         packed = _aligned_zeros((given.size + 1,), given.float)
         for index, (place, room, _) in zip(given.packed, given.places, strict=True):
-            slot = packed[place, ...].reshape(room)[*map(slice, self.shapes[index]), ...]
+            slot = _corner(packed[place, ...].reshape(room), self.shapes[index])
             if index < len(self.held) and np.isscalar(self.held[index]):
                 slot[...] = self.held[index]
             else:
@@ -158,8 +158,12 @@ def padded(array: Numeric, shape: Shape) -> Numeric:
     if array.shape == shape:
         return array
     larger = _aligned_zeros(shape, array.dtype)
-    larger[*map(slice, array.shape)] = array
+    _corner(larger, array.shape)[...] = array
     return larger
+
+
+def _corner(array: Numeric, shape: Shape) -> Numeric:
+    return array[*map(slice, shape), ...]
 
 
 def _aligned_zeros(shape: Shape, dtype: np.dtype) -> np.ndarray:
