@@ -36,10 +36,12 @@ def require_separate_rows(
     fitted: Problem, posterior: Posterior, arguments: Mapping[str, Any], drawn: Collection[str]
 ) -> None:
     """Raise if the sites `drawn` would read the new `arguments` across rows."""
-    watched, cleared = (
-        [name for name in drawn if name in posterior.variables],
-        _CLEARED.setdefault(fitted, set()),
-    )
+    cleared, own, loops = _CLEARED.setdefault(fitted, set()), set(drawn), set(map(_unnumbered, drawn))
+    watched = [
+        name
+        for name, variable in posterior.variables.items()
+        if name in own or (not variable.shape and _unnumbered(name) in loops)
+    ]
     columns = {
         name: np.asarray(value)
         for name, value in fitted.data.items()
@@ -88,9 +90,13 @@ def gathered(arrays: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
     loops: dict[str, list[np.ndarray]] = {}
     for name, array in arrays.items():
         if not array.ndim:
-            loops.setdefault(re.sub(r"\d+", "*", name), []).append(array)
+            loops.setdefault(_unnumbered(name), []).append(array)
     columns = {name: np.array(rows) for name, rows in loops.items() if len(rows) >= _FEWEST_ROWS}
     return {name: array for name, array in arrays.items() if array.ndim} | columns
+
+
+def _unnumbered(name: str) -> str:
+    return re.sub(r"\d+", "*", name)
 
 
 def _is_new_covariate(old: np.ndarray, new: Any, posterior: Posterior) -> bool:

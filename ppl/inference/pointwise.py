@@ -61,7 +61,7 @@ def _of_runs(problem: Problem, posterior: Posterior, most: float) -> tuple[Array
 
     observed, replay = observations(problem, posterior), Replay(problem, posterior)
     observed = {name: seen for name, seen in observed.items() if name in posterior.variables}
-    work = _NUMBERS_IN_A_VISIT * len(replay.run(0)) + sum(seen.size for seen in observed.values())
+    work = _NUMBERS_IN_A_VISIT * len(replay.visit(0)) + sum(seen.size for seen in observed.values())
     if not observed or replay.count * work > most:
         return observed, {}
 
@@ -71,7 +71,7 @@ def _of_runs(problem: Problem, posterior: Posterior, most: float) -> tuple[Array
         )
 
     runs = [
-        stacked((site, terms(site)) for site in replay.run(row) if site.observed)
+        stacked((site, terms(site)) for site in replay.visit(row) if site.observed)
         for row in range(replay.count)
     ]
     return observed, {
@@ -98,7 +98,7 @@ def first_terms(problem: Problem, posterior: Posterior, names: Sequence[str]) ->
     try:
         program = problem.program
     except BRANCHES:
-        sites = Replay(problem, posterior).run(0)
+        sites = Replay(problem, posterior).visit(0)
         return stacked((site, site.log_prob()) for site in sites if site.name in names)
     nodes = [program.nodes[name] for name in names]
     read = {each for node in nodes for each in program.inputs_of(node)}

@@ -41,7 +41,7 @@ class Replay(Weigher):
         self.misfits: dict[str, Site] = {}  # drawn for having another shape than they had
         self._valid: set[Any] = set()
 
-    def run(self, row: int, key: Any = (0, 0), fresh: Steps | None = None) -> list[Site]:
+    def visit(self, row: int, key: Any = (0, 0), fresh: Steps | None = None) -> list[Site]:
         """The random sites and factors, as they came. The `key` and a site's name decide its noise."""
         self.place, self.key, self.fresh = divmod(row, self.layout[1]), key, fresh or {}
         self.visited: list[Site] = []
@@ -146,7 +146,7 @@ def observations(problem: Problem, posterior: Posterior) -> dict[str, np.ndarray
     with suppress(*BRANCHES):
         nodes = problem.program.nodes.items()
         return {name: node.observation for name, node in nodes if node.observation is not None}
-    replay, seen = Replay(problem, posterior), {}
+    replay, seen = Replay(problem, posterior), dict[str, np.ndarray]()
     for row in replay.some_rows:
-        seen |= stacked((site, site.observation) for site in replay.run(row) if site.observed)
+        seen |= stacked((site, site.observation) for site in replay.visit(row) if site.observed)
     return seen

@@ -28,6 +28,7 @@ from ppl.results import Posterior, Variable
 
 class Rerun(Plan):
     most_repeats = 8
+    replay: Replay
 
     def __init__(self, fitted: Problem, posterior: Posterior, asked: Problem, has_new_data: bool) -> None:
         self.posterior = posterior
@@ -71,7 +72,7 @@ class Rerun(Plan):
 
     def _runs(self, rows: Iterable[int], keys: np.ndarray) -> Iterable[Any]:
         for row, key in zip(rows, keys, strict=True):
-            self.replay.run(row, key, self.fresh)
+            self.replay.visit(row, key, self.fresh)
             yield self.replay.run_values
 
     def _run_all(self, problem: Problem) -> list[int]:
@@ -101,7 +102,7 @@ class Rerun(Plan):
         variables, seen, graph = self.posterior.variables, self.fresh, self.graph
         axes = (axis for name in seen for axis in variables[name].axes)
         rows = {axis.name for axis in axes if axis.name and not (axis.is_time or axis.labels)}
-        changed = _earliest(*(graph.differences(row, new.run(row))[0] for row in new.some_rows))
+        changed = _earliest(*(graph.differences(row, new.visit(row))[0] for row in new.some_rows))
         fresh = dict(seen)
         for name in graph.random():
             variable, site = variables[name], new.sites.get(name)
@@ -152,7 +153,7 @@ class _Dependence:
     def __init__(self, problem: Problem, posterior: Posterior) -> None:
         self.replay, self.stirred = Replay(problem, posterior), _Stirred(problem, posterior)
         self.keys = random_keys(problem.generator("dependence"), self.replay.count)
-        self.usual = cache(lambda row: _terms(self.replay.run(row)))
+        self.usual = cache(lambda row: _terms(self.replay.visit(row)))
         self.reached = cache(self._reached)
         # Each site is met in some draw that has it.
         optional = (name for name, variable in posterior.variables.items() if variable.is_optional)
@@ -184,7 +185,7 @@ class _Dependence:
         while True:
             before = _earliest(fresh, moved)
             for row in rows:
-                sites = (replay or self.stirred).run(row, self.keys[row], _earliest(fresh, moved))
+                sites = (replay or self.stirred).visit(row, self.keys[row], _earliest(fresh, moved))
                 found, absent = self.differences(row, sites)
                 moved, skipped = _earliest(moved, found), skipped | absent
             if _earliest(fresh, moved) == before:

@@ -19,7 +19,7 @@ def report_open_decisions(problem: Problem, posterior: Posterior) -> None:
     except (RandomControlFlow, ContinuousControlFlow):
         from ppl.inference.replays import Replay
 
-        names = [site.name for site in Replay(problem, posterior).run(0) if _is_open(site)]
+        names = [site.name for site in Replay(problem, posterior).visit(0) if _is_open(site)]
     else:
         names = [name for name, node in program.nodes.items() if node.is_latent and _is_open(node.site)]
         if seen := names and sorted(program.descendants(names).intersection(program.evidence)):

@@ -254,7 +254,7 @@ def _rebuilt(tree: xr.DataTree) -> StoredPosterior:
     names = {stored: name for name, stored in stored_names(variables).items()}
 
     def group(title: str, names: Mapping[str, str] = names) -> dict[str, np.ndarray]:
-        node, arrays = tree.children.get(title), {}
+        node, arrays = tree.children.get(title), dict[str, np.ndarray]()
         for name, each in ({} if node is None else _data(node)).items():
             if STACK in each.attrs:
                 sites = tree[title][str(each.dims[-1])].to_numpy().tolist()

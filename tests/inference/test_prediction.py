@@ -239,3 +239,14 @@ def test_a_simulation_predicts_new_rows_from_its_own_parameters(outcomes):
     for x in [10.0, -5], [10.0, -5, 0]:
         noise = prior.predict({"x": x}).draws("y") - prior.draws("b")[..., None] * x
         assert noise.std((0, 1)) == pytest.approx(np.ones(len(x)), abs=within(1))
+
+
+def test_scaling_is_found_among_several_columns_and_in_a_python_loop():
+    def model(x, w, y):
+        b = ppl.sample("b", dist.Normal(0, 1))
+        for row, dose in enumerate(x + w - w.mean()):
+            ppl.observe(f"y{row}", dist.Normal(b * dose, 1), y[row])
+
+    posterior = ppl.infer(model, {"x": [1.0, 2, 3], "w": [1.0, 5, 2], "y": [2.0, 3, 7]}, seed=0)
+    with pytest.raises(ppl.ModelError, match="other rows of 'w'"):
+        posterior.predict({"x": [1.0], "w": [2.0]})

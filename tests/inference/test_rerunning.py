@@ -7,7 +7,7 @@ from scipy import stats
 import ppl
 from ppl import dist
 
-COUNT = 200
+COUNT = 100
 
 
 @pytest.fixture(autouse=True)

@@ -116,7 +116,7 @@ class RowPosterior(TabulatedPosterior):
             for name, site in self.sites.items()
         }
         seeds = np.random.default_rng(self.seed).integers(2**63, size=len(self.kinds))
-        for row in np.flatnonzero(possible):
+        for row in np.flatnonzero(possible).tolist():
             posterior = replace(self._row(row), seed=int(seeds[row]))
             for name in self.sites:
                 draws[name][:, :, row] = posterior.values(name)
