@@ -2,7 +2,7 @@
 
 An element z with a location and scale moves as u, where z = offset + weight * loc + scale ** weight * u.
 Weight 0 suits an element that its data pin down. Weight 1 suits one that its prior holds, and removes its
-funnel (Gorinova, Moore and Hoffman 2020). The weights are arguments of the sampler, so no change compiles.
+funnel (Gorinova, Moore and Hoffman 2020).
 """
 
 from collections.abc import Sequence
@@ -19,7 +19,6 @@ from ppl.inference.mcmc.target import Target
 from ppl.program import Node, Program
 from ppl.program.compilation import BATCH_ELEMENTS, run_batched, work
 from ppl.program.evaluation import stage
-from ppl.program.gradients import stage_gradient
 from ppl.program.ir import Value
 from ppl.program.slicing import used_by
 
@@ -50,7 +49,7 @@ class Frame(NamedTuple):
 
 
 class Centring:
-    """`settings` holds the weights and the offsets. `block` takes a position, and them if there are any."""
+    """`settings` holds the weights and the offsets."""
 
     def __init__(self, target: Target, adapts: bool = True) -> None:
         self.target = target
@@ -58,17 +57,9 @@ class Centring:
         spans = [np.arange(each.coordinates.start, each.coordinates.stop) for each in self.elements]
         self.columns = np.concatenate([np.zeros(0, int), *spans])
         self.settings = np.zeros((2, len(self.columns)))
-        if not self.elements:
-            self.block = target.block
-            return
-        origin = np.zeros(target.coordinates.dimension)
-        self._frame = stage(self._centred, origin, self.settings)
-        self.block = stage_gradient(self._log_density, origin, self.settings)
-        self._rows = int(np.clip(BATCH_ELEMENTS // (8 * work(self._frame.block)), 1, _MOST_ROWS))
-
-    @property
-    def arguments(self) -> tuple[np.ndarray, ...]:
-        return (self.settings,) if self.elements else ()
+        if self.elements:
+            self._frame = stage(self._centred, np.zeros(target.coordinates.dimension), self.settings)
+            self._rows = int(np.clip(BATCH_ELEMENTS // (8 * work(self._frame.block)), 1, _MOST_ROWS))
 
     def _centred(self, x: Any, settings: Any) -> Frame:
         """Level by level, since a location or scale may read a site that has moved."""
@@ -88,9 +79,10 @@ class Centring:
             x = jnp.concatenate([*parts, x[done:]])
         return Frame(x, jnp.concatenate(locs), jnp.concatenate(log_scales))
 
-    def _log_density(self, x: Any, settings: Any) -> Any:
+    def forward(self, x: Any, settings: Any) -> tuple[Any, Any]:
+        """The centred coordinates and the log Jacobian."""
         position, _, log_scale = self._frame(x, settings)
-        return self.target.log_density(position) + (settings[0] * log_scale).sum()
+        return position, (settings[0] * log_scale).sum()
 
     def frame(self, positions: np.ndarray) -> Frame:
         """In whole batches, so that one compilation serves for any number of rows."""
@@ -162,7 +154,7 @@ def _candidates(target: Target) -> list[_Element]:
         if not isinstance(family, LocationScale | LogNormal):
             continue
         loc, scale = family.loc, family.scale
-        if _latent_read(program, node, [scale]) and _latent_read(program, node, [loc, scale]) <= moving:
+        if latent_read(program, node, [scale]) and latent_read(program, node, [loc, scale]) <= moving:
             found.append((level, node, loc, scale))
             levels[name] += 1
     elements, count = [], 0
@@ -172,7 +164,7 @@ def _candidates(target: Target) -> list[_Element]:
     return elements
 
 
-def _latent_read(program: Program, node: Node, values: Sequence[Value]) -> set[str]:
+def latent_read(program: Program, node: Node, values: Sequence[Value]) -> set[str]:
     inputs = program.inputs_of(node)
     used = used_by(program.block(inputs, values))
     return {name for name in inputs if program.nodes[name].is_latent and program.nodes[name].value in used}

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ppl.inference.checkpoints import remember
-from ppl.inference.mcmc.centring import Centring
+from ppl.inference.mcmc.coordinates import Coordinates
 from ppl.inference.mcmc.kernel import Averaging, Draws, Kernel
 from ppl.inference.mcmc.metric import Metric
 from ppl.inference.mcmc.nuts import Point
@@ -61,7 +61,7 @@ class _Chunk(NamedTuple):
 @dataclass(frozen=True)
 class Driver:
     kernel: Kernel
-    centring: Centring
+    coordinates: Coordinates
     runner: Runner
 
     def groups(self, chains: int, steps: float) -> list[slice]:

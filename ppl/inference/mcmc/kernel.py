@@ -175,7 +175,7 @@ class Kernel:
             shared = directions.reshape(-1, _GROUP, size), excess.reshape(-1, _GROUP)
         further = tuple(np.asarray(array, self.dtype) for array in self.arguments)
         counts = np.array([chains, count, depth, -(-rank // _GROUP)], np.uint32)
-        noise = np.zeros((self.rows, size), self.dtype), np.zeros(self.rows, np.uint32)
+        noise = np.zeros((self.rows, size), self.dtype), np.ones(self.rows, np.uint32)
         return further, shared, counts, starts, scales, *noise
 
 
@@ -185,7 +185,7 @@ def _in_turn(
     levels: int,
     arguments: tuple[Array, ...],
     shared: Any,
-    counts: Array,
+    counts: Any,
     starts: Array,
     scales: Array,
     momenta: Array,
@@ -231,7 +231,7 @@ def _all_at_once(*inputs: Any) -> Array:
     *shared, counts, starts, scales, momenta, seeds = inputs
 
     def alone(lane: Array, *own: Array) -> Array:
-        return _in_turn(*shared, counts.at[0].set((lane < counts[0]).astype(counts.dtype)), *own)
+        return _in_turn(*shared, [(lane < counts[0]).astype(counts.dtype), *counts[1:]], *own)
 
     lanes = len(starts)
     own = (each.reshape(lanes, -1, *each.shape[1:]) for each in (starts, scales, momenta, seeds))

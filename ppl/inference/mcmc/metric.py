@@ -84,9 +84,12 @@ def fit_in_full(draws: np.ndarray, gradients: np.ndarray, previous: Metric) -> M
         return fitted
     is_tame = np.maximum(np.abs(x), np.abs(g)).max((-2, -1), keepdims=True) < 1e100
     variances, directions = _principal_directions(np.where(is_tame, x, 0), np.where(is_tame, g, 0))
+    # The directions that are later left out must be of unit width, as the others are made to be.
+    usual = variances[..., size // 2, None] if x.shape[-2] > size else 1
+    variances = variances / usual
     order = np.argsort(-np.abs(np.log(variances)))
     index = (np.arange(len(order))[:, None], order) if order.ndim == 2 else order
-    return Metric(fitted.scale, directions[index], np.sqrt(variances[index]))
+    return Metric(fitted.scale * np.sqrt(usual), directions[index], np.sqrt(variances[index]))
 
 
 def pruned(metric: Metric, count: int, gradient_cost: float) -> Metric:

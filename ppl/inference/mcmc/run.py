@@ -40,7 +40,7 @@ class Run:
         self.chains = findings.chains
         self.repair = isinstance(settings, NUTS) and settings.repair
         self.stricter = [each for each in STRICTER_TARGETS if self.repair and each > settings.target_accept]
-        self.acceptance = settings.target_accept
+        self.acceptance, self.seems_gaussian = settings.target_accept, False
         self._make_room(1)
 
     def _make_room(self, stride: int) -> None:
@@ -52,10 +52,11 @@ class Run:
 
     def sample(self) -> tuple[dict[str, np.ndarray], ChainDiagnostics]:
         """The sites' draws, a row for each, and the verdict on them."""
-        warmup.tune(self.driver, self.findings, self.settings.warmup, self.acceptance)
+        self.seems_gaussian = warmup.tune(self.driver, self.findings, self.settings.warmup, self.acceptance)
         while True:
             if not self._fill():
-                self.acceptance = self.stricter.pop(0)
+                self.acceptance = self.acceptance if self.seems_gaussian else self.stricter.pop(0)
+                self.seems_gaussian = False
                 self._make_room(1)
                 warmup.retune(self.driver, self.chains, self.settings.warmup, self.acceptance)
                 continue
@@ -93,7 +94,7 @@ class Run:
 
     def _judged(self, runner: Runner) -> tuple[dict[str, np.ndarray], ChainDiagnostics]:
         positions = self.draws.position.reshape(-1, self.driver.kernel.dimension)
-        values = self.target.sites(self.driver.centring.centred(positions))
+        values = self.target.sites(self.driver.coordinates.in_model(positions))
         return values, judge(self.target.moving_elements(values), self._record(), runner)
 
     def repairs(self) -> list[str]:
@@ -126,21 +127,22 @@ class Run:
         """Draw up to the full length, unless so many transitions fail that smaller steps are due."""
         total, done = self.settings.draws * self.stride, int(self.done[0])
         self.driver.runner.begin("sampling", len(self.chains) * (total - done))
-        stages = _STAGES if self.stricter else 1
+        stages = _STAGES if self.stricter and not self.seems_gaussian else 1
         for end in sorted(
             {done + math.ceil((total - done) * (stage + 1) / stages) for stage in range(stages)}
         ):
             self.driver.draw_all(self.chains, self.draws, self.done, end, self.stride)
-            if self.stricter and self._is_rough(end):
+            if self._is_rough(end):
                 return False
         return True
 
     def _is_rough(self, end: int) -> bool:
+        """The long steps that suit a Gaussian must not diverge at all."""
         record, count = self._record(), self.draws.energy.size
-        return (
-            record.diverged.sum() > MOST_DIVERGENT * count
-            or record.stalled[:, :end].sum() > _FEW_STALLS * count
-        )
+        if not (self.stricter or self.seems_gaussian):
+            return False
+        most = 0 if self.seems_gaussian else MOST_DIVERGENT * count
+        return record.diverged.sum() > most or record.stalled[:, :end].sum() > _FEW_STALLS * count
 
     def _cheap_lengthening(self) -> int:
         """How many times as long the run should be, for the most effective draws in a second of waiting."""

@@ -8,9 +8,9 @@ from ppl.core.errors import Interrupted
 from ppl.core.names import listing
 from ppl.inference.forward import Completion, Deferred, random_keys
 from ppl.inference.mcmc import scouting, starting
-from ppl.inference.mcmc.centring import Centring
 from ppl.inference.mcmc.chains import Driver
 from ppl.inference.mcmc.checks import ChainDiagnostics
+from ppl.inference.mcmc.coordinates import Coordinates
 from ppl.inference.mcmc.engine import MAX_DEPTH, NUTS, ChainSampler
 from ppl.inference.mcmc.kernel import Kernel
 from ppl.inference.mcmc.run import Run
@@ -29,18 +29,18 @@ def sample_posterior(problem: Problem, settings: ChainSampler) -> Posterior:
     depth = settings.max_depth if isinstance(settings, NUTS) else MAX_DEPTH
     with running(problem.progress) as runner:
         runner.begin("compiling")
-        centring, scouts = (
-            Centring(target, adapts=settings.uses_gradients),
-            scouting.scout_count(settings.chains),
-        )
+        coordinates = Coordinates(target, adapts=settings.uses_gradients)
+        scouts = scouting.scout_count(settings.chains)
 
         def rehearse() -> None:
             target.audit_at_random(problem.generator("audit"), count)
-            centring.rehearse()
+            coordinates.centring.rehearse()
 
         rehearsal = cache(lambda: runner.pool.submit(rehearse))
-        kernel = Kernel(centring.block, depth, settings.transition, max(scouts, settings.chains), rehearsal)
-        driver = Driver(kernel, centring, runner)
+        kernel = Kernel(
+            coordinates.block, depth, settings.transition, max(scouts, settings.chains), rehearsal
+        )
+        driver = Driver(kernel, coordinates, runner)
         rehearsal().result()
         starts = starting.find_starts(target, driver.evaluate, scouts, settings.init or {}, generator)
         acceptance = scouting.ACCEPTANCE if settings.uses_gradients else settings.target_accept
@@ -81,7 +81,7 @@ def _posterior(
         f"draws, under a {run.chains.metric.kind} metric.",
         *(removal.explanation for removal in target.marginal.removals),
         *(total.explanation for total in target.marginal.totals.values() if total.explanation),
-        *run.driver.centring.explanation(),
+        *run.driver.coordinates.explanation(),
         *run.repairs(),
         f"R-hat is at most {diagnostics.r_hat:.3f}, bulk ESS at least {diagnostics.ess_bulk:.0f} and tail "
         f"ESS at least {diagnostics.ess_tail:.0f}; {diagnostics.divergent_share:.2%} of moves diverged.",

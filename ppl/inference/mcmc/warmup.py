@@ -20,8 +20,8 @@ _LONGEST_STEP = 1.15  # on a standard normal, where leapfrog is stable up to 2
 _LEAST_TURN, _MOST_TURN = 2.9, 4.9  # radians of an orbit
 
 
-def tune(driver: Driver, findings: Findings, length: int, target: float) -> None:
-    """Refit over growing windows. That ends early on a nearly Gaussian posterior, whose fit is then exact."""
+def tune(driver: Driver, findings: Findings, length: int, target: float) -> bool:
+    """Refit over growing windows. Says whether that ended early, with the exact fit to a near Gaussian."""
     chains, (*windows, last) = findings.chains, _lengths(length, _SHARES)
     driver.runner.begin("warming up", len(chains) * (sum(windows) + last))
     is_exact = _refit(driver, chains, findings.positions, findings.gradients)
@@ -29,10 +29,11 @@ def tune(driver: Driver, findings: Findings, length: int, target: float) -> None
         if not is_exact:
             is_exact = _refit(driver, chains, *_pooled_draws(driver, chains, window, target))
     (_calibrate_step if is_exact else _settle_step)(driver, chains, last, target)
+    return is_exact
 
 
 def retune(driver: Driver, chains: Chains, length: int, target: float) -> None:
-    """Repeat the end of the warm-up for another target acceptance."""
+    """Repeat the end of the warm-up for shorter steps."""
     window, last = _lengths(length, _SHARES[-2:])
     driver.runner.begin("warming up", len(chains) * (window + last))
     _refit(driver, chains, *_pooled_draws(driver, chains, window, target))
@@ -93,19 +94,18 @@ def _recentred(
     driver: Driver, chains: Chains, positions: np.ndarray, gradients: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
     """Change coordinates if the draws ask for it, and give some of them, and the chains, in the new ones."""
-    centring, kernel, before = driver.centring, driver.kernel, driver.centring.settings
+    coordinates, kernel, before = driver.coordinates, driver.kernel, driver.coordinates.arguments
     rows = np.linspace(0, len(positions) - 1, min(len(positions), _MOST_MOVED)).astype(int)
     ends = chains.points
-    moved = centring.refit(np.vstack([ends.position, positions]), np.vstack([ends.gradient, gradients]))
+    moved = coordinates.refit(np.vstack([ends.position, positions]), np.vstack([ends.gradient, gradients]))
     if moved is None:
         return positions, gradients
-    kernel.arguments = centring.arguments
+    kernel.arguments = coordinates.arguments
     count = len(chains)
     moved = np.vstack([moved[:count], moved[count + rows]])
     heights, slopes = driver.evaluate(moved)
     if not np.isfinite(heights).all():  # overflow, far down a funnel
-        centring.settings = before
-        kernel.arguments = centring.arguments
+        coordinates.arguments = kernel.arguments = before
         return positions, gradients
     chains.move_to(Point(moved[:count], heights[:count], slopes[:count]))
     chains.steps_taken[0] += len(moved)
