@@ -64,10 +64,10 @@ class Run:
             factor = self._cheap_lengthening() if self.repair and self.stride == 1 else 1
             if factor == 1:
                 values, diagnostics = self._judged(self.driver.runner)
-                factor = _needed_lengthening(diagnostics) if self.repair else 1
-                if factor == 1 or 2 * self.stride > MOST_STRIDE:
+                factor = _needed_lengthening(diagnostics, MOST_STRIDE // self.stride) if self.repair else 1
+                if factor == 1:
                     return values, diagnostics
-            self._lengthen(min(factor, MOST_STRIDE // self.stride))
+            self._lengthen(factor)
 
     def _lengthen(self, factor: int) -> None:
         (position, _, *statistics), done = self.draws, self.done
@@ -167,8 +167,9 @@ class Run:
         return Record(diverged, stalled, self.draws.energy, self.stride, step, steps)
 
 
-def _needed_lengthening(diagnostics: ChainDiagnostics) -> int:
+def _needed_lengthening(diagnostics: ChainDiagnostics, most: int) -> int:
+    """It is 1 if even the `most` would fall short, as it does when the chains lie in separate modes."""
     least = min(diagnostics.ess_bulk, diagnostics.ess_tail)
-    if diagnostics.has_mixed or math.isnan(least):
+    if diagnostics.has_mixed or not least * most >= FEWEST_EFFECTIVE:
         return 1
-    return min(max(2, math.ceil(1.5 * FEWEST_EFFECTIVE / least)), 4)
+    return min(max(2, math.ceil(1.5 * FEWEST_EFFECTIVE / least)), 4, most)
