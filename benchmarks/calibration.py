@@ -60,7 +60,7 @@ CASES = [
     (ppl.Importance(2000), hierarchy),
     (ppl.Rejection(200), regimes),
     (ppl.Gibbs(200, 2), regimes),
-    (ppl.Gibbs(200, 2), thinned),
+    (ppl.Gibbs(500, 2), thinned),  # with fewer draws, it thins in vain to reach its ESS
     (ppl.SMC(200), counts),
     (ppl.SMC(200), volatility),
     (ppl.ParticleMCMC(100, 2, 50), unknown_drift),
