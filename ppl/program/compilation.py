@@ -20,6 +20,8 @@ from ppl.program.ir import CUSTOM_DERIVATIVES, Block, Op, Value, convert_baked
 if TYPE_CHECKING:
     from ppl.core.workers import Parcel
 
+runtime.dispatch_in_place()
+
 MOST_CACHED = 256
 BATCH_ELEMENTS = 2**22  # of all the arrays that one batch computes
 _CALLS_BEFORE_PLACING = 12  # by when passing small constants has cost about as much as placing them
