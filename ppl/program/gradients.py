@@ -1,5 +1,6 @@
 """A function's value and gradient as a block. Differentiating is dear, so it is done once for a structure."""
 
+import os
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import replace
 from functools import lru_cache
@@ -8,12 +9,13 @@ from typing import Any
 
 import jax
 
-from ppl.handlers.primitives import PACKAGE
+from ppl.core.errors import PACKAGE
 from ppl.program.compilation import MOST_CACHED, Structure
 from ppl.program.evaluation import evaluate, stage
 from ppl.program.ir import CUSTOM_DERIVATIVES, Block, Op, Value
 
-_TRUSTED = tuple(f" at {folder}" for folder in (PACKAGE, Path(jax.__file__).parent))
+_TRUSTED = tuple(f" at {folder}" for folder in (PACKAGE, f"{Path(jax.__file__).parent}{os.sep}"))
+_WRAPPERS = "custom_derivatives.py"  # JAX's, which hide whose rule they call
 
 
 def stage_gradient(function: Callable[..., Any], *examples: Any) -> Block:
@@ -43,8 +45,11 @@ def _is_true_derivative(op: Op) -> bool:
     """Whether its structure decides its derivative. A user's own rule may do anything, and read any data."""
     if op.name not in CUSTOM_DERIVATIVES:
         return True
-    source = op.params[CUSTOM_DERIVATIVES[op.name]].jaxpr.debug_info.func_src_info
-    return any(folder in source for folder in _TRUSTED) and not op.params.get("num_consts")
+    if op.name == "custom_vjp_call" or op.params.get("num_consts"):
+        return False
+    parts = op.params[CUSTOM_DERIVATIVES[op.name]].jaxpr, op.params.get("jvp_jaxpr_fun")
+    sources = (part.debug_info.func_src_info for part in parts if part is not None)
+    return all(_WRAPPERS not in source and any(each in source for each in _TRUSTED) for source in sources)
 
 
 def _copy(block: Block, copies: dict[Value, Value]) -> Block:

@@ -133,7 +133,7 @@ class _Converter:
             return inputs
         if name == "convert_element_type" and inputs[0].dtype == params["new_dtype"]:
             return inputs
-        if name == "pow" and inputs[1].shape == ():
+        if name == "pow" and inputs[1].shape == () and inputs[1].constant is not None:
             inputs[1].baked = True  # a known exponent is many times quicker
         bodies, carries = [], 0
         if name == "scan":

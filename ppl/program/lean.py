@@ -13,7 +13,7 @@ from ppl.program.evaluation import Environment, evaluate, lifted, values_in
 from ppl.program.folding import Arrays, fold, is_lookup
 from ppl.program.ir import Block, Op
 from ppl.program.recurrences import is_narrow, run_narrow_scan
-from ppl.program.slicing import reads
+from ppl.program.slicing import downstream, reads
 
 _FEWEST_ROWS = 128
 _MOST_COPIED = 2**23
@@ -27,9 +27,10 @@ def evaluate_leanly(block: Block, inputs: Environment, data: Arrays) -> list[Any
     known = {value: lifted(folded[value]) for value in used if value in folded and value not in computed}
     known.update(inputs)
     rules = {} if runtime.on_accelerator() else _RULES
+    varying = downstream(block, inputs)  # arithmetic on data alone is done once, and must stay exact
     for op in block.ops:
         result = None
-        if op.name in rules and op.outputs[0] not in folded:
+        if op.name in rules and op.outputs[0] in varying:
             result = rules[op.name](op, *values_in(known, op.inputs))
         if result is not None:
             known[op.outputs[0]] = result
@@ -67,7 +68,7 @@ def _power(op: Op, base: Any, exponent: Any) -> Any:
     """`pow` costs ten times `exp`, and the logarithm of data is taken once."""
     if not (_is_column(base) and base.dtype == exponent.dtype and ((base > 0) & (base < np.inf)).all()):
         return None
-    return None if op.inputs[1].baked else jnp.exp(exponent * np.log(base))
+    return jnp.exp(exponent * np.log(base))
 
 
 def _gamma(op: Op, x: Any) -> Any:

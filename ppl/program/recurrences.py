@@ -1,6 +1,6 @@
 """Taking out of a scan the work that need not wait for the last step."""
 
-from collections.abc import Container, Iterable, Sequence
+from collections.abc import Container, Sequence
 from typing import Any
 
 import jax
@@ -10,6 +10,7 @@ from jax import lax
 from ppl.program.evaluation import Environment, evaluate, values_in
 from ppl.program.ir import Block, Op, Value
 from ppl.program.primitives import MOVES, POINTWISE, REDUCTIONS
+from ppl.program.slicing import downstream
 
 _FEWEST_STEPS = 32
 _WIDEST_STEP = 8  # elements of an array, beyond which a step uses vector instructions as it is
@@ -33,7 +34,7 @@ def run_narrow_scan(op: Op, known: Environment) -> list[Any]:
     steps = [
         row for row, whole in zip(body.inputs, op.inputs, strict=True) if row in columns and _counts(whole)
     ]
-    late, moving = _downstream(body, carries), _downstream(body, body.inputs)
+    late, moving = downstream(body, carries), downstream(body, body.inputs)
     needed = set(successors)
     for inner in reversed(body.ops):
         if not needed.isdisjoint(inner.outputs):
@@ -71,14 +72,6 @@ def run_narrow_scan(op: Op, known: Environment) -> list[Any]:
         columns[row] if row in columns else jnp.broadcast_to(values_in(known, [row])[0], whole.shape)
         for row, whole in zip(body.outputs[count:], op.outputs[count:], strict=True)
     ]
-
-
-def _downstream(body: Block, values: Iterable[Value]) -> set[Value]:
-    found = set(values)
-    for op in body.ops:
-        if not found.isdisjoint(op.inputs):
-            found.update(op.outputs)
-    return found
 
 
 def _read_by(ops: Sequence[Op], outputs: Sequence[Value], among: Container[Value]) -> list[Value]:

@@ -1,7 +1,7 @@
 """Cutting out the operations that some values need."""
 
 import heapq
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import replace
 
 from ppl.program.ir import CUSTOM_DERIVATIVES, Block, Op, Value
@@ -21,6 +21,15 @@ def reads(op: Op) -> list[Value]:
             local = {*body.inputs, *(value for inner in body.ops for value in inner.outputs)}
             used = [*(value for inner in body.ops for value in reads(inner)), *body.outputs]
             found += [value for value in used if value not in local]
+    return found
+
+
+def downstream(block: Block, values: Iterable[Value]) -> set[Value]:
+    """The values, and all that the block computes from them."""
+    found = set(values)
+    for op in block.ops:
+        if not found.isdisjoint(reads(op)):
+            found.update(op.outputs)
     return found
 
 

@@ -1,6 +1,7 @@
 import jax
 import jax.numpy as jnp
 import numpy as np
+import pytest
 
 from ppl.program import gradients
 from ppl.program.evaluation import evaluate, lifted
@@ -26,8 +27,24 @@ def test_new_data_is_differentiated_once_and_gets_its_own_gradient():
     assert gradients._known.cache_info().misses == misses + 1
 
 
-def test_a_users_own_derivative_is_never_taken_for_another():
+def by_rule(slope):
+    function = jax.custom_jvp(jnp.tanh)
+    function.defjvp(lambda primals, tangents: (jnp.tanh(*primals), slope * tangents[0]))
+    return function
+
+
+def by_rules(slope):
+    function = jax.custom_jvp(jnp.tanh)
+    function.defjvps(lambda tangent, *_: slope * tangent)
+    return function
+
+
+def by_gradient(slope):
+    return jax.custom_gradient(lambda x: (jnp.tanh(x), lambda cotangent: slope * cotangent))
+
+
+@pytest.mark.parametrize("with_slope", [by_rule, by_rules, by_gradient])
+def test_a_users_own_derivative_is_never_taken_for_another(with_slope):
     for slope in 2.0, 3.0:
-        same = jax.custom_jvp(lambda x: x)
-        same.defjvps(lambda tangent, *_, slope=slope: slope * tangent)
+        same = with_slope(slope)
         np.testing.assert_allclose(value_and_gradient(lambda x, same=same: same(x).sum())[1:], slope)

@@ -34,7 +34,13 @@ def lookups(b):
 
 
 def functions(b):
-    return np.exp(X[:, 0]) ** b[1], jax.scipy.special.gammaln(20 * b[2] * X[:, 2])
+    whole = jnp.floor(jnp.power(np.arange(1.0, 151), 1.0 * GROUPS))
+    return (
+        np.exp(X[:, 0]) ** b[1],
+        b[0] * whole / 1e4,
+        b[1] ** jnp.sqrt(4.0),
+        jax.scipy.special.gammaln(20 * b[2] * X[:, 2]),
+    )
 
 
 def gradient_block(function, leanly):
@@ -53,6 +59,16 @@ def gradient_block(function, leanly):
 def test_a_lean_run_has_the_same_value_and_gradient(function):
     lean, plain = (run_once(gradient_block(function, leanly), [POINT]) for leanly in (True, False))
     np.testing.assert_allclose(np.hstack(lean), np.hstack(plain), rtol=1e-12)
+
+
+def test_a_power_of_data_is_an_exponential():
+    block = gradient_block(lambda b: np.exp(X[:, 0]) ** b[1], True)
+    assert "pow" not in {op.name for op in block.ops}
+
+
+def test_an_exponent_may_be_computed_from_constants():
+    block = stage(lambda x: x ** jnp.sqrt(4.0), 3.0, lift=True).block
+    assert run_once(block, [3.0])[0] == pytest.approx(9)
 
 
 def test_the_work_of_a_gradient_through_a_scan_is_linear_in_its_length():

@@ -13,7 +13,7 @@ from ppl.program.compilation import run_once
 from ppl.program.folding import applied, fold
 from ppl.program.ir import Block, Op, Value
 from ppl.program.primitives import POINTWISE
-from ppl.program.slicing import reads, slice_between
+from ppl.program.slicing import downstream, slice_between
 
 _REARRANGING = (
     "broadcast_in_dim",
@@ -41,10 +41,7 @@ class Reader:
     def __init__(self, block: Block, seen: Known, rows: int) -> None:
         self.rows, self.seen, self.depth = rows, seen, 0
         self.sites = set(block.inputs)
-        self.unknown = self.sites - seen.keys()
-        for op in block.ops:
-            if not self.unknown.isdisjoint(reads(op)):
-                self.unknown.update(op.outputs)
+        self.unknown = downstream(block, self.sites - seen.keys())
         self.folded = fold(block, seen)[1]
         self.forms: dict[Value, Form] = {}
 
