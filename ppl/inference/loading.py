@@ -75,7 +75,7 @@ def _sites(problem: Problem) -> Mapping[str, Variable] | None:
     """None for a model that branches, which shows its sites only when solved."""
     if isinstance(problem.model, Network):
         return network_variables(problem.model)
-    from ppl.inference.replays import BRANCHES
+    from ppl.inference.prediction.replays import BRANCHES
     from ppl.inference.variables import describe_all
 
     with suppress(*BRANCHES):

@@ -57,7 +57,7 @@ def pointwise(problem: Problem, posterior: Posterior, most: float, predictive: b
 
 def _of_runs(problem: Problem, posterior: Posterior, most: float) -> tuple[Arrays, Arrays]:
     """What a model that branches saw, and the terms of the sites that every draw sees."""
-    from ppl.inference.replays import Replay, observations, stacked
+    from ppl.inference.prediction.replays import Replay, observations, stacked
 
     observed, replay = observations(problem, posterior), Replay(problem, posterior)
     observed = {name: seen for name, seen in observed.items() if name in posterior.variables}
@@ -92,7 +92,7 @@ def _predicted(posterior: Posterior, observed: Arrays, log_likelihood: Arrays, p
 
 def first_terms(problem: Problem, posterior: Posterior, names: Sequence[str]) -> Arrays:
     """The log densities of some sites in the first draw, or the values of those that have none."""
-    from ppl.inference.replays import BRANCHES, Replay, stacked
+    from ppl.inference.prediction.replays import BRANCHES, Replay, stacked
     from ppl.program.compilation import run_once
 
     try:

@@ -61,12 +61,12 @@ class Problem:
     def predict(
         self, posterior: Posterior, data: Any, given: Mapping[str, Any] | None, do: Mapping[str, Any] | None
     ) -> Posterior:
-        from ppl.inference.exact_prediction import predict_exactly
+        from ppl.inference.prediction.exact import predict_exactly
 
         require_assignments(given=given, do=do)
         if (exact := predict_exactly(self, posterior, data, given or {}, do or {})) is not None:
             return exact
-        from ppl.inference.prediction import predict
+        from ppl.inference.prediction.drawing import predict
 
         return predict(self, posterior, data, given or {}, do or {})
 

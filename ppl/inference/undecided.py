@@ -17,7 +17,7 @@ def report_open_decisions(problem: Problem, posterior: Posterior) -> None:
     try:
         program = problem.program
     except (RandomControlFlow, ContinuousControlFlow):
-        from ppl.inference.replays import Replay
+        from ppl.inference.prediction.replays import Replay
 
         names = [site.name for site in Replay(problem, posterior).visit(0) if _is_open(site)]
     else:

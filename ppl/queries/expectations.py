@@ -9,7 +9,7 @@ import numpy as np
 
 from ppl.core.errors import ImpossibleEvidence, ModelError, warn
 from ppl.core.names import listing
-from ppl.inference.exact_prediction import ExactPrediction
+from ppl.inference.prediction.exact import ExactPrediction
 from ppl.queries.operators import is_linear
 from ppl.queries.quadrature import NormalByCase, along_line
 from ppl.queries.quantities import Applied, Constant, Elements, Quantity, Reduced

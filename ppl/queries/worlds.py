@@ -11,7 +11,7 @@ from ppl.core.errors import ModelError
 from ppl.inference.ancestral import network_variables
 from ppl.inference.asking import pose
 from ppl.inference.editing import split_evidence
-from ppl.inference.exact_prediction import has_evidence
+from ppl.inference.prediction.exact import has_evidence
 from ppl.inference.problem import Problem, is_drawn_prediction, problem_behind
 from ppl.inference.router import solve
 from ppl.networks import Decision, Network

@@ -15,8 +15,8 @@ from ppl.graphs.sets import closure
 from ppl.handlers import Handler, Site, trace
 from ppl.handlers.site import broadcast, broadcasts_to, map_steps
 from ppl.handlers.stack import Forward
+from ppl.inference.prediction.retention import intervened
 from ppl.inference.problem import Problem
-from ppl.inference.retention import intervened
 from ppl.inference.rewrites.gaussian.kinds import family
 from ppl.inference.simulation import without_observations
 from ppl.program import Node, Program

@@ -65,6 +65,6 @@ def structure(source: Any, data: Any = None) -> Structure:
     problem = pose(source, data)
     if isinstance(problem.model, Network):
         return Structure(problem.model.graph)
-    from ppl.inference.effects import causal_structure
+    from ppl.inference.prediction.effects import causal_structure
 
     return causal_structure(problem)

@@ -9,9 +9,9 @@ import numpy as np
 from ppl.core.errors import DataError, Error
 from ppl.core.names import listing
 from ppl.inference.arguments import read_data, require_complete
-from ppl.inference.crosstalk import gathered
+from ppl.inference.prediction.crosstalk import gathered
+from ppl.inference.prediction.replays import observations
 from ppl.inference.problem import Problem
-from ppl.inference.replays import observations
 from ppl.results import Posterior
 
 

@@ -11,8 +11,8 @@ from ppl.graphs.identification.identity import Identity
 from ppl.graphs.identification.questions import Question
 from ppl.graphs.identification.structure import Structure
 from ppl.inference.graphing import program_graph
+from ppl.inference.prediction.retention import intervened
 from ppl.inference.problem import Problem
-from ppl.inference.retention import intervened
 
 
 def causal_structure(problem: Problem) -> Structure:

@@ -111,7 +111,7 @@ def predict_exactly(
 
 def has_evidence(problem: Problem, solved: Callable[[], Posterior]) -> bool:
     """Whether a program has seen anything. One that branches shows its sites only when solved."""
-    from ppl.inference.replays import observations
+    from ppl.inference.prediction.replays import observations
     from ppl.program import RandomControlFlow
 
     try:
@@ -127,7 +127,7 @@ def has_evidence(problem: Problem, solved: Callable[[], Posterior]) -> bool:
 
 
 def _of_prior(question: _Question) -> Posterior:
-    from ppl.inference.prediction import predict
+    from ppl.inference.prediction.drawing import predict
 
     fitted = question.fitted
     exact = solve(

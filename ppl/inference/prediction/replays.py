@@ -11,9 +11,9 @@ import numpy as np
 
 from ppl.handlers import Site
 from ppl.handlers.named import ByName
+from ppl.inference.prediction.retention import label_places
 from ppl.inference.problem import Problem
 from ppl.inference.reexecution import Abandoned, Runner, Weigher, drawn_from, fingerprint
-from ppl.inference.retention import label_places
 from ppl.inference.variables import axes
 from ppl.program.reading import ContinuousControlFlow, RandomControlFlow
 from ppl.results import Posterior, Variable

@@ -10,13 +10,13 @@ import numpy as np
 
 from ppl.core.errors import ImpossibleEvidence, ModelError
 from ppl.core.names import listing
-from ppl.inference.crosstalk import require_separate_rows
 from ppl.inference.forward import Completion, random_keys, require_drawable
+from ppl.inference.prediction.crosstalk import require_separate_rows
+from ppl.inference.prediction.renewal import renewed_arguments
+from ppl.inference.prediction.replays import BRANCHES
+from ppl.inference.prediction.rerunning import Rerun
+from ppl.inference.prediction.retention import Plan, carried_over, confounded, fresh_from, intervened
 from ppl.inference.problem import Problem
-from ppl.inference.renewal import renewed_arguments
-from ppl.inference.replays import BRANCHES
-from ppl.inference.rerunning import Rerun
-from ppl.inference.retention import Plan, carried_over, confounded, fresh_from, intervened
 from ppl.inference.router import announced
 from ppl.inference.simulation import without_observations
 from ppl.inference.variables import describe_all
@@ -116,7 +116,7 @@ class _Predicted:
 
     def remarks(self) -> Iterable[str]:
         """For `explain`. The model's graph is read only now, since few predictions need it."""
-        from ppl.inference.effects import basis_of_effects
+        from ppl.inference.prediction.effects import basis_of_effects
 
         with suppress(*BRANCHES):
             return [*basis_of_effects(self.fitted, self.problem)] if self.problem.do else ()

@@ -16,12 +16,12 @@ from ppl.core.errors import ModelError
 from ppl.core.records import Part
 from ppl.handlers import Site
 from ppl.handlers.values import finite_range
-from ppl.inference.crosstalk import require_separate_rows
 from ppl.inference.forward import random_keys
+from ppl.inference.prediction.crosstalk import require_separate_rows
+from ppl.inference.prediction.replays import Replay, Steps, first_step, observations
+from ppl.inference.prediction.retention import Plan, confounded, resized
 from ppl.inference.problem import Problem
 from ppl.inference.reexecution import fingerprint
-from ppl.inference.replays import Replay, Steps, first_step, observations
-from ppl.inference.retention import Plan, confounded, resized
 from ppl.inference.simulation import without_observations
 from ppl.results import Posterior, Variable
 
