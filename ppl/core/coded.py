@@ -29,7 +29,10 @@ class Coded(NamedTuple):
 
     def states(self) -> tuple[Hashable, ...]:
         """In their declared order, and otherwise sorted. Integers stay integers beside empty cells."""
-        present = [_as_state(value) for value in self.values.tolist() if not _is_empty(value)]
+        present = [value for value in self.values.tolist() if value is not None and value == value]
+        if {*map(type, present)} == {str}:
+            return tuple(dict.fromkeys(present) if self.declared else sorted({*present}))
+        present = list(map(_as_state, present))
         distinct = {str(state): state for state in present}.values()
         return tuple(distinct if self.declared else sorted(distinct, key=_numbers_then_text))
 
@@ -38,7 +41,7 @@ class Coded(NamedTuple):
         known = {str(state): position for position, state in enumerate(states)}
         places = []
         for code, value in enumerate(self.values.tolist()):
-            place = len(states) if _is_empty(value) else known.get(str(value))
+            place = len(states) if value is None or value != value else known.get(str(value))
             if place is None:
                 try:
                     place = state_position(name, states, _as_state(value))
@@ -85,10 +88,6 @@ def as_coded(column: np.ndarray) -> Coded:
 
 def has_fractions(values: np.ndarray) -> bool:
     return values.dtype.kind == "f" and any((np.floor(part) < part).any() for part in (values[:64], values))
-
-
-def _is_empty(value: object) -> bool:
-    return value is None or value != value
 
 
 def _as_state(value: Any) -> Hashable:

@@ -1,7 +1,8 @@
 """Contingency tables of coded columns, many to a call of `bincount` or BLAS."""
 
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from functools import cached_property
+from functools import cached_property, lru_cache
 from math import prod
 from typing import Any, NamedTuple, TypeVar
 
@@ -94,6 +95,13 @@ def covers(scopes: np.ndarray, sizes: Sequence[int]) -> Iterator[tuple[np.ndarra
         left = np.concatenate([near[missing > 0], left])
 
 
+@lru_cache(maxsize=256)
+def _memberships(shape: tuple[int, ...]) -> np.ndarray:
+    """For each state of each variable, which joint states hold it."""
+    codes = np.indices(shape).reshape(len(shape), -1)
+    return np.concatenate([own == np.arange(size)[:, None] for own, size in zip(codes, shape, strict=True)])
+
+
 class _Packing(NamedTuple):
     """Columns joined in groups, so that one pass over the rows counts several of them."""
 
@@ -141,6 +149,11 @@ class Sample:
         shape = [self.sizes[variable] for variable in scope]
         return self._tally(self._keys(scope), prod(shape)).reshape(shape)
 
+    def joined_tables(self, scopes: Sequence[Sequence[int]]) -> np.ndarray:
+        """The flattened counts of scopes of any shapes, end to end."""
+        batches = [scopes[at : at + self._batch] for at in range(0, len(scopes), self._batch)]
+        return np.concatenate(spread(self._joined_batch, batches, len(scopes) * self.rows))
+
     def seen(self, scope: Sequence[int]) -> np.ndarray:
         """The counts of `scope` in no order, perhaps without their zeros, so that it may be of any size."""
         sizes = [self.sizes[variable] for variable in scope]
@@ -184,8 +197,6 @@ class Sample:
         """The counts of `scope` beside every state of every variable, of shape (state, *scope)."""
         shape = [self.sizes[variable] for variable in scope]
         cells = prod(shape)
-        if len(scope) == 1:
-            return self.pairs[:, self.starts[scope[0]] :][:, :cells]
         keys, batch, margins, used = self._packing(self.rows // cells)
         width = margins.shape[2]
         length = cells * batch * width
@@ -197,7 +208,7 @@ class Sample:
             return margins[at : at + batch] @ joint.transpose(1, 2, 0)[: len(part)]
 
         counts = np.concatenate(spread(count, range(0, len(keys), batch), keys.size))
-        return counts.reshape(-1, cells)[used].reshape(-1, *shape)
+        return counts.reshape(-1, *shape).take(used, axis=0)
 
     @cached_property
     def pairs(self) -> np.ndarray:
@@ -230,11 +241,38 @@ class Sample:
     def _keys(self, scope: Sequence[int]) -> np.ndarray:
         return joint_codes([self.codes[v] for v in scope], [self.sizes[v] for v in scope], self.rows)
 
+    def _joined_batch(self, scopes: Sequence[Sequence[int]]) -> np.ndarray:
+        axes = defaultdict(list)  # from the last: the scopes that have it, with their variables and strides
+        bounds = [0]
+        for number, scope in enumerate(scopes):
+            stride = 1
+            for axis, variable in enumerate(reversed(scope)):
+                axes[axis].append((number, variable, stride))
+                stride *= self.sizes[variable]
+            bounds.append(bounds[-1] + stride)
+        kind = np.min_scalar_type(bounds[-1])
+        keys = np.empty((len(scopes), self.rows), kind)
+        keys[:] = np.array(bounds[:-1], kind)[:, None]
+        for entries in axes.values():
+            numbers, variables, strides = np.array(entries).T
+            terms = self.codes[variables].astype(kind, copy=False)
+            terms *= strides.astype(kind)[:, None]
+            keys[numbers if len(entries) < len(scopes) else ...] += terms
+        return self._tally(keys, bounds[-1])
+
     def _tally(self, keys: np.ndarray, length: int) -> np.ndarray:
         weights = self.weights
         if weights is not None and keys.size != self.rows:
             weights = self._repeated_weights[: keys.size]
-        return np.bincount(keys.ravel().astype(np.intp), weights, length).astype(float, copy=False)
+        keys, step = keys.ravel(), max(2 * _BLOCK, 8 * length)  # the widened keys stay in the cache
+
+        def tally(part: slice) -> np.ndarray:
+            return np.bincount(keys[part].astype(np.intp), None if weights is None else weights[part], length)
+
+        counts = tally(slice(step))
+        for at in range(step, len(keys), step):
+            counts += tally(slice(at, at + step))
+        return counts.astype(float, copy=False)
 
     def _packing(self, room: int) -> _Packing:
         """The widest of a few packings whose groups have at most `room` joint states."""
@@ -249,7 +287,6 @@ class Sample:
             for at, (group, shape) in enumerate(zip(groups, shapes, strict=True)):
                 keys[at] = joint_codes(self.codes[group], shape, self.rows)
                 keys[at] += at % batch * width
-                firsts = self.starts[group, None] - self.starts[group.start]
-                margins[at, firsts + np.indices(shape).reshape(len(shape), -1), np.arange(prod(shape))] = 1
+                margins[at, : sum(shape), : prod(shape)] = _memberships(tuple(shape))
             self._packings[most] = _Packing(keys, batch, margins, np.flatnonzero(margins.any(axis=2)))
         return self._packings[most]

@@ -7,6 +7,7 @@ from typing import Any
 from ppl.core.errors import DataError
 
 _ALIKE = 0.82  # as smoke and smoker are, and age and agent are not
+_UNSEEN = " \t\n\r\f\v\0\u200b\ufeff"
 
 
 class Wanted(dict[str, None]):
@@ -46,7 +47,7 @@ def _squeezed(name: str) -> str:
 def check_spellings(name: str, states: Sequence[str]) -> None:
     spellings: dict[str, str] = {}
     for state in states:
-        plain = unicodedata.normalize("NFKC", state).casefold().strip().removesuffix(".")
+        plain = unicodedata.normalize("NFKC", state).casefold().strip(_UNSEEN).removesuffix(".")
         if spellings.setdefault(plain, state) != state and len(set(plain)) > 1:  # AA and Aa are genotypes
             raise DataError(
                 f"The column {name!r} has both {spellings[plain]!r} and {state!r}. "

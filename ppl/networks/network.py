@@ -30,14 +30,18 @@ class Network:
     """
 
     def __init__(self, nodes: Mapping[str, Node]) -> None:
-        self._states: dict[str, States] = {}
+        states: dict[str, States] = {}
         for name, node in nodes.items():
             if not isinstance(node, Node):
                 raise ModelError(f"{name!r} is given as {node!r}. Give a Table(states, parents, probs).")
             if not isinstance(node, Utility):
                 check_states(name, node.states)
-                self._states[name] = node.states
-        self._nodes = all_checked(nodes, self._states)
+                states[name] = node.states
+        self._hold(all_checked(nodes, states), states)
+
+    def _hold(self, nodes: Mapping[str, Node], states: dict[str, States]) -> None:
+        """Start with nodes that are known to be sound."""
+        self._nodes, self._states = dict(nodes), states
         self._potentials: tuple[Potential, ...] = ()
         self._evidence: dict[str, Any] = {}
         self._interventions: dict[str, Hashable] = {}

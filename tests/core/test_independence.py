@@ -24,7 +24,7 @@ def brute(sample, scope):
 
 
 @pytest.mark.parametrize("weighted", [False, True])
-@pytest.mark.parametrize("rows", [1, 65, 3000, 70_000])
+@pytest.mark.parametrize("rows", [1, 65, 3000, 140_000])
 def test_every_way_of_counting_agrees_with_brute_force(rows, weighted):
     sample = draw(rows, weighted)
     for scope in (3,), (1, 0), (4, 3, 1, 6):
@@ -32,6 +32,10 @@ def test_every_way_of_counting_agrees_with_brute_force(rows, weighted):
         np.testing.assert_allclose(sample.merged.table(scope), brute(sample, scope))
         beside = np.concatenate([brute(sample, (v, *scope)) for v in range(len(SIZES))])
         np.testing.assert_allclose(sample.against(scope), beside)
+    mixed = [(3,), (4, 3, 1, 6), (1, 0), (0,)]
+    np.testing.assert_allclose(
+        sample.joined_tables(mixed), np.concatenate([brute(sample, scope) for scope in mixed], axis=None)
+    )
     for scopes in [(0, 1, 3), (5, 6, 3)], [(4, 3, 1), (4, 3, 6)]:
         np.testing.assert_allclose(
             sample.tables(np.array(scopes), brute(sample, scopes[0]).shape),

@@ -196,6 +196,21 @@ def test_every_kind_of_table_gives_the_same_codes(cells):
         assert column.positions("a", column.states()).tolist() == [1, 2, 0, 1]
 
 
+def test_a_frame_is_coded_as_its_series_are():
+    frame = pd.DataFrame(
+        {
+            "narrow": np.array([1, np.nan, 2], np.float32),
+            "whole": pd.array([1, None, 2], "Int64"),
+            "truth": pd.array([True, None, False], "boolean"),
+            "text": pd.array(["a", None, ""], "string"),
+            "mixed": pd.Series(["a", pd.NA, 1], dtype=object),
+            "day": pd.to_datetime(["2020-01-01", None, "2021-01-01"], utc=True),
+            5: pd.Categorical([3, None, 1], [3, 2, 1]),
+        }
+    )
+    assert repr(read_coded(frame, {})) == repr(read_coded(dict(frame.items()), {}))
+
+
 def test_lines_are_counted_through_repeats_and_quoted_line_breaks(read):
     for repeated in "1,x\n" * 4, '1,"x\ny"\n' * 2:
         with pytest.raises(ppl.DataError, match="line 7: '5%'"):

@@ -195,6 +195,8 @@ def test_the_sachs_tables_match_their_reference(shared_data):
         ("a <-> b", {}, "hidden cause"),
         ("a -> x", {}, "'x' holds measurements, but 'a' holds states"),
         ("c", {}, "both 'Yes' and 'yes'"),
+        ("d", {}, r"both 'no' and 'no\\x00'"),
+        ("a", {"pseudo_count": 1e308}, "too large to add up"),
         ("id", {}, "labels the rows"),
         ("a", {"weights": [-1] * 1200}, "Row 0.* weight -1"),
         ("a", {"weights": "w"}, "no column named 'w'"),
@@ -210,6 +212,7 @@ def test_bad_input_is_named(graph, options, message):
         "a": ["u", "v"] * 600,
         "b": rows % 2,
         "c": ["yes", "Yes"] * 600,
+        "d": ["no", "no\0"] * 600,
         "x": rows / 7,
         "id": rows.astype(str),
     }

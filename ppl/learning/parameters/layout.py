@@ -1,7 +1,7 @@
 """Arithmetic on all the tables of a network at once."""
 
 from collections.abc import Sequence
-from itertools import pairwise
+from itertools import accumulate, pairwise
 from math import prod
 
 import numpy as np
@@ -19,7 +19,7 @@ class Layout:
 
     def __init__(self, data: Dataset, parents: Parents) -> None:
         self.families = [(*others, child) for child, others in enumerate(parents)]
-        self.shapes = [tuple([data.sizes[variable] for variable in family]) for family in self.families]
+        self.shapes = [tuple(map(data.sizes.__getitem__, family)) for family in self.families]
         entries = list(map(prod, self.shapes))
         if sum(entries) > _MOST_ENTRIES:
             *others, child = (data.names[v] for v in self.families[entries.index(max(entries))])
@@ -28,8 +28,9 @@ class Layout:
                 "Give it fewer parents, or give those fewer states."
             )
         self.size = sum(entries)
-        self._bounds = list(pairwise(np.cumsum([0, *entries]).tolist()))
-        self._widths = np.repeat(data.sizes, np.floor_divide(entries, data.sizes))
+        self._bounds = list(pairwise([0, *accumulate(entries)]))
+        sizes = np.array(data.sizes)
+        self._widths = sizes.repeat(entries // sizes)
         self._starts = self._widths.cumsum() - self._widths
 
     def split(self, flat: np.ndarray) -> list[np.ndarray]:

@@ -15,7 +15,7 @@ from ppl.learning.options import require_at_least
 from ppl.learning.parameters.em import EM, Ascent
 from ppl.learning.parameters.layout import Layout, joined
 from ppl.learning.parameters.regressions import estimate_regressions
-from ppl.learning.parameters.results import GaussianNetwork, LearnedNetwork, Regression, Report
+from ppl.learning.parameters.results import GaussianNetwork, LearnedNetwork, Regression, Report, Tallies
 from ppl.learning.parameters.tables import estimate_tables
 from ppl.networks import Network, Table
 
@@ -52,7 +52,9 @@ def learn_parameters(
     dag, em = as_dag(given), EM(restarts, max_iterations, tolerance, seed)
 
     def report(estimator: str, log_likelihood: float, ascent: Ascent) -> Report:
-        oriented = tuple(edge for edge in dag.directed_edges if edge not in given.directed_edges)
+        oriented = (
+            () if dag is given else tuple(e for e in dag.directed_edges if e not in given.directed_edges)
+        )
         hidden = tuple(data.names[variable] for variable in data.hidden)
         return Report(
             data.total, estimator, log_likelihood, oriented, hidden, ascent.history, ascent.converged
@@ -82,14 +84,13 @@ def learn_parameters(
         )
         prior = np.full(layout.size, float(pseudo_count))
     found = estimate_tables(data, layout, prior, em, from_prior=prior_weight is not None)
-    priors, order = layout.split(prior), [(name, numbers[name]) for name in dag.nodes]
+    tables = [
+        Table(listed, map(data.names.__getitem__, others), probs)
+        for listed, others, probs in zip(data.states, parents, layout.split(found.probs), strict=True)
+    ]
     network = LearnedNetwork(
-        {
-            name: Table(data.states[v], [data.names[p] for p in parents[v]], found.tables[v])
-            for name, v in order
-        },
-        {name: found.counts[v] for name, v in order},
-        {name: found.counts[v] + priors[v] for name, v in order},
+        {name: tables[numbers[name]] for name in dag.nodes},
+        Tallies(data.names, layout, found.counts, prior),
         report(estimator, found.log_likelihood, found.ascent),
     )
     if not prior.any() and (

@@ -10,6 +10,7 @@ import numpy as np
 from ppl.core.names import listing
 from ppl.graphs import Graph
 from ppl.graphs.sets import Edge
+from ppl.learning.parameters.layout import Layout
 from ppl.networks import Network, Table
 
 _SHOWN = 5
@@ -39,21 +40,31 @@ class Report:
             yield f"Undirected edges were given these directions, which have no causal meaning: {chosen}."
 
 
+class Tallies(NamedTuple):
+    """What the data and the prior gave the tables of `names`, end to end."""
+
+    names: tuple[str, ...]
+    layout: Layout
+    counts: np.ndarray
+    prior: np.ndarray
+
+
 class LearnedNetwork(Network):
-    """`counts[name]` is what the data gave a table, and `concentration[name]` adds the prior to it.
+    """A network that remembers what its tables rest on. They are sound as learning builds them."""
 
-    Each row of the latter holds the parameters of that row's Dirichlet posterior.
-    """
+    def __init__(self, tables: Mapping[str, Table], tallies: Tallies, report: Report) -> None:
+        self._hold(tables, {name: table.states for name, table in tables.items()})
+        self._tallies, self.report = tallies, report
 
-    def __init__(
-        self,
-        tables: Mapping[str, Table],
-        counts: Mapping[str, np.ndarray],
-        concentration: Mapping[str, np.ndarray],
-        report: Report,
-    ) -> None:
-        super().__init__(tables)
-        self.counts, self.concentration, self.report = counts, concentration, report
+    @cached_property
+    def counts(self) -> dict[str, np.ndarray]:
+        """What the data gave each table."""
+        return self._by_name(self._tallies.counts)
+
+    @cached_property
+    def concentration(self) -> dict[str, np.ndarray]:
+        """The counts plus the prior. Each row holds the parameters of that row's Dirichlet posterior."""
+        return self._by_name(self._tallies.counts + self._tallies.prior)
 
     @property
     def log_likelihood(self) -> float:
@@ -86,6 +97,10 @@ class LearnedNetwork(Network):
                 f"No data for {name!r} given {listing(shown, _SHOWN)}: the prior stands, or else is uniform."
             )
         return "\n".join(lines)
+
+    def _by_name(self, flat: np.ndarray) -> dict[str, np.ndarray]:
+        tables = dict(zip(self._tallies.names, self._tallies.layout.split(flat.copy()), strict=True))
+        return {name: tables[name] for name in self.variables}
 
     def _with(self, *changes: Any) -> Network:
         """With other tables it is no longer what was learned."""

@@ -1,21 +1,22 @@
 """Conditional tables as the means of Dirichlet posteriors: by counting, or by EM where cells are empty."""
 
 from collections.abc import Iterator
+from math import prod
 from typing import NamedTuple
 
 import numpy as np
 
-from ppl.core.counting import spread
+from ppl.core.errors import DataError
 from ppl.learning.dataset import Dataset
 from ppl.learning.parameters.em import EM, Ascent
 from ppl.learning.parameters.layout import Layout, joined, log_likelihood
 
 
 class Estimate(NamedTuple):
-    """For each variable, its table and its counts, which with empty cells are expected counts."""
+    """The tables and their counts, end to end. With empty cells the counts are expected ones."""
 
-    tables: list[np.ndarray]
-    counts: list[np.ndarray]
+    probs: np.ndarray
+    counts: np.ndarray
     log_likelihood: float
     ascent: Ascent
 
@@ -23,11 +24,11 @@ class Estimate(NamedTuple):
 def estimate_tables(data: Dataset, layout: Layout, prior: np.ndarray, em: EM, from_prior: bool) -> Estimate:
     """EM maximises the log likelihood plus that of the `prior` counts. `from_prior` makes it start there."""
     counts = _seen_counts(data, layout)
+    if not data.total + float(prior.max()) * layout.size < np.inf:
+        raise DataError("The weights and the prior counts are too large to add up. Scale them down.")
     if not data.gappy:
         probs = layout.normalised(counts + prior)
-        return Estimate(
-            layout.split(probs), layout.split(counts), log_likelihood(counts, probs), Ascent(probs)
-        )
+        return Estimate(probs, counts, log_likelihood(counts, probs), Ascent(probs))
     from ppl.learning.parameters.expectation import Expectation  # which loads the exact engine
 
     probs = layout.normalised(counts + prior + (1e-6 if from_prior else 1))
@@ -43,18 +44,23 @@ def estimate_tables(data: Dataset, layout: Layout, prior: np.ndarray, em: EM, fr
     ascent = em.run(step, lambda point: bool(point.min() >= 0), starts, data.total)
     probs = layout.normalised(ascent.point)
     total, counts = expectation(probs)
-    return Estimate(layout.split(probs), layout.split(counts), total, ascent)
+    return Estimate(probs, counts, total, ascent)
 
 
 def _seen_counts(data: Dataset, layout: Layout) -> np.ndarray:
     """For each family, from the rows in which all of it is seen."""
     sample = data.sample()
-
-    def count(child: int) -> np.ndarray:
-        rows = data.natural(child).sample() if child in data.forced else sample
-        return rows.table(layout.families[child])[tuple(map(slice, layout.shapes[child]))]
-
-    return joined(spread(count, range(len(data.names)), data.values.size))
+    counts = sample.joined_tables(layout.families)
+    if not (data.gappy or data.forced):
+        return counts
+    tables, end = [], 0
+    for child, family in enumerate(layout.families):
+        shape = [sample.sizes[variable] for variable in family]
+        table = counts[end : (end := end + prod(shape))].reshape(shape)
+        if child in data.forced:
+            table = sample.take(~data.forced[child]).table(family)
+        tables.append(table[tuple(map(slice, layout.shapes[child]))])
+    return joined(tables)
 
 
 def _starts(layout: Layout, seen: np.ndarray, hidden: set[int], em: EM) -> Iterator[np.ndarray]:

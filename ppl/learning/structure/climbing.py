@@ -21,6 +21,7 @@ class Climber:
         self.arcs = np.zeros((size, size), bool)
         self._fixed = np.where(knowledge.allowed & ~knowledge.required, 0, -np.inf)
         self._gains = np.empty((size, size))
+        self._mirrors = np.arange(size * size).reshape(size, size).T.ravel()  # where the reverse arc lies
         self._stale = set(range(size))
         self._ancestors = [0] * size  # as bits, like the next
         self._remote = [bytes(size // 8 + 1)] * size  # the ancestors of a node's parents
@@ -39,7 +40,7 @@ class Climber:
         """The best addition, removal or reversal of an arc that changes none of the `barred` entries."""
         size, arcs = len(self.parents), self.arcs
         for child in self._stale:
-            self._gains[child] = self.score.gains(child, self.parents[child]) + self._fixed[child]
+            np.add(self.score.gains(child, self.parents[child]), self._fixed[child], out=self._gains[child])
             if len(self.parents[child]) >= self.max_parents:
                 self._gains[child, ~arcs[child]] = -np.inf
         self._stale.clear()
@@ -49,7 +50,7 @@ class Climber:
         for entry in barred:
             gains[entry] = -np.inf
         reversible = (arcs > remote).ravel().nonzero()[0]
-        turns = gains.take(reversible) + gains.T.flat[reversible]
+        turns = gains.take(reversible) + gains.take(self._mirrors.take(reversible))
         np.putmask(gains, (remote | arcs).T, -np.inf)
         head, tail = divmod(int(gains.argmax()), size)
         if len(turns) and turns[best := turns.argmax()] > gains[head, tail]:

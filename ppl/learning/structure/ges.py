@@ -9,8 +9,6 @@ from heapq import merge
 from itertools import chain
 from typing import NamedTuple
 
-import numpy as np
-
 from ppl.graphs.equivalence import Pattern
 from ppl.learning.structure.knowledge import Knowledge
 from ppl.learning.structure.scores import Members, Score
@@ -94,11 +92,10 @@ class ClassSearch:
         """The insertions and the deletions that would gain, best first. They may not be valid."""
         if (head, parents) not in self._ranked:
             gains = self.score.gains(head, parents)
-            tails = np.flatnonzero((gains > self.least) & self._free[head])
-            ranked = [
-                Operator(loss, head, tail, parents)
-                for loss, tail in sorted(zip((-gains[tails]).tolist(), tails.tolist(), strict=True))
-            ]
+            tails = (gains > self.least).nonzero()[0].tolist()
+            ranked = sorted(
+                [Operator(-gains.item(tail), head, tail, parents) for tail in tails if self._free[head, tail]]
+            )
             has_room = len(parents) < self.knowledge.max_parents
             self._ranked[head, parents] = (
                 [each for each in ranked if each.tail not in parents and has_room],

@@ -45,7 +45,7 @@ class Knowledge:
         self._settled = (self.required | ~self.allowed.T | (regime[:, None] != regime)).tolist()
 
     def start(self) -> list[frozenset[int]]:
-        return [frozenset(np.flatnonzero(row).tolist()) for row in self.required]
+        return [frozenset(row.nonzero()[0].tolist()) for row in self.required]
 
     def pattern(self, parents: Sequence[Collection[int]]) -> Pattern:
         """What the DAGs agree on that neither the data nor this knowledge can tell from the given one."""

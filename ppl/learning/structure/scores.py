@@ -6,6 +6,7 @@ f(parents and child) - f(parents). What is cached is f, so a set that two famili
 
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Sequence
+from functools import cached_property
 from math import log, prod
 
 import numpy as np
@@ -59,6 +60,7 @@ class _Counted(SetFunction):
         self.sample, self.penalty = sample, penalty
         self.sizes = np.array(sample.sizes, dtype=float)
         self._state_sizes = self.sizes.repeat(sample.sizes)[:, None]
+        self._scales: dict[int, tuple[np.ndarray, np.ndarray]] = {}  # cells and penalties with each variable
 
     def _terms(self, counts: np.ndarray, cells: float | np.ndarray) -> np.ndarray:
         """Summed over the last axis, which is a part of a table with so many `cells`."""
@@ -72,24 +74,56 @@ class _Counted(SetFunction):
 
     def _explore(self, parents: list[int], child: int) -> None:
         scope = [*parents, child]
+        if not parents:
+            (singles, pairs), none, own = self._least_sets, Members(), Members(scope)
+            self._values.setdefault(own, singles.item(child))
+            self._changes[own] = pairs[child] - singles[child]
+            self._changes[none] = singles - self.value(none)
+            return
         counts = self.sample.against(scope)
-        if frozenset(scope) not in self._changes:
-            self._note(scope, counts)
         if frozenset(parents) not in self._changes:
             self._note(parents, counts @ np.ones(counts.shape[-1]))
+        if frozenset(scope) not in self._changes:
+            self._note(scope, counts)
+
+    @cached_property
+    def _least_sets(self) -> tuple[np.ndarray, np.ndarray]:
+        """f of each variable, and of each pair. A variable that is paired with itself leaves none."""
+        counts, starts, sizes = self.sample.pairs, self.sample.starts, self._state_sizes
+        step = max(1, _MOST_CELLS // len(counts))
+        blocks = (
+            self._terms(counts[at : at + step, :, None], sizes[at : at + step, None] * sizes)
+            for at in range(0, len(counts), step)
+        )
+        pairs = np.add.reduceat(np.concatenate([np.add.reduceat(each, starts, 1) for each in blocks]), starts)
+        pairs -= self.penalty * np.outer(self.sizes, self.sizes)
+        np.fill_diagonal(pairs, self.value(Members()))
+        singles = np.add.reduceat(self._terms(counts.diagonal()[:, None], sizes), starts)
+        return singles - self.penalty * self.sizes, pairs
 
     def _note(self, scope: list[int], counts: np.ndarray) -> None:
         members, cells = frozenset(scope), counts[0].size
-        terms = self._terms(counts.reshape(-1, cells), cells * self._state_sizes)
-        values = np.add.reduceat(terms, self.sample.starts) - self.penalty * cells * self.sizes
+        if cells not in self._scales:
+            self._scales[cells] = cells * self._state_sizes, self.penalty * cells * self.sizes
+        widened, penalties = self._scales[cells]
+        values = np.add.reduceat(self._terms(counts.reshape(-1, cells), widened), self.sample.starts)
+        values -= penalties
         subsets = [members - {variable} for variable in scope]
         for axis, subset in enumerate([members, *subsets]):
-            if subset not in self._values:
+            if subset not in self._values and not self._recall(subset):
                 table = counts[: self.sample.sizes[0]].sum(axis=(0, axis) if axis else 0)
                 self._values[subset] = self._of_table(table, table.size)
         for variable, subset in zip(scope, subsets, strict=True):
             values[variable] = self._values[subset]
         self._changes[members] = values - self._values[members]
+
+    def _recall(self, members: Members) -> bool:
+        """Note the value of a set, if it is one variable more than a set that was explored."""
+        for variable in members:
+            if (rest := members - {variable}) in self._changes:
+                self._values[members] = self._values[rest] + self._changes[rest].item(variable)
+                return True
+        return False
 
 
 class _Dirichlet(_Counted):
@@ -193,7 +227,7 @@ class Score:
 
     def gains(self, child: int, parents: Members) -> np.ndarray:
         """For each variable, what the family gains if it joins the parents, or leaves them if it is one."""
-        if (child, parents) not in self._gains:
+        if (gains := self._gains.get((child, parents))) is None:
             if self._sizes and prod([self._sizes[v] for v in (*parents, child)]) > _MOST_CELLS:
                 gains, members = np.full(self.size, -np.inf), list(parents)
                 gains[members] = [
@@ -204,4 +238,4 @@ class Score:
                 gains = np.rint(gains / self.least_gain) * self.least_gain  # so that ties fall by name
                 gains[child] = -np.inf
             self._gains[child, parents] = gains
-        return self._gains[child, parents]
+        return gains
