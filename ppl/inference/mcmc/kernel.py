@@ -208,7 +208,7 @@ def _in_turn(
                 x, slope, curving = Skew(*shared).at(origin + z @ scale)
                 log_density, gradient = density(x, *arguments)
                 return Point(z, log_density + jnp.log(slope.prod()), scale @ (gradient * slope + curving))
-            stretched = partial(_stretched, *shared, counts[3].astype(np.int32))
+            stretched = partial(_stretched, shared[0], shared[1], counts[3].astype(np.int32))
             log_density, gradient = density(origin + scale * stretched(z), *arguments)
             return Point(z, log_density, stretched(scale * gradient))
 
@@ -222,7 +222,8 @@ def _in_turn(
         last = jnp.where(following == lane, record, is_kept * row_of(starts, following))
         return row + 1, following, last, with_row(rows, row, record)
 
-    first = np.uint32(0), np.uint32(0), is_kept * starts[0], jnp.zeros((len(momenta), starts.shape[1]))
+    rows = jnp.zeros((len(momenta), starts.shape[1]))
+    first: Any = np.uint32(0), np.uint32(0), is_kept * starts[0], rows
     return lax.while_loop(lambda state: state[1] < counts[0], advance, first)[3]
 
 
@@ -231,7 +232,8 @@ def _all_at_once(*inputs: Any) -> Array:
     *shared, counts, starts, scales, momenta, seeds = inputs
 
     def alone(lane: Array, *own: Array) -> Array:
-        return _in_turn(*shared, [(lane < counts[0]).astype(counts.dtype), *counts[1:]], *own)
+        arguments = *shared, [(lane < counts[0]).astype(counts.dtype), *counts[1:]], *own
+        return _in_turn(*arguments)
 
     lanes = len(starts)
     own = (each.reshape(lanes, -1, *each.shape[1:]) for each in (starts, scales, momenta, seeds))
