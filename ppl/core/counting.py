@@ -275,8 +275,8 @@ class Sample:
         return counts.astype(float, copy=False)
 
     def _packing(self, room: int) -> _Packing:
-        """The widest of a few packings whose groups have at most `room` joint states."""
-        most = next((most for most in (2048, 512, 128, 32) if most <= room), 8)
+        """One of a few packings, whose groups have about as many joint states as there is `room` for."""
+        most = next((most for most in (2048, 512, 128) if 2 * most <= room), 32 if room > 8 else 8)
         if most not in self._packings:
             groups = _groups(self.sizes, most)
             shapes = [self.sizes[group] for group in groups]

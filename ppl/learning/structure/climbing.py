@@ -94,12 +94,10 @@ class Climber:
         ancestors, bit = self._ancestors, 1 << child
         below = [node for node, bits in enumerate(ancestors) if bits & bit]
         below.sort(key=lambda node: ancestors[node].bit_count())  # a parent has fewer than its child
+        width = len(self._remote[child])
         for node in child, *below:
             remote = near = 0
             for parent in self.parents[node]:
                 remote |= ancestors[parent]
                 near |= 1 << parent
-            self._remote[node], ancestors[node] = (
-                remote.to_bytes(len(ancestors) // 8 + 1, "little"),
-                remote | near,
-            )
+            self._remote[node], ancestors[node] = remote.to_bytes(width, "little"), remote | near

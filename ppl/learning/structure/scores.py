@@ -82,7 +82,8 @@ class _Counted(SetFunction):
             return
         counts = self.sample.against(scope)
         if frozenset(parents) not in self._changes:
-            self._note(parents, counts @ np.ones(counts.shape[-1]))
+            summed = counts.reshape(-1, counts.shape[-1]) @ np.ones(counts.shape[-1])  # as one product
+            self._note(parents, summed.reshape(counts.shape[:-1]))
         if frozenset(scope) not in self._changes:
             self._note(scope, counts)
 
