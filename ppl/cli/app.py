@@ -5,7 +5,6 @@ The parser is argparse, since richer ones take longer to load than most commands
 
 import argparse
 import inspect
-import re
 import sys
 from collections.abc import Callable, Sequence
 from contextlib import redirect_stdout
@@ -82,10 +81,6 @@ def run(words: Sequence[str]) -> None:
 
 
 class _Parser(argparse.ArgumentParser):
-    def __init__(self, *args: Any, **settings: Any) -> None:
-        super().__init__(*args, **settings)
-        self._negative_number_matcher = re.compile(r"-[^-a-z]")  # -1e-3 and -E[y] are values, as -1 is
-
     def error(self, message: str) -> NoReturn:
         raise Mistyped(f"{message}. See `{self.prog} --help`.")
 

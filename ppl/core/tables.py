@@ -59,7 +59,7 @@ def read_coded(
             return csv_cells.as_states(text, delimiter, declared.get(name, ()))
 
         return csv_files.read_csv(table, only, "drop", interpret)
-    columns = {name: _coded(name, values) for name, values in _named(_unwrapped(table), only)}
+    columns = {name: _coded(name, values) for name, values in _named(table, only)}
     _check_lengths({name: column.codes for name, column in columns.items()})
     return columns
 
@@ -67,19 +67,6 @@ def read_coded(
 def _named(table: Any, only: Collection[str] | None) -> list[tuple[str, Any]]:
     columns = table if isinstance(table, Mapping) else _frame_columns(table)
     return [(str(name), values) for name, values in columns.items() if only is None or str(name) in only]
-
-
-def _unwrapped(table: Any) -> Any:
-    """The arrays in a frame of pandas, where `_coded` can read them.
-
-    Every public way to a column wraps it as a Series, which takes longer than counting a thousand rows.
-    """
-    if not (_is_pandas(table) and hasattr(table, "_iter_column_arrays") and table.columns.is_unique):
-        return table
-    return {
-        name: array if array.dtype.kind in ("biuf" if type(array) is np.ndarray else "O") else table[name]
-        for name, array in zip(table.columns.tolist(), table._iter_column_arrays(), strict=True)
-    }
 
 
 def _check_lengths(columns: Mapping[str, np.ndarray]) -> None:

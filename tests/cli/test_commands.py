@@ -208,7 +208,7 @@ def test_help_and_version(run):
         (["qeury"], "Did you mean 'query'"),
         (["query", "n.bif"], "required: QUERY"),
         (["infer", "n.bif", "--draws", "0"], "--draws is 0"),
-        (["learn", "t.csv", "--pseudo-count", "-1e-3"], "--pseudo-count is -0.001"),
+        (["learn", "t.csv", "--pseudo-count=-1e-3"], "--pseudo-count is -0.001"),
         (["infer", "n.bif", "--seed", "x"], "invalid int"),
         (["infer", "n.bif", "--see\x1b"], "--see\\x1b"),
     ],
