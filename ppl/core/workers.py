@@ -170,10 +170,10 @@ def _answer(digest: bytes, arguments: bytes, payload: bytes | None) -> bytes | N
 
 def _answer_here(digest: bytes, arguments: bytes, payload: bytes | None) -> bytes | None:
     """The result or the error, or None if the function has yet to come."""
-    if payload is not None:
-        _keep(digest, payload)
     try:
         with _lock:
+            if payload is not None:
+                _keep(digest, payload)
             if not (delivery := _kept.get(digest)):
                 return None
             _kept.move_to_end(digest)

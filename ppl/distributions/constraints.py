@@ -10,18 +10,8 @@ from typing import Any
 import numpy as np
 
 from ppl.core.errors import ModelError
-from ppl.distributions import transforms
-from ppl.distributions.arrays import (
-    Numeric,
-    Pytree,
-    as_array,
-    brief,
-    diagonal,
-    is_concrete,
-    last_axes,
-    namespace,
-)
-from ppl.distributions.linalg import cholesky
+from ppl.distributions import membership, transforms
+from ppl.distributions.arrays import Numeric, Pytree, as_array, brief, is_concrete, last_axes, namespace
 from ppl.distributions.transforms import Transform
 
 Bounds = tuple[Numeric, Numeric]
@@ -62,11 +52,6 @@ class Constraint(Pytree, ABC):
 
     def __str__(self) -> str:
         return type(self).__name__
-
-
-def tolerance(value: Numeric) -> float:
-    """How far a sum or a symmetry may be off."""
-    return 1e-5 if value.dtype == np.float32 else 1e-6
 
 
 def _on_host(constraint: Constraint) -> Constraint:
@@ -217,52 +202,6 @@ class _Circle(Interval):
         return "the angles from -π to π"
 
 
-def _is_number(value: Numeric, xp: ModuleType) -> Numeric:
-    return ~xp.isnan(value)
-
-
-def _has_finite_peak(value: Numeric, xp: ModuleType) -> Numeric:
-    return xp.isfinite(value.max(-1))
-
-
-def _is_simplex(value: Numeric, xp: ModuleType) -> Numeric:
-    return (value >= 0).all(-1) & (abs(value.sum(-1) - 1) <= tolerance(value))
-
-
-def _is_ordered(value: Numeric, xp: ModuleType) -> Numeric:
-    return xp.isfinite(value).all(-1) & (value[..., 1:] > value[..., :-1]).all(-1)
-
-
-def _is_positive_ordered(value: Numeric, xp: ModuleType) -> Numeric:
-    return _is_ordered(value, xp) & (value > 0).all(-1)
-
-
-def _is_lower_cholesky(value: Numeric, xp: ModuleType) -> Numeric:
-    if value.shape[-1] != value.shape[-2]:
-        return np.zeros(value.shape[:-2], bool)
-    return (xp.isfinite(value) & (xp.triu(value, 1) == 0)).all((-2, -1)) & (diagonal(value) > 0).all(-1)
-
-
-def _is_corr_cholesky(value: Numeric, xp: ModuleType) -> Numeric:
-    return _is_lower_cholesky(value, xp) & (abs((value * value).sum(-1) - 1) <= tolerance(value)).all(-1)
-
-
-def _is_positive_definite(value: Numeric, xp: ModuleType) -> Numeric:
-    if value.shape[-1] != value.shape[-2]:
-        return np.zeros(value.shape[:-2], bool)
-    sds = xp.sqrt(diagonal(value))
-    scaled = value / (sds[..., None] * sds[..., None, :])  # so that the units of each row do not matter
-    symmetric = (abs(scaled - scaled.mT) <= tolerance(value)).all((-2, -1))
-    if xp is np:
-        return symmetric & (np.linalg.eigvalsh(np.where(symmetric[..., None, None], scaled, 0))[..., 0] > 0)
-    return symmetric & (diagonal(cholesky(value)) > 0).all(-1)
-
-
-def _is_corr_matrix(value: Numeric, xp: ModuleType) -> Numeric:
-    unit = (abs(xp.diagonal(value, axis1=-2, axis2=-1) - 1) <= tolerance(value)).all(-1)
-    return _is_positive_definite(value, xp) & unit
-
-
 def interval(lower_bound: Numeric, upper_bound: Numeric) -> Constraint:
     return Interval(lower_bound, upper_bound)
 
@@ -297,7 +236,7 @@ positive = greater_than(0.0)
 nonnegative = greater_than_eq(0.0)
 unit_interval = interval(0.0, 1.0)
 circular = _Circle(-np.pi, np.pi)
-extended_real = _Fixed("the real numbers and ±inf", 0, _is_number)
+extended_real = _Fixed("the real numbers and ±inf", 0, membership.is_number)
 real_vector = independent(real, 1)
 real_matrix = independent(real, 2)
 
@@ -306,33 +245,33 @@ integer = Integers()
 nonnegative_integer = Integers(0)
 positive_integer = Integers(1)
 
-simplex = _Fixed("the non-negative vectors that sum to one", 1, _is_simplex, transforms.Simplex())
-log_weights = _Fixed("the vectors of real numbers or -inf, not all -inf", 1, _has_finite_peak)
-ordered_vector = _Fixed("the increasing vectors", 1, _is_ordered, transforms.Ordered())
+simplex = _Fixed("the non-negative vectors that sum to one", 1, membership.is_simplex, transforms.Simplex())
+log_weights = _Fixed("the vectors of real numbers or -inf, not all -inf", 1, membership.has_finite_peak)
+ordered_vector = _Fixed("the increasing vectors", 1, membership.is_ordered, transforms.Ordered())
 positive_ordered_vector = _Fixed(
     "the positive increasing vectors",
     1,
-    _is_positive_ordered,
+    membership.is_positive_ordered,
     transforms.Compose([transforms.Ordered(), transforms.Exp()]),
 )
 lower_cholesky = _Fixed(
     "the lower-triangular matrices with a positive diagonal",
     2,
-    _is_lower_cholesky,
+    membership.is_lower_cholesky,
     transforms.LowerCholesky(),
 )
 corr_cholesky = _Fixed(
-    "the Cholesky factors of correlation matrices", 2, _is_corr_cholesky, transforms.CorrCholesky()
+    "the Cholesky factors of correlation matrices", 2, membership.is_corr_cholesky, transforms.CorrCholesky()
 )
 positive_definite = _Fixed(
     "the symmetric positive definite matrices",
     2,
-    _is_positive_definite,
+    membership.is_positive_definite,
     transforms.Compose([transforms.LowerCholesky(), transforms.Gram()]),
 )
 corr_matrix = _Fixed(
     "the correlation matrices",
     2,
-    _is_corr_matrix,
+    membership.is_corr_matrix,
     transforms.Compose([transforms.CorrCholesky(), transforms.Gram(unit_diagonal=True)]),
 )

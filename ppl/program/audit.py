@@ -20,6 +20,8 @@ from ppl.program.ir import Block, Value
 from ppl.program.program import Node, Program
 from ppl.program.recording import Recording
 
+AUDITED_DRAWS = 16
+
 
 class Verdict(IntEnum):
     SOUND = 0
@@ -143,6 +145,19 @@ def require_sound(
     _, verdicts = survey(program, nodes, points, count)
     if verdicts.max() >= (Verdict.WRONG if tolerant else Verdict.DOUBTFUL):
         _raise(first_fault(program, nodes, {name: rows[verdicts.argmax()] for name, rows in points.items()}))
+
+
+def audit_draws(program: Program, nodes: Sequence[Node], values: Mapping[str, np.ndarray]) -> None:
+    """Raise if a parameter or index is invalid at some evenly spaced rows of a sampler's `values`."""
+    rows = np.linspace(0, len(next(iter(values.values()))) - 1, AUDITED_DRAWS).astype(int)
+    points = known_rows(nodes, len(rows)) | {name: each[rows] for name, each in values.items()}
+    require_sound(program, nodes, points, len(rows), tolerant=True)
+
+
+def point_at(nodes: Iterable[Node], values: Mapping[str, np.ndarray], row: int) -> dict[str, np.ndarray]:
+    """One row of `values`, with each other random site's observation or stand-in."""
+    known = {name: rows[0] for name, rows in known_rows(nodes, 1).items()}
+    return known | {name: rows[row] for name, rows in values.items()}
 
 
 def first_fault(program: Program, nodes: Iterable[Node], point: Mapping[str, Any]) -> Error | None:

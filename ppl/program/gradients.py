@@ -10,9 +10,10 @@ from typing import Any
 import jax
 
 from ppl.core.errors import PACKAGE
-from ppl.program.compilation import MOST_CACHED, Structure
+from ppl.program.compilation import MOST_CACHED
 from ppl.program.evaluation import evaluate, stage
 from ppl.program.ir import CUSTOM_DERIVATIVES, Block, Op, Value
+from ppl.program.structure import Structure
 
 _TRUSTED = tuple(f" at {folder}" for folder in (PACKAGE, f"{Path(jax.__file__).parent}{os.sep}"))
 _WRAPPERS = "custom_derivatives.py"  # JAX's, which hide whose rule they call

@@ -11,6 +11,7 @@ from ppl.core.errors import ModelError
 from ppl.distributions.constraints import Constraint
 from ppl.handlers import Handler, Site, trace
 from ppl.handlers.stack import Forward, isolated
+from ppl.program.compilation import run_batched
 from ppl.program.evaluation import stage
 from ppl.program.program import Node, Program
 
@@ -47,6 +48,11 @@ class Unconstrained:
             jacobian = jacobians[node.name]
             total += jnp.sum(jacobian if node.missing is None else jnp.where(node.gaps, jacobian, 0))
         return values, total
+
+    def sites(self, positions: np.ndarray) -> dict[str, np.ndarray]:
+        """The sites' values for each row of `positions`."""
+        rows = run_batched(self.constrain.block, [positions], len(positions))
+        return self.constrain.layout.unflatten(rows)[0]
 
     def inverse(self, name: str, value: Any) -> np.ndarray:
         """The coordinates of a site's value."""

@@ -94,7 +94,7 @@ def _blocks(text: str) -> list[Any]:
 
     A run of plain tokens leaves the rules nothing to do, and building them takes longer than most queries.
     """
-    tokens, end = [], 0
+    tokens, end = [], len(text) - len(text.lstrip())
     while token := _PLAIN.match(text, end):
         tokens.append(token)
         end = token.end()

@@ -19,7 +19,7 @@ MOST_BYTES = 2**28
 def read_bytes(path: str | os.PathLike[str]) -> bytes:
     """The contents, unpacked if they are gzipped. Browsers unpack downloads and keep the name."""
     try:
-        with open(path, "rb") as file:
+        with open(os.fspath(path), "rb") as file:
             content = _within_limit(file)
     except OSError as error:
         raise DataError(f"Cannot read {os.fspath(path)!r}: {error.strerror}.") from error

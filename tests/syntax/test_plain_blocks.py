@@ -66,7 +66,7 @@ def test_any_one_slip_gives_the_same_tables_or_error_as_in_a_block_that_is_not_p
 
 
 def test_a_query_on_plain_blocks_builds_no_parser_and_loads_no_sampler(tmp_path):
-    (tmp_path / "plain.bif").write_text(PLAIN)
+    (tmp_path / "plain.bif").write_text(f"// A heading\n{PLAIN}")
     script = "import ppl, sys; ppl.infer(ppl.read('plain.bif')).marginal('c'); print(*sys.modules)"
     run = subprocess.run([sys.executable, "-c", script], cwd=tmp_path, capture_output=True, check=True)
     assert {b"lark", b"ppl.inference.mcmc"}.isdisjoint(run.stdout.split())

@@ -20,8 +20,8 @@ from ppl.inference.problem import Problem
 from ppl.inference.rewrites.gaussian.kinds import family
 from ppl.inference.simulation import without_observations
 from ppl.program import Node, Program
-from ppl.program.compilation import Structure
 from ppl.program.slicing import used_by
+from ppl.program.structure import Structure
 
 Sites = dict[str, Site]
 _SHIFTED = MultivariateNormal, MultivariateStudentT  # a new covariance would leave a rotation unstated

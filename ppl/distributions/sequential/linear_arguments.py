@@ -5,6 +5,7 @@ from types import ModuleType
 from ppl.core.errors import ModelError
 from ppl.distributions import constraints
 from ppl.distributions.arrays import Numeric, as_array
+from ppl.distributions.membership import tolerance
 from ppl.sequences.kalman import STEP_NDIM, StateSpace
 
 
@@ -15,7 +16,7 @@ class _Semidefinite(constraints.Constraint):
         variances = xp.diagonal(value, axis1=-2, axis2=-1)
         sds = xp.sqrt(xp.where(variances > 0, variances, abs(variances).max(-1, keepdims=True) + 1e-30))
         scaled = value / sds[..., None] / sds[..., None, :]  # so that the units of each row do not matter
-        is_symmetric = (abs(scaled - scaled.mT) <= constraints.tolerance(value)).all((-2, -1))
+        is_symmetric = (abs(scaled - scaled.mT) <= tolerance(value)).all((-2, -1))
         smallest = xp.linalg.eigvalsh(xp.where(is_symmetric[..., None, None], scaled, 0))[..., 0]
         return is_symmetric & (smallest >= -1e-9)
 

@@ -17,6 +17,7 @@ from ppl.distributions.arrays import (
     namespace,
 )
 from ppl.distributions.base import Distribution
+from ppl.distributions.membership import tolerance
 from ppl.distributions.moments import moments
 from ppl.distributions.special import (
     Tails,
@@ -144,7 +145,7 @@ class _Image(constraints.Constraint):
 
     def _contains(self, value: Numeric, xp: ModuleType) -> Numeric:
         x = self.transform.inverse(value)
-        slack = constraints.tolerance(value)
+        slack = tolerance(value)
         returns = xp.isclose(self.transform(x), value, slack, slack)
         return self.base.check(x) & returns.all(last_axes(self.event_dim))
 

@@ -55,7 +55,7 @@ def block_description(block: Block) -> Any:
     """Its operations, shapes and constants."""
     import jax
 
-    from ppl.program.compilation import Structure
+    from ppl.program.structure import Structure
 
     def plain(array: Any) -> np.ndarray:
         is_key = jax.dtypes.issubdtype(array.dtype, jax.dtypes.prng_key)

@@ -19,8 +19,7 @@ from ppl.inference.mcmc.metric import Metric, fit_metric
 from ppl.inference.problem import Problem
 from ppl.inference.runner import Runner, running
 from ppl.inference.variables import describe_all
-from ppl.program.audit import first_fault, known_rows, require_sound
-from ppl.program.compilation import run_batched
+from ppl.program.audit import audit_draws, first_fault, point_at
 from ppl.results.cases import SampledPosterior
 from ppl.results.posterior import CHAINS, DRAWS
 
@@ -29,7 +28,6 @@ _WINDOWS = (64, 64, 128, 256, 128)  # of the warm-up; the last tunes the step al
 _ACCEPTANCE = 0.9  # higher than NUTS's own, since the discrete sites keep changing the scales
 _MOST_WORK = 2**33  # array elements, after which a run of default length ends
 _MOST_STRIDE = 256
-_AUDITED_POINTS = 16
 _SCOUTS = 16
 _SCOUT_SWEEPS = 64
 _MARGIN = 5.0  # of log density below the chains' lowest, within which a scout's state counts as likely
@@ -69,7 +67,7 @@ class _Run:
                 return chain
             chain.position = self.kernel.scattered(generator).position
         program = self.kernel.program
-        point = {name: rows[-1] for name, rows in self._points(self._sites(sweeps)).items()}
+        point = point_at(program.among(program.relevant), self._sites(sweeps), -1)
         terms = program.log_terms(point, self.kernel.names)
         broken = [name for name, own in terms.items() if not np.isfinite(own).all()]
         raise first_fault(program, map(program.nodes.__getitem__, broken), point) or ModelError(
@@ -138,23 +136,13 @@ class _Run:
         return Sweeps(*(np.concatenate(rows)[:count] for rows in zip(*parts, strict=True)))
 
     def _sites(self, sweeps: Sweeps) -> dict[str, np.ndarray]:
-        values, constrain = self.kernel.counts.values(sweeps.counts), self.kernel.coordinates.constrain
-        if self.kernel.dimension:
-            rows = run_batched(constrain.block, [sweeps.position], len(sweeps.position))
-            values |= constrain.layout.unflatten(rows)[0]
-        return values
-
-    def _points(self, values: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
-        """Some rows of the values, with the observations beside them."""
-        rows = np.linspace(0, len(next(iter(values.values()))) - 1, _AUDITED_POINTS).astype(int)
-        seen = known_rows((self.kernel.program.nodes[name] for name in self.kernel.names), len(rows))
-        return seen | {name: each[rows] for name, each in values.items()}
+        values = self.kernel.counts.values(sweeps.counts)
+        return values | self.kernel.coordinates.sites(sweeps.position) if self.kernel.dimension else values
 
     def _judge(self, values: dict[str, np.ndarray], sweeps: Sweeps) -> ChainDiagnostics:
         """Counts are spread over their unit intervals, so that one that is certain does not look stuck."""
-        program, kernel = self.kernel.program, self.kernel
-        nodes = [program.nodes[name] for name in kernel.names]
-        require_sound(program, nodes, self._points(values), _AUDITED_POINTS, tolerant=True)
+        kernel = self.kernel
+        audit_draws(kernel.program, kernel.program.among(kernel.program.relevant), values)
         spread = sweeps.counts + self.generator.random(sweeps.counts.shape)
         columns = {site.node.name: spread[:, site.own] for site in kernel.counts.sites}
         columns |= {name: sweeps.position[:, own] for name, own in kernel.coordinates.slices.items()}
@@ -162,7 +150,7 @@ class _Run:
             rows.reshape(len(self.chains), -1) for rows in (sweeps.diverged, sweeps.acceptance, sweeps.energy)
         )
         step, steps = math.exp(self.chains[0].averaging.log_step), int(sweeps.steps.sum()) * self.stride
-        return judge(columns, Record(diverged, acceptance < 0.01, energy, 1, step, steps), self.runner)
+        return judge(columns, Record(diverged, acceptance, energy, 1, step, steps), self.runner)
 
 
 def alternate(problem: Problem, settings: Gibbs) -> SampledPosterior:

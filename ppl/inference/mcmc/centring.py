@@ -5,7 +5,6 @@ Weight 0 suits an element that its data pin down. Weight 1 suits one that its pr
 funnel (Gorinova, Moore and Hoffman 2020).
 """
 
-from collections.abc import Sequence
 from itertools import groupby
 from typing import Any, NamedTuple
 
@@ -16,11 +15,10 @@ from ppl.distributions import LogNormal
 from ppl.distributions.continuous.location_scale import LocationScale
 from ppl.distributions.wrappers.reshaped import unwrapped
 from ppl.inference.mcmc.target import Target
-from ppl.program import Node, Program
+from ppl.program import Node
 from ppl.program.compilation import BATCH_ELEMENTS, run_batched, work
 from ppl.program.evaluation import stage
 from ppl.program.ir import Value
-from ppl.program.slicing import used_by
 
 _WEIGHTS = np.array([0.0, 0.25, 0.5, 0.75, 1.0])
 _LEAST_SPREAD = 0.15  # of the log scale, below which there is no funnel to remove
@@ -154,7 +152,7 @@ def _candidates(target: Target) -> list[_Element]:
         if not isinstance(family, LocationScale | LogNormal):
             continue
         loc, scale = family.loc, family.scale
-        if latent_read(program, node, [scale]) and latent_read(program, node, [loc, scale]) <= moving:
+        if target.latent_read(node, [scale]) and target.latent_read(node, [loc, scale]) <= moving:
             found.append((level, node, loc, scale))
             levels[name] += 1
     elements, count = [], 0
@@ -162,9 +160,3 @@ def _candidates(target: Target) -> list[_Element]:
         own = slice(count, count := count + node.value.size)
         elements.append(_Element(node, level, loc, scale, target.coordinates.slices[node.name], own))
     return elements
-
-
-def latent_read(program: Program, node: Node, values: Sequence[Value]) -> set[str]:
-    inputs = program.inputs_of(node)
-    used = used_by(program.block(inputs, values))
-    return {name for name in inputs if program.nodes[name].is_latent and program.nodes[name].value in used}

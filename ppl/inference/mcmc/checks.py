@@ -15,6 +15,7 @@ from ppl.results.weights import FEWEST_EFFECTIVE
 MOST_R_HAT = 1.01
 MOST_DIVERGENT = 0.002  # as a share of the transitions
 _MOST_STALLED = 0.02
+_STALLED_ACCEPTANCE = 0.01
 _LEAST_E_BFMI = 0.3
 _COLUMNS_TO_A_JOB = 32
 
@@ -41,11 +42,16 @@ class Record(NamedTuple):
     """The sampler's own account. The arrays are (chain, transition), with `stride` transitions to a draw."""
 
     diverged: np.ndarray
-    stalled: np.ndarray  # had almost no chance to move: the step is too long there, short of diverging
+    acceptance: np.ndarray
     energy: np.ndarray
     stride: int
     step_size: float
     gradient_evaluations: int
+
+    @property
+    def stalled(self) -> np.ndarray:
+        """Which had almost no chance to move: the step is too long there, short of diverging."""
+        return self.acceptance < _STALLED_ACCEPTANCE
 
 
 def judge(columns: Mapping[str, np.ndarray], record: Record, runner: Runner) -> ChainDiagnostics:

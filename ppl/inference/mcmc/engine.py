@@ -27,8 +27,8 @@ _MOST_DRAWN_ELEMENTS = 2**26  # of all the sites, since prediction draws the obs
 class ChainSampler(Engine):
     """Keeps `draws` from each of `chains`.
 
-    `warmup` is the number of adapting transitions for each chain, once a short search has found where the
-    mass lies. `init` gives starting values by name.
+    `warmup` is the most adapting transitions for each chain, once a short search has found where the mass
+    lies. A near Gaussian takes fewer. `init` gives starting values by name.
     """
 
     draws: int = 1000
@@ -94,15 +94,18 @@ class NUTS(ChainSampler):
 
 
 @dataclass(frozen=True)
-class HMC(ChainSampler):
-    """Hamiltonian Monte Carlo with `steps` leapfrog steps to a transition; by default, a random number."""
-
+class _Stepping(ChainSampler):
     steps: int | None = None
 
     def __post_init__(self) -> None:
         super().__post_init__()
         if self.steps is not None:
-            require_count("HMC's steps", self.steps)
+            require_count(f"{self.name}'s steps", self.steps)
+
+
+@dataclass(frozen=True)
+class HMC(_Stepping):
+    """Hamiltonian Monte Carlo with `steps` leapfrog steps to a transition; by default, a random number."""
 
     @property
     def transition(self) -> Transition:
@@ -112,7 +115,7 @@ class HMC(ChainSampler):
 
 
 @dataclass(frozen=True)
-class Metropolis(ChainSampler):
+class Metropolis(_Stepping):
     """A random walk that learns the posterior's covariance, and needs no gradient. It can move counts too.
 
     Each draw is `steps` proposals after the last; by default, about ten for each dimension.
@@ -120,14 +123,8 @@ class Metropolis(ChainSampler):
 
     warmup: int = 500
     target_accept: float = 0.3
-    steps: int | None = None
 
     uses_gradients: ClassVar[bool] = False
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        if self.steps is not None:
-            require_count("Metropolis's steps", self.steps)
 
     @property
     def transition(self) -> Transition:

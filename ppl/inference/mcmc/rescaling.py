@@ -11,7 +11,6 @@ import numpy as np
 
 from ppl.distributions.continuous.location_scale import LocationScale
 from ppl.distributions.wrappers.reshaped import unwrapped
-from ppl.inference.mcmc.centring import latent_read
 from ppl.inference.mcmc.target import Target
 from ppl.program import Node
 
@@ -82,14 +81,14 @@ def _regression(effects: np.ndarray, aim: np.ndarray, shares: np.ndarray, sites:
 
 def _scaled_sites(target: Target) -> dict[int, list[str]]:
     """For the coordinates of small positive sites, the standard sites that share a parameter with each."""
-    program, slices = target.program, target.coordinates.slices
+    slices = target.coordinates.slices
     moving = [node for node in target.unknowns if node.observation is None and node.value.size]
     standard = [node.name for node in moving if _is_standard(node)]
     scales = [node.name for node in moving if _is_positive(node) and node.value.size <= _MOST_SCALES]
     if not (standard and scales):
         return {}
     parameters = ((node, value) for node in target.nodes for value in node.parameters)
-    reads = [latent_read(program, node, [value]) for node, value in parameters if value.constant is None]
+    reads = [target.latent_read(node, [value]) for node, value in parameters if value.constant is None]
     found = [
         (column, names)
         for scale in scales

@@ -18,7 +18,6 @@ from ppl.results.convergence import ess_mean, mixing
 STRICTER_TARGETS = (0.93, 0.98, 0.995)
 MOST_STRIDE = 32
 _FEW_STALLS = 0.005  # as a share of the transitions
-_STALLED_ACCEPTANCE = 0.01
 _STAGES = 4  # of a stretch of sampling, after each of which divergences may end it
 _SPARE_SECONDS = 3.0  # of estimated work that may go to making good draws more independent
 _FIXED_SECONDS = 2.0  # about what imports and compilation take
@@ -162,9 +161,8 @@ class Run:
         return int(factors[np.argmax(shares / (_FIXED_SECONDS + factors * seconds))])
 
     def _record(self) -> Record:
-        diverged, stalled = self.draws.diverged > 0, self.draws.acceptance < _STALLED_ACCEPTANCE
-        step, steps = float(self.chains.step[0]), int(self.chains.steps_taken.sum())
-        return Record(diverged, stalled, self.draws.energy, self.stride, step, steps)
+        draws, step, steps = self.draws, float(self.chains.step[0]), int(self.chains.steps_taken.sum())
+        return Record(draws.diverged > 0, draws.acceptance, draws.energy, self.stride, step, steps)
 
 
 def _needed_lengthening(diagnostics: ChainDiagnostics, most: int) -> int:

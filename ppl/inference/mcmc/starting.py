@@ -9,7 +9,7 @@ from ppl.core.errors import DataError, Error, ModelError
 from ppl.core.names import listing, require_known
 from ppl.inference.mcmc.nuts import Point
 from ppl.inference.mcmc.target import Target
-from ppl.program.audit import first_fault
+from ppl.program.audit import first_fault, point_at
 from ppl.program.compilation import run_once
 from ppl.program.faults import nan_in_data, support_fault
 
@@ -57,7 +57,7 @@ def _coordinates(target: Target, name: str, value: Any) -> np.ndarray:
 
 def _why_not_finite(target: Target, position: np.ndarray) -> Error:
     program = target.program
-    point = {name: rows[0] for name, rows in target.with_all_sites(target.sites(position[None])).items()}
+    point = point_at(target.nodes, target.sites(position[None]), 0)
     for node in target.nodes:
         if error := first_fault(program, [node], point):
             return error

@@ -1,6 +1,6 @@
 """A program as a sampler sees it: a log density over one vector, and the way back to sites."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from functools import cached_property
 from typing import Any
 
@@ -11,15 +11,15 @@ from ppl.core.errors import ModelError
 from ppl.inference.functions import refuse_exact_equality
 from ppl.inference.rewrites.marginal import Marginal
 from ppl.program import Node, Program
-from ppl.program.audit import known_rows, require_sound
+from ppl.program.audit import AUDITED_DRAWS, audit_draws
 from ppl.program.compilation import run_batched
 from ppl.program.evaluation import stage
 from ppl.program.gradients import stage_gradient
-from ppl.program.ir import Block
+from ppl.program.ir import Block, Value
+from ppl.program.slicing import used_by
 from ppl.program.unconstrained import Unconstrained
 
 _MOST_REHEARSED = 2**22
-_AUDITED_POINTS = 16
 
 
 class Target:
@@ -61,9 +61,7 @@ class Target:
         return self.log_density(x), jax.numpy.zeros_like(x)
 
     def sites(self, positions: np.ndarray) -> dict[str, np.ndarray]:
-        """The sites' values for each row of `positions`."""
-        constrain = self.coordinates.constrain
-        return constrain.layout.unflatten(run_batched(constrain.block, [positions], len(positions)))[0]
+        return self.coordinates.sites(positions)
 
     def recovered(self, values: Mapping[str, np.ndarray], keys: np.ndarray) -> dict[str, np.ndarray]:
         """`values`, and for each of their rows a draw of the sites that were removed."""
@@ -80,22 +78,21 @@ class Target:
         }
 
     def audit(self, values: Mapping[str, np.ndarray]) -> None:
-        """Raise if a parameter or index is invalid at some of these rows of values."""
-        rows = np.linspace(0, len(next(iter(values.values()))) - 1, _AUDITED_POINTS).astype(int)
-        points = self.with_all_sites({name: each[rows] for name, each in values.items()})
-        require_sound(self.program, self.nodes, points, len(rows), tolerant=True)
+        audit_draws(self.program, self.nodes, values)
 
     def audit_at_random(self, generator: np.random.Generator, count: int) -> None:
         """Audit the model before sampling. Mapping `count` rows compiles what the draws will need."""
-        distinct = generator.uniform(-2, 2, (_AUDITED_POINTS, self.coordinates.dimension))
+        distinct = generator.uniform(-2, 2, (AUDITED_DRAWS, self.coordinates.dimension))
         is_small = count * self.coordinates.dimension <= _MOST_REHEARSED
         self.audit(
             self.sites(np.repeat(distinct, -(-count // len(distinct)), 0)[:count] if is_small else distinct)
         )
 
-    def with_all_sites(self, values: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
-        """The rows of `values`, and as many of the observations and of stand-ins for removed sites."""
-        return {**known_rows(self.nodes, len(next(iter(values.values())))), **values}
+    def latent_read(self, node: Node, values: Sequence[Value]) -> set[str]:
+        """The latent sites on which some of a node's parameters depend."""
+        nodes, inputs = self.program.nodes, self.program.inputs_of(node)
+        used = used_by(self.program.block(inputs, values))
+        return {name for name in inputs if nodes[name].is_latent and nodes[name].value in used}
 
     def moving_elements(self, values: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
         """A column for each element that can move: not one that was seen, or that a constraint fixes."""

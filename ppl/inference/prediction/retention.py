@@ -15,7 +15,7 @@ from ppl.handlers.values import label_text
 from ppl.inference.problem import Problem
 from ppl.inference.variables import axes
 from ppl.program import Node, Program, RandomControlFlow
-from ppl.program.compilation import Structure
+from ppl.program.structure import Structure
 from ppl.results import Axis, Posterior, Variable
 
 

@@ -19,12 +19,13 @@ from ppl.inference.arguments import read_data
 from ppl.inference.problem import Problem
 from ppl.inference.streaming.joining import History, join
 from ppl.inference.variables import axes
-from ppl.program.compilation import Structure, run_batched
+from ppl.program.compilation import run_batched
 from ppl.program.ir import Block, Value
 from ppl.program.loops import Loop
 from ppl.program.primitives import POINTWISE
 from ppl.program.recording import Placeholders, record
 from ppl.program.slicing import slice_between
+from ppl.program.structure import Structure
 from ppl.results import Variable
 
 

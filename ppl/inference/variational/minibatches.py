@@ -20,9 +20,9 @@ from ppl.handlers import Site
 from ppl.handlers.plates import Minibatch
 from ppl.inference.rewrites.marginal import Marginal
 from ppl.program import Node, Program, read_program
-from ppl.program.compilation import Structure
 from ppl.program.ir import Block, Value
 from ppl.program.program import Support
+from ppl.program.structure import Structure
 
 _DATA = Support("data", False, False, True, True, False, 0, (), None)
 

@@ -9,8 +9,9 @@ import ppl
 from ppl import dist
 from ppl.inference.asking import pose
 from ppl.inference.rewrites.marginal import Marginal
-from ppl.program.compilation import Structure, run_once
+from ppl.program.compilation import run_once
 from ppl.program.evaluation import stage
+from ppl.program.structure import Structure
 
 ROWS = 403
 generator = np.random.default_rng(0)

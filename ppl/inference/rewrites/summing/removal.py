@@ -14,7 +14,6 @@ from ppl.inference.rewrites.removal import Removal
 from ppl.inference.rewrites.summing.sums import AUDITED_ROWS, Sum
 from ppl.inference.rewrites.summing.variables import sites_read
 from ppl.program import Node, Program
-from ppl.program.compilation import run_batched
 from ppl.program.evaluation import stage
 from ppl.program.slicing import used_by
 from ppl.program.unconstrained import Unconstrained
@@ -101,8 +100,4 @@ def _random_values(program: Program, nodes: Sequence[Node]) -> dict[str, np.ndar
             if node.law.fixed is not None
         }
     coordinates = Unconstrained(program, nodes)
-    positions, constrain = (
-        generator.uniform(-2, 2, (AUDITED_ROWS, coordinates.dimension)),
-        coordinates.constrain,
-    )
-    return constrain.layout.unflatten(run_batched(constrain.block, [positions], len(positions)))[0]
+    return coordinates.sites(generator.uniform(-2, 2, (AUDITED_ROWS, coordinates.dimension)))

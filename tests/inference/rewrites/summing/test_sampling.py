@@ -13,7 +13,7 @@ from ppl.inference.mcmc.target import Target
 from ppl.inference.problem import Problem
 from ppl.inference.rewrites.summing import sum_out
 from ppl.program import read_program
-from ppl.program.compilation import Structure
+from ppl.program.structure import Structure
 
 
 def assert_near(posterior, name, expected):
