@@ -176,8 +176,19 @@ def _with_observation(node: Node, seen: list[Value] | None, flow: Flow) -> Node:
 
 def _refuse_inversion(recording: Recording, flow: Flow) -> None:
     for op in recording.block.all_ops():
-        if op.name == "not" and op.inputs[0].dtype != bool and (sources := flow.of(op.inputs)):
+        if op.name == "not" and _is_number(op.inputs[0]) and (sources := flow.of(op.inputs)):
             raise ModelError(f"The model applies `~` to {listing(name for name, _ in sources)}. {INVERSION}")
+
+
+def _is_number(value: Value) -> bool:
+    """Whether it is neither a truth value nor the bits of a float, which JAX's special functions flip."""
+    if value.dtype == bool:
+        return False
+    while value.op is not None and value.op.inputs and value.op.name != "bitcast_convert_type":
+        value = value.op.inputs[0]
+        if not jax.dtypes.issubdtype(value.dtype, np.integer):
+            return True
+    return value.op is None or value.op.name != "bitcast_convert_type"
 
 
 def _refuse_do_above_factor(program: Program) -> None:

@@ -5,7 +5,9 @@ import pytest
 from jax import lax
 from scipy import stats
 
+import ppl
 from ppl import dist
+from ppl.program import read_program
 from ppl.program.compilation import run_once, work
 from ppl.program.evaluation import stage
 from ppl.program.folding import fold
@@ -91,3 +93,10 @@ def test_the_gradient_in_a_covariance_is_that_through_its_factor():
 
     parts = run_once(stage(jax.value_and_grad(difference), POINT).block, [POINT])
     np.testing.assert_allclose(np.hstack(parts), 0, atol=1e-9)
+
+
+def test_a_model_may_call_a_function_that_flips_the_bits_of_floats():
+    def model():
+        ppl.factor("term", jax.scipy.special.betaln(ppl.sample("a", dist.Exponential(1.0)), 2.0))
+
+    assert read_program(model, {}).nodes["term"].parents == ("a",)
