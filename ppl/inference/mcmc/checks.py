@@ -63,6 +63,11 @@ def judge(columns: Mapping[str, np.ndarray], record: Record, runner: Runner) -> 
     ends = np.cumsum([each.shape[1] for each in columns.values()])[:-1]
     worst = dict(zip(columns, map(worst_of, np.split(statistics, ends, axis=1)), strict=True))
     problems = list(mixing_problems(worst))
+    if escaped := [name for name, rows in columns.items() if _has_escaped(rows)]:
+        problems.append(
+            f"The draws of {listing(escaped)} are bounded only by overflow, so the posterior is probably "
+            "improper. Use a proper prior."
+        )
     for failed, most, verb in (
         (record.diverged, MOST_DIVERGENT, "diverged"),
         (record.stalled & ~record.diverged, _MOST_STALLED, "stalled"),
@@ -110,6 +115,12 @@ def mixing_problems(worst: Mapping[str, Mixing]) -> Iterator[str]:
     effective = {name: float(np.min(each[1:])) for name, each in worst.items()}
     if slow := {name: size for name, size in effective.items() if size < FEWEST_EFFECTIVE}:
         yield f"The ESS of {listing(slow)} is as low as {min(slow.values()):.0f}. Take more draws."
+
+
+def _has_escaped(rows: np.ndarray) -> bool:
+    """Whether some element is usually so large that its square nearly overflows. A walk mixes well there."""
+    limit = 1e-3 * np.sqrt(np.finfo(np.result_type(rows, np.float32)).max)
+    return bool(((np.abs(rows[:: 1 + len(rows) // 32]) > limit).mean(0) > 0.5).any())
 
 
 def _suspects(columns: Mapping[str, np.ndarray], diverged: np.ndarray) -> list[str]:

@@ -121,7 +121,8 @@ def misfits(metric: Metric, draws: np.ndarray, gradients: np.ndarray) -> np.ndar
 def fit_covariance(draws: np.ndarray, previous: Metric) -> Metric:
     """The fit to draws alone: their spreads, and their correlations once there are enough to show them."""
     count, size = draws.shape[-2:]
-    spread = draws.std(-2)
+    with np.errstate(over="ignore"):
+        spread = draws.std(-2)
     fitted = Metric.diagonal(np.where(spread > 1e-12 * previous.scale, spread, previous.scale))
     if not 1 < size <= MOST_DENSE_DIMENSION or count < 3 * size:
         return fitted

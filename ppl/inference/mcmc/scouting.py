@@ -63,7 +63,9 @@ def scout(
     ends = Point(kept.position[chosen, -1], kept.log_density[chosen, -1], kept.gradient[chosen, -1])
     chains = Chains.start(ends, metric, kept.step[chosen], generator)
     chains.steps_taken[0] = reports.steps_taken.sum()
-    return Findings(chains, np.vstack(kept.position), np.vstack(kept.gradient), len(scouts) - len(kept.mass))
+    return Findings(
+        chains, np.concatenate(kept.position), np.concatenate(kept.gradient), len(scouts) - len(kept.mass)
+    )
 
 
 def _explore(driver: Driver, group: Chains, acceptance: float, least_growth: float) -> Iterator[_Reports]:

@@ -46,7 +46,7 @@ def _lengths(length: int, shares: Sequence[float]) -> list[int]:
 
 def _pooled_draws(driver: Driver, chains: Chains, count: int, target: float) -> tuple[np.ndarray, np.ndarray]:
     draws = driver.adapt_all(chains, count, target)
-    return np.vstack(draws.position), np.vstack(draws.gradient)
+    return np.concatenate(draws.position), np.concatenate(draws.gradient)
 
 
 def _settle_step(driver: Driver, chains: Chains, count: int, target: float) -> None:

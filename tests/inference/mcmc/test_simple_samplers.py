@@ -57,3 +57,11 @@ def test_metropolis_on_a_network():
     assert_moments(
         ppl.infer(network, given={"c": 1}, engine=ppl.Metropolis(), seed=0), "a", 0.68, 0.68 * 0.32
     )
+
+
+def test_a_walk_over_an_improper_posterior_does_not_pass_for_converged():
+    def model():
+        ppl.sample("scale", dist.Flat(ppl.constraints.positive))
+
+    with pytest.warns(ppl.ConvergenceWarning, match="'scale' are bounded only by overflow"):
+        assert not ppl.infer(model, engine=ppl.Metropolis(), seed=0).diagnostics.ok
