@@ -232,7 +232,7 @@ def _all_at_once(*inputs: Any) -> Array:
     *shared, counts, starts, scales, momenta, seeds = inputs
 
     def alone(lane: Array, *own: Array) -> Array:
-        arguments = *shared, [(lane < counts[0]).astype(counts.dtype), *counts[1:]], *own
+        arguments: Any = *shared, [(lane < counts[0]).astype(counts.dtype), *counts[1:]], *own
         return _in_turn(*arguments)
 
     lanes = len(starts)

@@ -33,7 +33,7 @@ def find_starts(
             positions[:, target.coordinates.slices[name]] = coordinates
         return positions
 
-    found, radii = [], np.repeat(_RADII, _TRIES_EACH)
+    found, radii = list[Any](), np.repeat(_RADII, _TRIES_EACH)
     while len(radii) and (wanted := count - len(found)):
         positions, radii = propose(radii[:wanted]), radii[wanted:]
         found += [point for point in zip(positions, *evaluate(positions), strict=True) if point[1] > -np.inf]
