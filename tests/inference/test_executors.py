@@ -62,13 +62,13 @@ def test_a_cluster_that_loses_a_worker_gives_the_local_draws(monkeypatch, tmp_pa
         victim = min(client.run(os.getpid).values())
 
         def kill_one(runner, count):
-            if next(chunks) == 10:
+            if next(chunks) == 3:
                 os.kill(victim, signal.SIGKILL)
             advance(runner, count)
 
         monkeypatch.setattr(Runner, "advance", kill_one)
         spread = ppl.infer(lambda y: location(y), DATA, engine=ppl.NUTS(), seed=1, executor=client)
-        assert victim not in client.run(os.getpid).values()
+        assert next(chunks) > 6 and victim not in client.run(os.getpid, on_error="ignore").values()
         table = {"a": [0, 1], "b": [0, 1]}
         learned = ppl.learn_structure(table, method="pc", test=lambda *_: 1.0, bootstrap=2, executor=client)
         assert not learned.undirected_edges
