@@ -54,7 +54,7 @@ def scout(
     driver.runner.begin("searching")
     parts = driver.runner.map(
         lambda rows: list(_explore(driver, scouts[rows], acceptance, margin / 4)),
-        driver.groups(len(scouts), 2 ** (_DEPTH - 1)),  # larger than usual, since each call needs a fit
+        driver.groups(len(scouts), 2**_DEPTH),  # larger than usual, since each call needs a fit
     )
     reports = _Reports(*map(np.concatenate, zip(*(each for part in parts for each in part), strict=True)))
     kept = _Reports(*(each[reports.mass >= reports.mass.max() - margin] for each in reports))
