@@ -25,7 +25,7 @@ class Structure:
         if op.name == "scan":
             params: Hashable = op.carries, op.params["length"], op.params["reverse"], op.params["unroll"]
         elif op.name in ("name", "while", "cond", *CUSTOM_DERIVATIVES):
-            params = None  # compiled code is never differentiated, so the bodies say it all
+            params = None  # the bodies decide the value; `gradients.py` sees to custom derivatives
         else:
             params = _hashable(sorted(op.params.items()))
         uses, bodies = tuple(map(self._use, op.inputs)), tuple(map(self._block, op.bodies))

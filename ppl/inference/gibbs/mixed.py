@@ -10,7 +10,7 @@ import numpy as np
 from ppl.core.errors import ModelError
 from ppl.core.names import listing
 from ppl.inference.checkpoints import remember
-from ppl.inference.forward import Completion, random_keys
+from ppl.inference.forward import completed
 from ppl.inference.gibbs.alternation import Alternation, Chain, Sweeps
 from ppl.inference.gibbs.engine import Gibbs
 from ppl.inference.mcmc.checks import FEWEST_EFFECTIVE, ChainDiagnostics, Record, judge
@@ -159,12 +159,11 @@ def alternate(problem: Problem, settings: Gibbs) -> SampledPosterior:
         run = _Run(problem, settings, runner)
         values, diagnostics = run.sample()
     layout, continuous = (len(run.chains), run.draws), run.kernel.coordinates.slices
-    keys = random_keys(problem.generator("forward"), math.prod(layout))
     sampled = listing([site.node.name for site in run.kernel.counts.sites])
     turns = f", in turns with NUTS for {listing(continuous)}" if continuous else ""
     return SampledPosterior(
         variables=describe_all(program),
-        arrays=Completion(program, values, layout, keys).checked(),
+        arrays=completed(problem, values, layout),
         diagnostics=diagnostics,
         params=program.params,
         explanation=(

@@ -6,7 +6,7 @@ import numpy as np
 
 from ppl.core.errors import Interrupted
 from ppl.core.names import listing
-from ppl.inference.forward import Completion, Deferred, random_keys
+from ppl.inference.forward import Completion, Deferred, completed, random_keys
 from ppl.inference.mcmc import scouting, starting
 from ppl.inference.mcmc.chains import Driver
 from ppl.inference.mcmc.checks import ChainDiagnostics
@@ -69,7 +69,7 @@ def _posterior(
 
     def complete() -> Completion:
         known = target.recovered(values, random_keys(problem.generator("recovery"), count))
-        return Completion(program, known, layout, random_keys(problem.generator("forward"), count)).checked()
+        return completed(problem, known, layout)
 
     variables = describe_all(program)
     sampled = {name: rows.reshape(*layout, *rows.shape[1:]) for name, rows in values.items()}

@@ -90,10 +90,9 @@ class _Draws(Mapping[str, np.ndarray]):
 
     @cached_property
     def _completion(self) -> Any:
-        from ppl.inference.forward import Completion, random_keys
+        from ppl.inference.forward import completed
 
         problem, (_, chains, draws) = self.model.problem, self.codes.shape
         nodes = [node for node in map(problem.program.nodes.__getitem__, self.model.sites) if node.is_random]
         known = {node.name: self[node.name].reshape(chains * draws, *node.shape) for node in nodes}
-        keys = random_keys(problem.generator("forward"), chains * draws)
-        return Completion(problem.program, known, (chains, draws), keys).checked()
+        return completed(problem, known, (chains, draws))
