@@ -88,6 +88,11 @@ def _sources(package: Path) -> Iterable[Path]:
         yield from (Path(folder, name) for name in files if name.endswith(".py"))
 
 
+def variables(more: Mapping[str, str] | None = None) -> dict[str, str]:
+    """The environment variables of a timed process."""
+    return {name: value for name, value in os.environ.items() if name not in _UNSET} | dict(more or {})
+
+
 def run_json(
     python: str | Path,
     module: str,
@@ -101,10 +106,9 @@ def run_json(
     """
     compile_bytecode()
     command = [str(python), "-m", module, *map(str, args)]
-    variables = {name: value for name, value in os.environ.items() if name not in _UNSET} | dict(env or {})
     with tempfile.TemporaryFile("w+") as stdout, tempfile.TemporaryFile("w+") as stderr:
         started = time.perf_counter()
-        process = subprocess.Popen(command, cwd=CHECKOUT, env=variables, stdout=stdout, stderr=stderr)
+        process = subprocess.Popen(command, cwd=CHECKOUT, env=variables(env), stdout=stdout, stderr=stderr)
         watchdog = threading.Timer(timeout, process.kill)
         watchdog.start()
         try:
