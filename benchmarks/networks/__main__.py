@@ -3,21 +3,21 @@
 import argparse
 import json
 import pickle
+import statistics
 import sys
 import tempfile
 import time
 from pathlib import Path
 
 from benchmarks.harness import RunFailed, RunTimedOut, environment, run_json, shared_data
-from benchmarks.networks.budget import Budget
 from benchmarks.networks.cases import write_case
 from benchmarks.networks.report import TITLES, report
 
 PEERS = {"pyAgrum": ("pyagrum", ["pyagrum", "pandas"]), "pgmpy": ("pgmpy", ["pgmpy"])}
 LIMITS = {"ppl": 30.0, "pyAgrum": 3.0, "pgmpy": 3.0}  # seconds for one timing
-SECONDS = 325  # for the whole run, once the peers are installed
+SECONDS = 275  # for all but the whole processes, once the peers are installed
 SHARES = {"ppl": 2, "pyAgrum": 2, "pgmpy": 1}
-_COLD_SHARE = 0.15
+_COLD_ROUNDS, _COLD_SECONDS = 7, 1.0  # the most processes for one figure, and when to start no more
 _GRACE = 15  # the seconds past its budget after which a worker counts as stuck
 
 
@@ -31,46 +31,55 @@ def measure(
     seconds: float,
 ) -> dict:
     """One engine's results, by network and workload. A peer is stopped once it is well behind its `rival`."""
-    end = time.monotonic() + seconds
-    python = environment(*PEERS[engine]) if engine in PEERS else sys.executable
-
-    def limit(name: str, workload: str) -> float:
-        return min(most, 0.3 + 1.5 * rival.get(name, {}).get(workload, {}).get("seconds", most))
-
     timed = [workload for workload in workloads if workload != "cold"]
     if engine in PEERS:  # one sample of rows serves for every count
         timed = [workload for workload in timed if not workload.startswith(("rows", "memory"))]
         timed += ["rows:0"] * any(workload.startswith("rows") for workload in workloads)
-    limits = json.dumps({name: {workload: limit(name, workload) for workload in timed} for name in networks})
-    seconds *= 1 - _COLD_SHARE * ("cold" in workloads)
-    arguments = engine, folder, limits, seconds
+    limits = {
+        name: {each: _limit(most, rival.get(name, {}).get(each, {})) for each in timed} for name in networks
+    }
+    python, arguments = _python(engine), (engine, folder, json.dumps(limits), seconds)
     try:
         results = run_json(python, "benchmarks.networks.worker", *arguments, timeout=seconds + _GRACE).output
     except RunFailed as error:
         print(error, file=sys.stderr)
         results = {name: {workload: {"failed": str(error)} for workload in timed} for name in networks}
-    budget = Budget(end - time.monotonic(), len(networks))
     for name, runs in results.items():
         if "rows:0" in runs:
             runs.update({workload: runs["rows:0"] for workload in workloads if workload.startswith("rows")})
-        if "cold" in workloads:
-            runs["cold"] = _cold(python, engine, folder, name, budget.limit(limit(name, "cold")))
         for workload, run in runs.items():
             if "stopped" in run and run["seconds"] < rival.get(name, {}).get(workload, {}).get("seconds", 0):
                 runs[workload] = {"skipped": True}  # stopped too soon to be compared with its rival
     return results
 
 
-def _cold(python: str | Path, engine: str, folder: Path, name: str, limit: float) -> dict:
+def measure_cold(engines: list[str], folder: Path, name: str, patience: float) -> dict[str, dict]:
+    """The median of some whole processes for each engine. They take turns, since the machine drifts."""
     case = pickle.loads((folder / f"{name}.pickle").read_bytes())
     question = json.dumps(case["targets"]), json.dumps(case["patterns"]["leaves"]["evidence"][0])
-    try:
-        arguments = engine, folder / f"{name}.bif", *question
-        return {"seconds": run_json(python, "benchmarks.networks.cold", *arguments, timeout=limit).seconds}
-    except RunTimedOut:
-        return {"seconds": limit, "stopped": True}
-    except RunFailed as error:
-        return {"failed": str(error)}
+    times: dict[str, list[float]] = {engine: [] for engine in engines}
+    results: dict[str, dict] = {}
+    for engine in engines * _COLD_ROUNDS:
+        if engine in results and not 0 < sum(times[engine]) < _COLD_SECONDS * patience:
+            continue
+        limit = _limit(LIMITS[engine] * patience, results.get("pyAgrum", {}) if engine == "pgmpy" else {})
+        arguments = "benchmarks.networks.cold", engine, folder / f"{name}.bif", *question
+        try:
+            times[engine].append(run_json(_python(engine), *arguments, timeout=limit).seconds)
+            results[engine] = {"seconds": statistics.median(times[engine])}
+        except RunTimedOut:
+            results.setdefault(engine, {"seconds": limit, "stopped": True})
+        except RunFailed as error:
+            results[engine] = {"failed": str(error)}
+    return results
+
+
+def _python(engine: str) -> str | Path:
+    return environment(*PEERS[engine]) if engine in PEERS else sys.executable
+
+
+def _limit(most: float, rival: dict) -> float:
+    return min(most, 0.3 + 1.5 * rival.get("seconds", most))
 
 
 def main() -> None:
@@ -100,6 +109,9 @@ def main() -> None:
             share = SHARES[engine] / sum(SHARES[later] for later in engines[position:])
             seconds = max(share * (end - time.monotonic()), 1)
             results[engine] = measure(engine, folder, options.networks, workloads, most, rival, seconds)
+        for name in options.networks if "cold" in workloads else ():
+            for engine, run in measure_cold(engines, folder, name, options.patience).items():
+                results[engine][name]["cold"] = run
         print(*report(results, workloads, folder), sep="\n\n")
 
 

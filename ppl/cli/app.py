@@ -62,7 +62,7 @@ def command(function: Callable[..., Report]) -> Callable[..., Report]:
 def run(words: Sequence[str]) -> None:
     name, *rest = words or [""]
     if name in _COMMANDS:
-        options = vars(_parser(name).parse_intermixed_args(rest))
+        options = vars(_parser(name, "-h" in rest or "--help" in rest).parse_intermixed_args(rest))
         with redirect_stdout(sys.stderr):  # what a model prints must not mix with the answer
             report = _COMMANDS[name](**options)
         report.show(options["as_json"])
@@ -94,8 +94,9 @@ class _Bounded(argparse.Action):
         setattr(namespace, self.dest, value)
 
 
-def _parser(name: str) -> _Parser:
-    function, layout = _COMMANDS[name], partial(argparse.RawDescriptionHelpFormatter, max_help_position=28)
+def _parser(name: str, shows_help: bool) -> _Parser:
+    function, width = _COMMANDS[name], None if shows_help else 80  # finding the terminal's takes an import
+    layout = partial(argparse.RawDescriptionHelpFormatter, max_help_position=28, width=width)
     parser = _Parser(
         f"ppl {name}", description=inspect.getdoc(function), formatter_class=layout, allow_abbrev=False
     )

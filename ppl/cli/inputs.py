@@ -3,10 +3,8 @@
 import dataclasses
 import importlib.util
 import inspect
-import json
 import sys
 from collections.abc import Sequence
-from difflib import get_close_matches
 from pathlib import Path
 from typing import Any
 
@@ -53,6 +51,8 @@ def load_data(path: Path | None, model: Any) -> Any:
         raise DataError("A network takes no --data. Give what was seen with --given or --evidence.")
     if path is None or not path.name.lower().removesuffix(".gz").endswith(".json"):
         return path
+    import json
+
     try:
         data = json.loads(decode(read_bytes(path)))
     except json.JSONDecodeError as error:
@@ -67,6 +67,8 @@ def load_data(path: Path | None, model: Any) -> Any:
 
 def _without_extras(data: dict[str, Any], model: Any) -> dict[str, Any]:
     """Files often hold more than a model reads. A key that may be meant for an unfilled argument stays."""
+    from difflib import get_close_matches
+
     arguments = inspect.signature(model).parameters
     if any(each.kind is each.VAR_KEYWORD for each in arguments.values()):
         return data

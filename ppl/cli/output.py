@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 import math
 import sys
 from collections.abc import Iterable, Mapping, Sequence
@@ -28,6 +27,8 @@ class Report(NamedTuple):
 
     def show(self, as_json: bool) -> None:
         if as_json:
+            import json
+
             print(json.dumps(_plain(self.values), allow_nan=False))
         else:
             for line in self.lines:

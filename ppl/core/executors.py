@@ -1,16 +1,22 @@
 """What `executor=` does. Without one, nothing here imports anything."""
 
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from itertools import starmap
 from typing import Any
 
 from ppl.core.context import WORKERS
 
+_AS_IT_IS = nullcontext()
+
+
+def employing(executor: Any) -> AbstractContextManager[None]:
+    """Work goes to the executor, if there is one, only within the block. Results never refer to it."""
+    return _AS_IT_IS if executor is None and WORKERS.get() is None else _employing(executor)
+
 
 @contextmanager
-def employing(executor: Any) -> Iterator[None]:
-    """Work goes to the executor, if there is one, only within the block. Results never refer to it."""
+def _employing(executor: Any) -> Iterator[None]:
     workers = None
     if executor is not None:
         from ppl.core.workers import Workers

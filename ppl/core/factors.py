@@ -1,11 +1,12 @@
 """Tables over numbered discrete variables, and the distribution that their product defines."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 NONE = -1  # no variable
+_WHOLE = slice(None)
 
 
 class Factor(NamedTuple):
@@ -22,8 +23,17 @@ class Factor(NamedTuple):
 
     def aligned(self, scope: Sequence[int]) -> np.ndarray:
         """The table with an axis for each variable of `scope`, of length 1 for those that it lacks."""
-        table = np.transpose(self.table, np.argsort([scope.index(variable) for variable in self.scope]))
-        return np.expand_dims(table, [axis for axis, each in enumerate(scope) if each not in self.scope])
+        own = self.scope
+        table = np.asarray(self.table).transpose([own.index(each) for each in scope if each in own])
+        return table[*[_WHOLE if each in own else None for each in scope], ...]
+
+    def given(self, codes: Mapping[int, int]) -> "Factor":
+        """The table at the codes that some variables have."""
+        scope = self.scope
+        if codes.keys().isdisjoint(scope):
+            return self
+        table = self.table[*[codes.get(each, _WHOLE) for each in scope], ...]
+        return Factor(tuple([each for each in scope if each not in codes]), table, None, self.log)
 
     def allowed(self) -> "Factor":
         """Which of its entries are not zero."""

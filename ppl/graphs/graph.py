@@ -11,10 +11,7 @@ from typing import TYPE_CHECKING
 
 from ppl.core.errors import ModelError
 from ppl.core.names import as_names, listing, require_known
-from ppl.graphs.criteria import Criteria, rule_applies
 from ppl.graphs.diagram import Diagram, Names
-from ppl.graphs.drawing import draw, inline_svg, to_dot
-from ppl.graphs.separation import Independence, independences, listed
 from ppl.graphs.sets import Edge, OrderedSet, SymmetricEdges
 from ppl.syntax.graph import Link, format_graph, parse_graph
 
@@ -22,7 +19,9 @@ if TYPE_CHECKING:
     import graphviz
     import networkx as nx
 
+    from ppl.graphs.criteria import Criteria
     from ppl.graphs.junction import JunctionTree
+    from ppl.graphs.separation import Independence
     from ppl.results import Posterior
 
 Nodes = str | Iterable[str]
@@ -103,6 +102,8 @@ class Graph:
 
     def implied_independences(self, hidden: Nodes = ()) -> list[Independence]:
         """For each pair of seen nodes that some others separate, a minimal set that does."""
+        from ppl.graphs.separation import independences
+
         dag = self
         if self.undirected_edges:
             from ppl.graphs.equivalence import extension
@@ -118,6 +119,8 @@ class Graph:
         `kind` is "all"; "minimal", for those with no valid subset; or "efficient", for the one set of
         ancestors of `x` and `y` that gives estimates the least variance.
         """
+        from ppl.graphs.separation import listed
+
         require_known([kind], ["all", "minimal", "efficient"], "kind of adjustment set")
         sets = self.criteria(x, y, hidden).adjustments()
         if kind == "efficient":
@@ -131,6 +134,8 @@ class Graph:
 
     def front_door_sets(self, x: Nodes, y: Nodes, hidden: Nodes = ()) -> list[OrderedSet[str]]:
         """The sets of ancestors of `y` that meet the front-door criterion, smallest first."""
+        from ppl.graphs.separation import listed
+
         sets = listed(self.criteria(x, y, hidden).front_doors(), "`ppl.identify` finds a minimal one.")
         return list(map(self._in_order, sets))
 
@@ -140,10 +145,14 @@ class Graph:
 
     def rule_applies(self, rule: int, y: Nodes, z: Nodes, *, do: Nodes = (), given: Nodes = ()) -> bool:
         """Whether, in P(y | do(`do`), `given`, ·), rule 1 drops z, 2 turns do(z) into z, or 3 drops do(z)."""
+        from ppl.graphs.criteria import rule_applies
+
         return rule_applies(self.causal_diagram(), rule, *map(self.named, (y, z, do, given)))
 
     def criteria(self, x: Nodes, y: Nodes, hidden: Nodes = ()) -> Criteria:
         """The graphical criteria for the effect of `x` on `y`."""
+        from ppl.graphs.criteria import Criteria
+
         diagram = self.causal_diagram()
         return Criteria(
             diagram, self.named(x), self.named(y), diagram.nodes - self.hidden - self.named(hidden)
@@ -212,15 +221,21 @@ class Graph:
 
     def to_dot(self, posterior: Posterior | None = None) -> str:
         """The graph in graphviz's language, with the marginals of `posterior` on the nodes."""
+        from ppl.graphs.drawing import to_dot
+
         return to_dot(self.nodes, self._links, posterior)
 
     def draw(
         self, path: str | PathLike[str] | None = None, posterior: Posterior | None = None
     ) -> graphviz.Source:
         """Write a .dot, .svg, .png or .pdf file, if given a `path`. A notebook shows the result inline."""
+        from ppl.graphs.drawing import draw
+
         return draw(self.to_dot(posterior), path)
 
     def _repr_svg_(self) -> str | None:
+        from ppl.graphs.drawing import inline_svg
+
         return inline_svg(self.nodes, self._links)
 
     def __eq__(self, other: object) -> bool:

@@ -3,6 +3,5 @@
 from ppl.inference.asking import graph, infer, simulate
 from ppl.inference.editing import condition, do
 from ppl.inference.engine import Engine
-from ppl.inference.exact.engine import Enumerate, Exact
 
-__all__ = ["Engine", "Enumerate", "Exact", "condition", "do", "graph", "infer", "simulate"]
+__all__ = ["Engine", "condition", "do", "graph", "infer", "simulate"]

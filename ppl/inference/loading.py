@@ -10,9 +10,9 @@ import numpy as np
 
 from ppl.core.errors import ModelError
 from ppl.core.names import listing
-from ppl.inference import Enumerate, Exact
 from ppl.inference.ancestral import network_variables
 from ppl.inference.asking import pose
+from ppl.inference.exact.engine import Enumerate, Exact
 from ppl.inference.gaussian import Kalman
 from ppl.inference.pointwise import first_terms
 from ppl.inference.problem import Problem

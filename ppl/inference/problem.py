@@ -24,6 +24,8 @@ if TYPE_CHECKING:
 
 @dataclass(eq=False)
 class Problem:
+    """`given` is what was seen after the intervention `do`."""
+
     model: Any
     data: Mapping[str, Any]
     given: Mapping[str, Any]

@@ -9,8 +9,7 @@ from typing import TYPE_CHECKING
 
 from ppl.core.errors import ModelError, TooLarge, warn
 from ppl.core.names import listing
-from ppl.inference.exact.engine import Enumerate, Exact
-from ppl.inference.gibbs.engine import Gibbs
+from ppl.inference.exact.networks import solve_network
 from ppl.inference.gibbs.fallback import FallbackPosterior
 from ppl.inference.problem import Problem
 from ppl.networks import Network
@@ -18,11 +17,11 @@ from ppl.results import Posterior
 
 if TYPE_CHECKING:
     from ppl.inference.engine import Engine
+    from ppl.inference.gibbs.engine import Gibbs
 
 
 Run = Callable[[Problem], Posterior]
 
-_EXACT = Exact()
 _MOST_ENUMERATED = 3  # elements of unbounded counts
 _MANY_ELEMENTS = 4096  # from which planning an elimination is too dear to try in vain
 
@@ -54,8 +53,10 @@ def announced(posterior: Posterior) -> Posterior:
 
 
 def choose(problem: Problem) -> tuple[Run, str]:
+    from ppl.inference.exact.engine import Enumerate
     from ppl.inference.functions import thresholds
     from ppl.inference.gaussian.suitability import plan_if_exact
+    from ppl.inference.gibbs.engine import Gibbs
     from ppl.inference.importance.engine import Importance
     from ppl.inference.mcmc.engine import NUTS
     from ppl.inference.particles.engine import SMC
@@ -102,29 +103,47 @@ def _or_sample(run: Run, sampler: Engine, refusal: type[Exception] = TooLarge) -
         try:
             return run(problem)
         except refusal as error:
-            cause = str(error).partition(". ")[0]
-        posterior = sampler.run(problem)
-        note = f"That did not fit, so {type(sampler).__name__} sampling was used instead. {cause}."
-        posterior.explanation, posterior.origin = (note, *posterior.explanation), problem
-        return posterior
+            cause = str(error)
+        return _instead(sampler, problem, cause)
 
     return attempt
 
 
-def _exact_for_now(problem: Problem) -> Posterior:
-    """An exact posterior plans each question when it is asked, and only then knows whether it fits."""
-    exact = _EXACT.run(problem)
+def _instead(sampler: Engine, problem: Problem, cause: str) -> Posterior:
+    posterior, name = sampler.run(problem), type(sampler).__name__
+    note = f"That did not fit, so {name} sampling was used instead. {cause.partition('. ')[0]}."
+    posterior.explanation, posterior.origin = (note, *posterior.explanation), problem
+    return posterior
+
+
+def _exact_or_gibbs(problem: Problem) -> Posterior:
+    try:
+        exact = solve_network(problem) if isinstance(problem.model, Network) else _solve_program(problem)
+    except TooLarge as error:
+        cause = str(error)
+    else:
+        if not exact.plans_each_question:
+            return exact
+        return FallbackPosterior.around(exact, partial(_by_gibbs, problem))
+    return _instead(_gibbs(), problem, cause)
+
+
+def _solve_program(problem: Problem) -> Posterior:
+    from ppl.inference.exact.programs import infer_program
+
+    exact = infer_program(problem, None)
     exact.origin = problem
-    if hasattr(exact, "by_case"):  # Gaussian algebra has solved every case already
-        return exact
-    return FallbackPosterior.around(exact, partial(_by_gibbs, problem))
+    return exact
 
 
 def _by_gibbs(problem: Problem) -> Posterior:
-    return announced(Gibbs().run(problem))
+    return announced(_gibbs().run(problem))
 
 
-_exact_or_gibbs = _or_sample(_exact_for_now, Gibbs())
+def _gibbs() -> Gibbs:
+    from ppl.inference.gibbs.engine import Gibbs
+
+    return Gibbs()
 
 
 def _if_wide(problem: Problem) -> Run | None:
@@ -141,5 +160,5 @@ def _if_wide(problem: Problem) -> Run | None:
     with suppress(TooLarge, ModelError):  # the exact engine has other ways, and names what they lack
         model = discrete(problem, "Gibbs")
         if is_hopeless(model.field, 64 * default_max_bytes()):
-            return lambda _: sample_tables(model, Gibbs())
+            return lambda _: sample_tables(model, _gibbs())
     return None

@@ -2,6 +2,7 @@
 
 from collections.abc import Hashable, Iterator, Sequence
 from contextlib import contextmanager, suppress
+from functools import cache
 from importlib import import_module
 from os import PathLike, fspath
 from typing import TYPE_CHECKING, Any
@@ -94,6 +95,7 @@ def _format(path: str | PathLike[str]) -> str:
     return _FORMATS[suffix]
 
 
+@cache
 def _syntax(name: str) -> Any:
     return import_module(f"ppl.syntax.{name}")
 

@@ -14,7 +14,6 @@ from ppl.core.records import Likelihood
 from ppl.networks.assembly import Node, all_checked, axes, checked
 from ppl.networks.checks import States, as_states, check_states, topological_order
 from ppl.networks.factorise import factorise
-from ppl.networks.mechanisms import mechanism
 from ppl.networks.nodes import Decision, Potential, Utility
 from ppl.networks.table import Table, Weights
 
@@ -113,7 +112,7 @@ class Network:
     def is_normalised(self) -> bool:
         """Whether every table is a conditional distribution, so that the partition function is 1."""
         if "is_normalised" not in self._shared:
-            is_weighted = any(isinstance(node, Weights) for node in self._nodes.values())
+            is_weighted = Weights in map(type, self._nodes.values())
             self._shared["is_normalised"] = not (self.is_markov or is_weighted)
         return self._shared["is_normalised"]
 
@@ -136,7 +135,8 @@ class Network:
         )
 
     def states(self, name: str) -> States:
-        require_known([name], self._states, "variable")
+        if name not in self._states:
+            require_known([name], self._states, "variable")
         return self._states[name]
 
     def table(self, name: str) -> Table:
@@ -164,6 +164,8 @@ class Network:
         A value is a state; a `Table`, `{state: probability}` or finite distribution that replaces the
         mechanism; or a function from the state that the variable would have had to the one that it gets.
         """
+        from ppl.networks.mechanisms import mechanism
+
         require_known(assignments, self._states, "variable")
         tables, constants = {}, {}
         for name, value in assignments.items():
@@ -228,13 +230,14 @@ class Network:
         self._order = topological_order({name: self._nodes[name].parents for name in self._states})
 
     def _tables(self) -> dict[str, Table]:
-        if decisions := self.decisions:
+        tables = {name: node for name, node in self._nodes.items() if isinstance(node, Table)}
+        if len(tables) < len(self._nodes) and (decisions := self.decisions):
             name, first = next(iter(decisions.items()))
             raise ModelError(
                 f"The decisions {listing(decisions)} have no probabilities. "
                 f"Fix them with do, as in do={{{name!r}: {first.states[0]!r}}}."
             )
-        return {name: node for name, node in self._nodes.items() if isinstance(node, Table)}
+        return tables
 
     def _copy(self, **changes: Any) -> "Network":
         network = object.__new__(type(self))

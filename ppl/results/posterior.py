@@ -68,6 +68,8 @@ class Posterior(ABC):
     moves: Mapping[str, np.ndarray] = field(default_factory=dict)  # a chain's statistics, by ArviZ's names
     origin: Origin | None = None
 
+    plans_each_question = False  # and so may find one of them `TooLarge`
+
     @abstractmethod
     def marginal(self, name: str, *others: str) -> Marginal:
         """`{state: probability}`, keyed by tuples for several names. In a plate each is an array."""

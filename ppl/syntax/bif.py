@@ -67,20 +67,18 @@ _GRAMMAR = Grammar(
 
 def parse(text: str) -> list[Node]:
     text = without_comments(text, ("//", "/*"), _COMMENT)
-    blocks, catalogue, part = _blocks(text), Catalogue(), Span(text).part
+    blocks, catalogue, span = _blocks(text), Catalogue(), Span.group
     for block in blocks:
         if type(block) is re.Match:
             if name := block["name"]:
-                _declare(
-                    catalogue, name, block["count"], part(*block.span("name")), part(*block.span("states"))
-                )
+                _declare(catalogue, name, block["count"], span(block, "name"), span(block, "states"))
         elif block.data == "variable":
             _declare(catalogue, *_declaration(*map(Span.of, block.children)))
     plain = PlainTables(catalogue)
     for block in blocks:
         if type(block) is re.Match:
             if block["head"]:
-                plain.add(_define(catalogue, part(*block.span("head"))), part(*block.span("body")))
+                plain.add(_define(catalogue, span(block, "head")), span(block, "body"))
         elif block.data == "probability":
             head, *entries = map(Span.of, block.children)
             node = _define(catalogue, head)

@@ -1,9 +1,9 @@
 """The text form of a graph: `x -> m -> y; x <-> y`."""
 
+import os
 import re
 from collections.abc import Iterable
 from itertools import product
-from pathlib import Path
 from typing import Any, NamedTuple
 
 from ppl.core.text import quote, unquote
@@ -50,8 +50,11 @@ class _Builder:
         return unquote(token) if token.type == "QUOTED" else str(token)
 
 
+with open(os.path.join(os.path.dirname(__file__), "graph.lark"), encoding="utf-8") as _file:
+    _SOURCE = _file.read()
+
 _GRAMMAR = Grammar(
-    Path(__file__).with_suffix(".lark").read_text("utf-8"),
+    _SOURCE,
     {
         "ARROW": "an arrow (->, <-, <-> or --)",
         "WORD": "a name",

@@ -23,7 +23,7 @@ def is_undecoded(text: str) -> bool:
     return not text.isascii() and bool(re.search("[\ud800-\udfff]", text))
 
 
-@dataclass
+@dataclass(eq=False, repr=False)
 class Node:
     """A node of a directed network.
 

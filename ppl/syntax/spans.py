@@ -11,6 +11,7 @@ from ppl.core.errors import ParseError
 
 STRING = r'"(?:[^"\\]++|\\[\s\S])*+"'
 
+_FEW_NUMBERS = 128  # which are read sooner than NumPy's reader starts
 _SEPARATORS = str.maketrans(",()", "   ")
 _ESCAPES = {"\\": "\\\\", '"': '\\"', "\n": "\\n", "\r": "\\r", "\t": "\\t", "\0": "\\0"}
 _UNESCAPES = {escape: character for character, escape in _ESCAPES.items()}
@@ -31,6 +32,10 @@ class Span(NamedTuple):
     @classmethod
     def of(cls, token: Any) -> "Span":
         return cls(token.value, token.line, token.column)
+
+    @classmethod
+    def group(cls, match: re.Match[str], name: str) -> "Span":
+        return cls(match[name], 1, 1, match.string, match.start(name))
 
     @property
     def position(self) -> tuple[int, int]:
@@ -77,6 +82,9 @@ def to_numbers(text: str, words: list[Any]) -> np.ndarray | None:
 
 def to_matrix(rows: list[str], width: int) -> np.ndarray | None:
     """The numbers of some rows, or None unless each lists `width` finite ones between spaces or commas."""
+    if len(rows) * width <= _FEW_NUMBERS:
+        values = to_numbers("".join(rows), [row.replace(",", " ").split() for row in rows])
+        return values if values is not None and values.shape == (len(rows), width) else None
     # Real tables repeat their rows, and converting a number costs more than looking one up.
     distinct = dict(zip(dict.fromkeys(rows), count()))
     lines = [row.replace(",", " ").replace("\n", " ") for row in distinct]
@@ -93,7 +101,7 @@ def to_matrix(rows: list[str], width: int) -> np.ndarray | None:
 
 def without_comments(text: str, openers: tuple[str, ...], comment: str) -> str:
     """`text` with spaces for the comments outside its strings, so that the rest keeps its place."""
-    if not any(opener in text for opener in openers):
+    if not any(map(text.__contains__, openers)):
         return text
     # A string that is never closed matches too: trying it again from each later quote would be quadratic.
     return re.sub(

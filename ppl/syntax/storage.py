@@ -19,7 +19,7 @@ MOST_BYTES = 2**28
 def read_bytes(path: str | os.PathLike[str]) -> bytes:
     """The contents, unpacked if they are gzipped. Browsers unpack downloads and keep the name."""
     try:
-        with open(os.fspath(path), "rb") as file:
+        with open(os.fspath(path), "rb", buffering=0) as file:
             content = _within_limit(file)
     except OSError as error:
         raise DataError(f"Cannot read {os.fspath(path)!r}: {error.strerror}.") from error
@@ -36,7 +36,7 @@ def _unpacked(content: bytes) -> bytes:
         raise ParseError(f"The gzip data is damaged or cut short ({error}). Fetch the file again.") from None
 
 
-def _within_limit(stream: io.BufferedIOBase) -> bytes:
+def _within_limit(stream: io.RawIOBase | io.BufferedIOBase) -> bytes:
     chunks, size = [], 0
     while chunk := stream.read(2**16):
         chunks.append(chunk)
@@ -51,7 +51,8 @@ def decode(content: bytes) -> str:
         raise ParseError(
             "The file is not UTF-8 text: it may be UTF-16 or binary. Save it as UTF-8.", None, 1, 1
         )
-    return io.TextIOWrapper(io.BytesIO(content), "utf-8-sig", "surrogateescape").read()
+    text = content.decode("utf-8", "surrogateescape").removeprefix("\ufeff")
+    return io.IncrementalNewlineDecoder(None, translate=True).decode(text, final=True)
 
 
 def write_lines(path: Path, lines: Iterable[str]) -> None:

@@ -7,8 +7,10 @@ is the product of everything else. It is the second pass of a junction tree, and
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from itertools import chain, combinations
+from operator import attrgetter
 from typing import NamedTuple
 
+from ppl.core.contraction.direct import sweep
 from ppl.core.contraction.terms import CALL, NO_AXES, Algebra, Axes, Term
 
 _MERGED = 512  # neighbouring cliques are merged while they have at most this many entries together
@@ -45,7 +47,6 @@ class Tree:
         self, algebra: Algebra, terms: Iterable[Term], order: Sequence[int], wanted: Collection[int] = ()
     ) -> None:
         self.algebra = algebra
-        self.roots: list[Term] = []
         self._wanted = frozenset(wanted)
         self._small = _MERGED if algebra.rows is None else _MERGED_FOR_ROWS
         self._next: dict[Term, tuple[Term, Term | None]] = {}  # what a term goes into, and with which other
@@ -54,19 +55,8 @@ class Tree:
         self._upstream: set[Term] = set()  # terms whose outside the homes need
         self._one = algebra.ones(())
 
-        turn = {variable: position for position, variable in enumerate(order)}
-        waiting: list[list[_Clique]] = [[] for _ in order]
-
-        def pass_on(clique: _Clique) -> None:
-            if clique.separator:
-                waiting[min(map(turn.__getitem__, clique.separator))].append(clique)
-            else:
-                self.roots.append(self._multiply(clique))
-
-        for term in terms:
-            pass_on(_Clique([term], term.free, term.free))
-        for variable, arrived in zip(order, waiting, strict=True):
-            pass_on(self._merge(variable, arrived))
+        cliques = (_Clique([term], term.free, term.free) for term in terms)
+        self.roots = list(map(self._multiply, sweep(cliques, order, attrgetter("separator"), self._merge)))
 
     def join_roots(self) -> Term:
         """Make the product of all parts the only root."""
@@ -224,23 +214,17 @@ def eliminate_singly(
     algebra: Algebra, terms: Iterable[Term], order: Sequence[int], maximised: Collection[int] = ()
 ) -> tuple[list[Term], list[Bucket]]:
     """Sum or maximise one variable at a time. Gives the roots, and the buckets to retrace for the codes."""
-    turn = {variable: position for position, variable in enumerate(order)}
-    buckets = [Bucket(variable, []) for variable in order]
-    roots: list[Term] = []
+    buckets: list[Bucket] = []
 
-    def pass_on(term: Term) -> None:
-        (buckets[min(map(turn.__getitem__, term.free))].terms if term.free else roots).append(term)
-
-    for term in terms:
-        pass_on(algebra.sliced(term))
-    for variable, members in buckets:
+    def merge(variable: int, members: list[Term]) -> Term:
+        buckets.append(Bucket(variable, members))
         members.sort(key=lambda term: term.size)
         product, *others = members
         for term in others[:-1]:
             product = algebra.contract(product, term, product.free | term.free)
         keep = (product.free | members[-1].free) - {variable}
         if others:
-            pass_on(algebra.contract(product, others[-1], keep, variable in maximised))
-        else:
-            pass_on(algebra.total(product, keep, variable in maximised))
-    return roots, buckets
+            return algebra.contract(product, others[-1], keep, variable in maximised)
+        return algebra.total(product, keep, variable in maximised)
+
+    return sweep(map(algebra.sliced, terms), order, attrgetter("free"), merge), buckets

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from ppl.inference.engine import Engine, require_count
-from ppl.inference.exact.networks import infer_network
+from ppl.inference.exact.networks import solve_network
 from ppl.networks import Network
 
 if TYPE_CHECKING:
@@ -25,14 +25,7 @@ class Exact(Engine):
 
     def run(self, problem: Problem) -> Posterior:
         if isinstance(problem.model, Network):
-            return infer_network(
-                problem.model,
-                given=problem.given,
-                do=problem.do,
-                seed=problem.seed,
-                max_bytes=self.max_bytes,
-                origin=problem,
-            )
+            return solve_network(problem, self.max_bytes)
         from ppl.inference.exact.programs import infer_program
 
         return infer_program(problem, self.max_bytes)

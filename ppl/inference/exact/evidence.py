@@ -34,10 +34,12 @@ def encode(planner: Planner, findings: Findings) -> tuple[list[Any], float]:
     return evidence, shift
 
 
-def is_possible(planner: Planner, evidence: list[Any], max_bytes: int | None) -> bool:
+def is_possible(planner: Planner, evidence: list[Any], max_bytes: int | None, direct: bool = False) -> bool:
     if planner.weighted and any(logs.max() == -np.inf for logs in evidence[len(planner.observed) :]):
         return False
-    return planner.never_zero or planner.support().all_positive(evidence, max_bytes)
+    if not planner.with_zeros or (direct and planner.directly((), evidence)):
+        return True
+    return planner.support().all_positive(evidence, max_bytes)
 
 
 def at_fault(structure: Structure, findings: Findings, max_bytes: int | None) -> list[int]:

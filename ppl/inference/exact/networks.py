@@ -1,7 +1,6 @@
 """Exact inference on a `Network`. All that depends only on which variables are named is worked out once."""
 
 from collections.abc import Mapping
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -14,11 +13,14 @@ from ppl.inference.exact.planner import Planner
 from ppl.inference.exact.posterior import ExactPosterior
 from ppl.inference.exact.sites import DiscreteSite
 from ppl.inference.exact.structure import PlanCache, Structure
+from ppl.inference.problem import Problem
 from ppl.networks import Network
+from ppl.networks.checks import States
 from ppl.results import Diagnostics, Variable
 from ppl.results.posterior import Origin
 
 _BYTES_PER_SITE = 600
+_UNPLANNED_USES = 2  # of a pattern, which together cost about as much as planning for it
 _NO_PROBLEMS = Diagnostics()
 
 
@@ -27,14 +29,14 @@ class NumberedNetwork:
 
     def __init__(self, network: Network, cache: PlanCache) -> None:
         self.numbers = {name: number for number, name in enumerate(network.variables)}
-        self.sites = {}
-        for name, number in self.numbers.items():
-            states = network.states(name)
-            variable = Variable(name, values=tuple(range(len(states))), states=states)
-            self.sites[name] = DiscreteSite(variable, np.array(number))
-        graph, fixed = network.factor_graph, {self.numbers[name] for name in network.interventions}
-        factors = [factor for factor in graph.factors if factor.child not in fixed]
-        self.structure = Structure(FactorGraph(graph.sizes, factors), cache)
+        self.sites = {
+            name: DiscreteSite(_variable(name, network.states(name)), np.array(number))
+            for name, number in self.numbers.items()
+        }
+        graph = network.factor_graph
+        if fixed := {self.numbers[name] for name in network.interventions}:
+            graph = FactorGraph(graph.sizes, [each for each in graph.factors if each.child not in fixed])
+        self.structure = Structure(graph, cache)
         self.nbytes = _BYTES_PER_SITE * len(graph.sizes)
 
     def findings(self, values: Mapping[str, Any]) -> dict[int, Any]:
@@ -53,23 +55,20 @@ class _Pattern:
     """What is the same for all queries that observe, weigh and fix the same variables."""
 
     def __init__(self, network: Network, given: Mapping[str, Any], do: Mapping[str, Any]) -> None:
-        cache, self._fixed = plan_cache(network), network.interventions
-        network = network.do(do).condition(given)
-        self.numbered = numbered = cache.get(
-            frozenset(network.interventions), NumberedNetwork, network, cache
-        )
-        seen, fixed = network.evidence, network.interventions
+        self._fixed, edited = network.interventions, (network.do(do) if do else network).condition(given)
+        self.numbered = known = numbered(edited, network)
+        seen, fixed = edited.evidence, edited.interventions
         self.soft = [name for name, value in seen.items() if isinstance(value, Likelihood)]
         hard = [name for name in (*seen, *fixed) if name not in self.soft]
-        self.codes = [
-            (name, {str(state): code for code, state in enumerate(numbered.sites[name].states)})
-            for name in hard
-        ]
-        observed, weighted = (tuple(numbered.numbers[name] for name in names) for names in (hard, self.soft))
-        self.planner = Planner(numbered.structure, observed, weighted)
-        self.variables = {name: site.variable for name, site in numbered.sites.items()}
-        self.variables.update({name: replace(self.variables[name], observed=True) for name in hard})
-        self.explanation = _explain(network)
+        self.variables = {name: site.variable for name, site in known.sites.items()}
+        self.codes = []
+        for name in hard:
+            states = network.states(name)
+            self.codes.append((name, {str(state): code for code, state in enumerate(states)}))
+            self.variables[name] = _variable(name, states, observed=True)
+        number = known.numbers.__getitem__
+        self.planner = Planner(known.structure, tuple(map(number, hard)), tuple(map(number, self.soft)))
+        self.explanation, self.uses = _explain(edited), 0
         self.nbytes = 50 * len(self.variables) + _BYTES_PER_SITE * (1 + len(hard))
 
     def encode(self, values: Mapping[str, Any]) -> tuple[list[Any], float]:
@@ -82,15 +81,21 @@ class _Pattern:
         return encode(self.planner, self.numbered.findings(values))
 
 
-def plan_cache(network: Network) -> PlanCache:
-    if "exact" not in network.cache:
-        network.cache["exact"] = PlanCache()
-    return network.cache["exact"]
+def _variable(name: str, states: States, observed: bool = False) -> Variable:
+    return Variable(name, (), tuple(range(len(states))), states, observed)
 
 
-def numbered(network: Network) -> NumberedNetwork:
-    cache = plan_cache(network)
-    return cache.get(frozenset(network.interventions), NumberedNetwork, network, cache)
+def plan_cache(network: Network, kind: str = "plans") -> PlanCache:
+    """Patterns refer to the cache of plans, and in one of their own make no cycle for the collector."""
+    if kind not in network.cache:
+        network.cache[kind] = PlanCache()
+    return network.cache[kind]
+
+
+def numbered(network: Network, owner: Network | None = None) -> NumberedNetwork:
+    """`owner`, of which the network is an edited copy, keeps the result and its plans."""
+    owner, fixed = owner or network, frozenset(network.interventions)
+    return plan_cache(owner, "patterns").get(fixed, NumberedNetwork, network, plan_cache(owner))
 
 
 def infer_network(
@@ -109,8 +114,10 @@ def infer_network(
     if network.evidence:
         given = network.condition(given).evidence
     soft = tuple([name for name, value in given.items() if isinstance(value, Likelihood)])
-    pattern = plan_cache(network).get((tuple(given), soft, tuple(do)), _Pattern, network, given, do)
+    key = tuple(given), soft, tuple(do)
+    pattern = plan_cache(network, "patterns").get(key, _Pattern, network, given, do)
     evidence, shift = pattern.encode({**do, **given} if do else given)
+    pattern.uses += 1
     posterior = ExactPosterior(
         variables=pattern.variables,
         explanation=pattern.explanation,
@@ -122,9 +129,21 @@ def infer_network(
         shift=shift,
         seed=seed,
         max_bytes=max_bytes,
+        direct=pattern.uses <= _UNPLANNED_USES and max_bytes is None,
     )
     posterior.require_possible()
     return posterior
+
+
+def solve_network(problem: Problem, max_bytes: int | None = None) -> ExactPosterior:
+    return infer_network(
+        problem.model,
+        given=problem.given,
+        do=problem.do,
+        seed=problem.seed,
+        max_bytes=max_bytes,
+        origin=problem,
+    )
 
 
 def _explain(network: Network) -> tuple[str, ...]:

@@ -3,17 +3,22 @@
 import math
 from collections.abc import Iterable, Sequence
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from ppl.core.contraction.buckets import Tree
+from ppl.core.contraction.direct import marginal_weights
 from ppl.core.contraction.layout import Output, batch_size, make_plan
 from ppl.core.contraction.terms import Algebra, Term
+from ppl.core.factors import Factor
+from ppl.graphs.elimination import find_elimination
 from ppl.inference.exact.limits import CEILING, in_units, too_large
 from ppl.inference.exact.problems import Framer, Problem, Scope
 from ppl.inference.exact.structure import Structure
 from ppl.inference.exact.sums import Sums, log_floor
 
 _EXPECTED_RUNS = 3
+_WHOLE = 1024  # entries, up to which a joint table costs less than the search for an order
+_DIRECT_PER_FACTOR = 15_000  # entries, up to which planning for a factor costs more than it saves
 
 
 class Marginals(NamedTuple):
@@ -49,9 +54,40 @@ class Planner:
         self.framer = Framer(structure, observed, weighted, _EXPECTED_RUNS)
 
     @cached_property
-    def never_zero(self) -> bool:
-        """Whether no table that bears on the evidence holds a zero."""
-        return not self.structure.needed(self.framer.seen, self.structure.has_zero)
+    def with_zeros(self) -> list[int]:
+        """The factors that can make the evidence impossible."""
+        return self.structure.needed(self.framer.seen, self.structure.has_zero)
+
+    def directly(self, targets: Scope, evidence: Sequence[Any]) -> list[list[float]] | None:
+        """The targets' marginals without a plan, or with none the proof that the evidence is possible.
+
+        None if a plan would be quicker, or is needed to tell zero from underflow.
+        """
+        structure, framer, size = self.structure, self.framer, self.structure.sizes.__getitem__
+        if math.prod(map(size, targets)) > _WHOLE or 1 in structure.sizes:  # the second bounds the axes
+            return None
+        numbers = framer.relevant([targets]) if targets else self.with_zeros
+        codes = dict(zip(self.observed, evidence, strict=False))
+        factors = [structure.factors[number].given(codes) for number in numbers]
+        scopes = [factor.scope for factor in factors]
+        free, order = set().union(*scopes), []
+        if math.prod(map(size, free)) > _WHOLE:
+            most = _DIRECT_PER_FACTOR * len(factors)
+            found = find_elimination([*scopes, targets], structure.sizes, last=targets, runs=0, ceiling=most)
+            if found.cost > most:
+                return None
+            order = found.order[: len(free) - len(targets)]
+        for position, variable in enumerate(self.weighted, len(codes)):
+            if variable in free:
+                factors.append(Factor((variable,), evidence[position], log=True))
+        try:
+            weights = marginal_weights(factors, order, targets)
+        except FloatingPointError:
+            return None
+        totals = list(map(sum, weights))
+        if not 0 < totals[0] < math.inf:
+            return None
+        return [[each / total for each in own] for own, total in zip(weights, totals, strict=True)]
 
     def support(self) -> Sums:
         """Totals that are all positive if the evidence is possible. Factors without zeros play no part."""
@@ -118,8 +154,7 @@ class Planner:
         return written
 
     def _totals(self, support: bool) -> Sums:
-        structure, framer = self.structure, self.framer
-        problem = framer.frame(structure.needed(framer.seen, structure.has_zero if support else None))
+        problem = self.framer.frame(self.with_zeros if support else self.framer.needed())
         algebra, _, _, totals = self._write(problem)
         floor = -math.inf if support else self._log_floor([problem])
         return Sums([make_plan(algebra, totals)], [1] * len(totals), floor)

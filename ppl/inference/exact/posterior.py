@@ -47,7 +47,9 @@ class ExactPosterior(TabulatedPosterior):
     shift: float = 0.0
     seed: int | None = None
     max_bytes: int | None = None
+    direct: bool = False  # whether to answer small questions without a plan
 
+    plans_each_question = True
     _asked = 0
     _spent = 0
     _known = None  # every marginal, once they have been found together
@@ -57,8 +59,10 @@ class ExactPosterior(TabulatedPosterior):
             return self._joint([name, *others])
         if self._known is not None and name in self._known:
             return self._known[name].copy()
-        reading = self._reading((name,))
         self._asked += 1
+        if self.direct and self._asked < _ASKED_SINGLY and (found := self._directly((name,))):
+            return found[name]
+        reading = self._reading((name,))
         self._spent += reading.plan.sums.first_cost if reading.plan else 0
         if self._asked >= _ASKED_SINGLY and self._known is None:
             self._consider_all()
@@ -66,7 +70,8 @@ class ExactPosterior(TabulatedPosterior):
 
     def marginals(self, names: Iterable[str] | None = None) -> dict[str, Marginal]:
         """`{name: marginal}`, in one pass; by default, of every unobserved site."""
-        return self._read(self._reading(None if names is None else tuple(as_names(names))))
+        chosen = None if names is None else tuple(as_names(names))
+        return (self.direct and self._directly(chosen)) or self._read(self._reading(chosen))
 
     def outcomes(self, elements: Sequence[Element]) -> Outcomes:
         sites = [self._site(name) for name, _ in elements]
@@ -131,6 +136,19 @@ class ExactPosterior(TabulatedPosterior):
 
     def _free(self, ids: Iterable[int]) -> Scope:
         return tuple(variable for variable in dict.fromkeys(ids) if variable not in self.planner.positions)
+
+    def _directly(self, names: Iterable[str] | None) -> dict[str, Marginal] | None:
+        """For the sites of a network, which are scalars."""
+        sites = {name: self._site(name) for name in (self._unobserved() if names is None else names)}
+        targets = tuple([site.ids.item() for site in sites.values()])
+        if not (targets and self.planner.framer.observed.isdisjoint(targets)):
+            return None
+        if not (found := self.planner.directly(targets, self.evidence)):
+            return None
+        return {
+            name: dict(zip(site.states, probs, strict=True))
+            for (name, site), probs in zip(sites.items(), found, strict=True)
+        }
 
     def _reading(self, names: tuple[str, ...] | None) -> _Reading:
         return self.planner.structure.cache.get((self.planner, "sites", names), self._plan_reading, names)
@@ -215,7 +233,7 @@ class ExactPosterior(TabulatedPosterior):
 
     def require_possible(self, evidence_names: Sequence[str] = ()) -> None:
         """Raise `ImpossibleEvidence`, naming as few sites as can be found, unless the evidence can occur."""
-        if is_possible(self.planner, self.evidence, self.max_bytes):
+        if is_possible(self.planner, self.evidence, self.max_bytes, self.direct):
             return
         findings = dict(zip(self.planner.observed, self.evidence, strict=False))
         weights = zip(self.planner.weighted, self.evidence[len(findings) :], strict=True)

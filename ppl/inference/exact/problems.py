@@ -34,6 +34,11 @@ class Framer:
     def needed(self, scopes: Iterable[Scope] = ()) -> list[int]:
         return self.structure.needed([*self.seen, *(variable for scope in scopes for variable in scope)])
 
+    def relevant(self, scopes: Iterable[Scope]) -> list[int]:
+        """The factors on which the joints depend, if the evidence is possible."""
+        targets = [variable for scope in scopes for variable in scope]
+        return self.structure.connected(self.structure.needed([*self.seen, *targets]), targets, self.observed)
+
     def frame(
         self,
         numbers: list[int],
@@ -74,10 +79,7 @@ class Framer:
         return [self._draft(group, quick=False) for group in members if group]
 
     def _draft(self, scopes: Sequence[Scope], quick: bool = True) -> Problem:
-        targets = [variable for scope in scopes for variable in scope]
-        return self.frame(
-            self.structure.connected(self.needed(scopes), targets, self.observed), scopes, (), quick
-        )
+        return self.frame(self.relevant(scopes), scopes, (), quick)
 
     def _is_cheap(self, problem: Problem) -> bool:
         return problem.price(self.runs) < 2 * problem.price(0)

@@ -38,6 +38,8 @@ class ProgramPosterior(Delegating):
     problem: Problem
     max_bytes: int | None = None
 
+    plans_each_question = True
+
     @cached_property
     def sampled(self) -> SampledPosterior:
         nodes = self.problem.program.nodes

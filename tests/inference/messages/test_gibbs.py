@@ -5,7 +5,7 @@ import pytest
 
 import ppl
 from ppl import Network
-from ppl.inference import router, runner
+from ppl.inference import runner
 from ppl.inference.exact import limits
 from ppl.inference.gibbs import blocks, sweeps
 
@@ -168,7 +168,8 @@ def test_too_many_runs_to_enumerate_are_weighed(monkeypatch):
             count += 1
         ppl.observe("seen", ppl.dist.Bernoulli(0.9 if count else 0.3), 1)
 
-    monkeypatch.setattr(router, "Enumerate", lambda: ppl.Enumerate(budget=5))
+    brief = ppl.Enumerate(budget=5)
+    monkeypatch.setattr("ppl.inference.exact.engine.Enumerate", lambda: brief)
     posterior = ppl.infer(flips, seed=0)
     assert "Importance sampling was used instead" in posterior.explain()
     assert posterior.mean("tails 0") == pytest.approx(0.27 / 0.48, abs=0.03)
