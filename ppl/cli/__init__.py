@@ -12,7 +12,6 @@ from ppl.core.errors import Error
 from ppl.core.garbage import collector_paused
 
 with collector_paused():
-    from ppl.cli import causal, commands, decisions, learning  # noqa: F401  (each registers its commands)
     from ppl.cli.app import Mistyped, run
     from ppl.cli.inputs import is_model_file
     from ppl.cli.output import complain

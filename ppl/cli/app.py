@@ -9,7 +9,7 @@ import sys
 from collections.abc import Callable, Sequence
 from contextlib import redirect_stdout
 from functools import partial
-from pathlib import Path
+from importlib import import_module
 from types import UnionType
 from typing import Annotated, Any, NamedTuple, NoReturn, get_args, get_origin
 
@@ -22,6 +22,7 @@ Ask questions of Bayesian networks and probabilistic programs.
   ppl query asia.bif "P(lung=yes | dysp=yes, do(smoke=no))"
   ppl infer radon.py:radon --data radon.csv --out fit.nc
 """
+_MODULES = "learning", "commands", "causal", "decisions"  # each registers its commands, the lightest first
 _COMMANDS: dict[str, Callable[..., Report]] = {}
 
 
@@ -43,10 +44,10 @@ argument = partial(Parameter, None)
 
 _MODEL = "A network file (.bif, .xmlbif, .net, .xdsl or .uai, perhaps .gz), or file.py:function."
 Model = Annotated[str, argument("MODEL", _MODEL)]
-Data = Annotated[Path | None, option("--data", "FILE", "The model's arguments: CSV or JSON, perhaps .gz.")]
+Data = Annotated[str | None, option("--data", "FILE", "The model's arguments: CSV or JSON, perhaps .gz.")]
 Given = Annotated[list[str] | None, option("--given", "NAME=VALUE", "What was seen. May be repeated.")]
 Do = Annotated[list[str] | None, option("--do", "NAME=VALUE", "An intervention. May be repeated.")]
-Evidence = Annotated[Path | None, option("--evidence", "FILE", "What was seen, as a UAI evidence file.")]
+Evidence = Annotated[str | None, option("--evidence", "FILE", "What was seen, as a UAI evidence file.")]
 Engine = Annotated[str | None, option("--engine", "NAME", "Such as exact or nuts. Default: by the model.")]
 Draws = Annotated[int | None, option("--draws", "N", "Draws in each chain. Alone, it picks nuts.", least=1)]
 Chains = Annotated[int | None, option("--chains", "N", "Chains to run. Alone, it picks nuts.", least=1)]
@@ -61,6 +62,9 @@ def command(function: Callable[..., Report]) -> Callable[..., Report]:
 
 def run(words: Sequence[str]) -> None:
     name, *rest = words or [""]
+    for module in _MODULES:
+        if name not in _COMMANDS:
+            import_module(f"ppl.cli.{module}")
     if name in _COMMANDS:
         options = vars(_parser(name, "-h" in rest or "--help" in rest).parse_intermixed_args(rest))
         with redirect_stdout(sys.stderr):  # what a model prints must not mix with the answer

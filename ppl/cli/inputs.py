@@ -3,9 +3,9 @@
 import dataclasses
 import importlib.util
 import inspect
+import os
 import sys
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -15,6 +15,8 @@ from ppl.core.errors import DataError, ModelError, ParseError
 from ppl.core.names import require_known
 from ppl.syntax.storage import decode, read_bytes
 
+File = str | os.PathLike[str]  # pathlib takes longer to load than a small command to run
+
 _MODULE = "ppl_model_file"  # not the file's own name, which might be that of a library
 
 
@@ -22,13 +24,13 @@ def load_model(source: str) -> Any:
     """A network file, or `file.py:function`. Only the second runs code."""
     path, _, name = source.rpartition(":")
     if source.endswith(".py"):
-        raise ModelError(f"Name the model in the file, as in {source}:{Path(source).stem}.")
+        raise ModelError(f"Name the model in the file, as in {source}:{os.path.basename(source)[:-3]}.")
     if not path.endswith(".py"):
         return ppl.read(source)
     spec = importlib.util.spec_from_file_location(_MODULE, path)
-    if spec is None or spec.loader is None or not Path(path).is_file():
+    if spec is None or spec.loader is None or not os.path.isfile(path):
         raise DataError(f"There is no file {path!r}.")
-    sys.path.insert(0, str(Path(path).resolve().parent))  # as Python does for a script
+    sys.path.insert(0, os.path.dirname(os.path.realpath(path)))  # as Python does for a script
     module = sys.modules[_MODULE] = importlib.util.module_from_spec(spec)
     spec.loader.exec_module(module)
     models = {key: value for key, value in vars(module).items() if callable(value)}
@@ -36,29 +38,29 @@ def load_model(source: str) -> Any:
     return models[name]
 
 
-def is_saved(source: str | Path) -> bool:
+def is_saved(source: File) -> bool:
     """Whether the name is that of a saved posterior."""
-    return Path(source).suffix.lower() == ".nc"
+    return os.path.splitext(source)[1].lower() == ".nc"
 
 
 def is_model_file(filename: str) -> bool:
     return filename == getattr(sys.modules.get(_MODULE), "__file__", None)
 
 
-def load_data(path: Path | None, model: Any) -> Any:
+def load_data(path: str | None, model: Any) -> Any:
     """A JSON object as the model's arguments. Any other file is a table, which `infer` reads itself."""
     if path is not None and isinstance(model, ppl.Network):
         raise DataError("A network takes no --data. Give what was seen with --given or --evidence.")
-    if path is None or not path.name.lower().removesuffix(".gz").endswith(".json"):
+    if path is None or not path.lower().removesuffix(".gz").endswith(".json"):
         return path
     import json
 
     try:
         data = json.loads(decode(read_bytes(path)))
     except json.JSONDecodeError as error:
-        raise ParseError(f"This is not JSON: {error.msg}.", str(path), error.lineno, error.colno) from None
+        raise ParseError(f"This is not JSON: {error.msg}.", path, error.lineno, error.colno) from None
     except RecursionError:
-        raise ParseError("The JSON nests too deeply to be data.", str(path)) from None
+        raise ParseError("The JSON nests too deeply to be data.", path) from None
     if not isinstance(data, dict):
         raise DataError(f'{path} must hold an object with a key for each argument, as in {{"y": [1, 2]}}.')
     data = _without_extras(data, model)
@@ -108,7 +110,7 @@ def assignments(option: str, pairs: Sequence[str] | None, model: Any) -> dict[st
     return values
 
 
-def findings(model: Any, pairs: Sequence[str] | None, path: Path | None) -> dict[str, Any]:
+def findings(model: Any, pairs: Sequence[str] | None, path: str | None) -> dict[str, Any]:
     """The evidence of `--given` and of a UAI evidence file."""
     given = assignments("--given", pairs, model)
     if path is None:
@@ -137,9 +139,10 @@ def _is_engine(value: Any) -> bool:
     return isinstance(value, type) and issubclass(value, ppl.Engine) and value is not ppl.Engine
 
 
-def check_writable(path: Path, *inputs: str | Path | None) -> None:
+def check_writable(path: File, *inputs: File | None) -> None:
     """Refuse now what would otherwise fail, or destroy an input, after a long run."""
-    if path.is_dir() or not path.parent.is_dir():
+    if os.path.isdir(path) or not os.path.isdir(os.path.dirname(path) or "."):
         raise DataError(f"Cannot write {str(path)!r}. Name a file in a folder that exists.")
-    if path.exists() and any(each and Path(each).exists() and path.samefile(each) for each in inputs):
+    present = [each for each in inputs if each and os.path.exists(each)]
+    if os.path.exists(path) and any(os.path.samefile(path, each) for each in present):
         raise DataError(f"{str(path)!r} is also an input, which would be lost. Choose another name.")

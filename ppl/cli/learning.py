@@ -1,7 +1,6 @@
 """The command that learns a network from a table."""
 
 from collections.abc import Iterator
-from pathlib import Path
 from typing import Annotated, Any
 
 import ppl
@@ -17,10 +16,10 @@ _OUT = "Write the network to this .bif, .xmlbif, .net, .xdsl or .uai file."
 
 @command
 def learn(
-    source: Annotated[Path | None, argument("TABLE", "A CSV file, perhaps .gz.")] = None,
-    data: Annotated[Path | None, option("--data", "FILE", "The same as TABLE.")] = None,
+    source: Annotated[str | None, argument("TABLE", "A CSV file, perhaps .gz.")] = None,
+    data: Annotated[str | None, option("--data", "FILE", "The same as TABLE.")] = None,
     graph: Annotated[str | None, option("--graph", "GRAPH", _GRAPH)] = None,
-    out: Annotated[Path | None, option("--out", "FILE", _OUT)] = None,
+    out: Annotated[str | None, option("--out", "FILE", _OUT)] = None,
     question: Annotated[str | None, option("--query", "QUERY", "Ask this of the learned network.")] = None,
     method: Annotated[
         str | None, option("--method", "NAME", "hill_climb (default), ges, pc or chow_liu.")

@@ -1,7 +1,6 @@
 """Small values that questions are asked and answered with."""
 
 from collections.abc import Hashable, Mapping, Sequence
-from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -29,12 +28,32 @@ class Bounds(NamedTuple):
         return (self.low + self.high) / 2
 
 
-@dataclass(frozen=True)
-class Part:
+class Frozen:
+    """A record whose `__init__` fills `vars(self)`. Making a frozen dataclass takes longer than a query."""
+
+    def __setattr__(self, name: str, value: object = None) -> None:
+        raise AttributeError(f"A {type(self).__name__} cannot be changed. Make a new one.")
+
+    __delattr__ = __setattr__
+
+    def __eq__(self, other: object) -> bool:
+        return vars(self) == vars(other) if type(other) is type(self) else NotImplemented
+
+    def __hash__(self) -> int:
+        return hash(tuple(vars(self).values()))
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({', '.join(f'{key}={each!r}' for key, each in vars(self).items())})"
+
+
+class Part(Frozen):
     """An intervention on some elements of a site."""
 
     index: Any
     value: Any
+
+    def __init__(self, index: Any, value: Any) -> None:
+        vars(self).update(index=index, value=value)
 
 
 def at(index: Any, value: Any) -> Part:
@@ -45,11 +64,13 @@ def at(index: Any, value: Any) -> Part:
     return Part(index, value)
 
 
-@dataclass(frozen=True)
-class Likelihood:
+class Likelihood(Frozen):
     """Virtual evidence: a weight for each state, by name or in the states' order. Only ratios matter."""
 
     weights: Mapping[Any, float] | Sequence[float]
+
+    def __init__(self, weights: Mapping[Any, float] | Sequence[float]) -> None:
+        vars(self).update(weights=weights)
 
     def over(self, name: str, states: Sequence[Hashable]) -> np.ndarray:
         """The weights in the order of `states`, checked."""

@@ -8,9 +8,7 @@ from typing import Any
 import numpy as np
 
 from ppl.core.errors import DataError, ModelError
-from ppl.core.gaps import watched
 from ppl.core.names import listing, require_known
-from ppl.core.tables import is_frame, read_columns
 
 
 def parameters(model: Callable[..., Any]) -> dict[str, inspect.Parameter]:
@@ -24,6 +22,8 @@ def read_data(model: Callable[..., Any], data: Any) -> dict[str, Any]:
     if data is None:
         return {}
     if not isinstance(data, Mapping):
+        from ppl.core.tables import is_frame
+
         if not (is_frame(data) or isinstance(data, str) or hasattr(data, "__fspath__")):
             raise DataError(
                 f"The data is a {type(data).__name__}. Give a data frame, or a mapping from the model's "
@@ -62,6 +62,8 @@ def takes_any(model: Callable[..., Any]) -> bool:
 
 def _from_table(model: Callable[..., Any], table: Any) -> dict[str, Any]:
     """A column that differs from an argument only in case would leave it silently at its default."""
+    from ppl.core.tables import read_columns
+
     wanted = parameters(model)
     if takes_any(model):
         return {name: _as_data(name, column) for name, column in read_columns(table).items()}
@@ -83,7 +85,11 @@ class _Folded(dict[str, str]):
 
 def _as_data(name: str, value: Any) -> Any:
     """Arrays are copied: predictions and lazy draws run the model again, after the caller may change them."""
+    from ppl.core.gaps import watched
+
     if type(value).__name__ == "Series":
+        from ppl.core.tables import read_columns
+
         value = read_columns({name: value})[name]
     elif type(value) is dict:
         return {key: _as_data(name, item) for key, item in value.items()}

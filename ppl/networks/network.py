@@ -61,7 +61,7 @@ class Network:
         for position, (scope, weights) in enumerate(
             factors.items() if isinstance(factors, Mapping) else factors
         ):
-            name, potential = f"factor {position}", Potential(scope, weights)  # type: ignore[arg-type]
+            name, potential = f"factor {position}", Potential(scope, weights)
             potentials.append(potential.checked(name, axes(name, potential.scope, network._states)))
         network._potentials = tuple(potentials)
         return network

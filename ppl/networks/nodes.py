@@ -1,37 +1,36 @@
 """The parts of a network that are not conditional distributions."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Self
+from collections.abc import Hashable, Iterable, Sequence
+from typing import Any, Self
 
 import numpy as np
 
+from ppl.core.records import Frozen
 from ppl.networks.checks import NodeError, States, as_names, as_states, check_shape, frozen
 
 
-@dataclass(frozen=True)
-class Decision:
+class Decision(Frozen):
     """A choice among `states`, made knowing `parents`."""
 
     states: States
-    parents: tuple[str, ...] = ()
+    parents: tuple[str, ...]
 
-    def __post_init__(self) -> None:
-        vars(self).update(states=as_states(self.states), parents=as_names(self.parents))
+    def __init__(self, states: Iterable[Hashable], parents: Iterable[str] = ()) -> None:
+        vars(self).update(states=as_states(states), parents=as_names(parents))
 
     def checked(self, name: str, parents: Sequence[tuple[str, States]]) -> Self:
         return self
 
 
-@dataclass(frozen=True, eq=False)
-class Utility:
+class Utility(Frozen):
     """A payoff, with an axis of `values` for each parent. The utilities of a diagram add up."""
 
     parents: tuple[str, ...]
     values: np.ndarray
+    __eq__, __hash__ = object.__eq__, object.__hash__
 
-    def __post_init__(self) -> None:
-        vars(self).update(parents=as_names(self.parents), values=frozen(self.values))
+    def __init__(self, parents: Iterable[str], values: Any) -> None:
+        vars(self).update(parents=as_names(parents), values=frozen(values))
 
     def checked(self, name: str, parents: Sequence[tuple[str, States]]) -> Self:
         check_shape(name, self.values, parents)
@@ -40,15 +39,15 @@ class Utility:
         return self
 
 
-@dataclass(frozen=True, eq=False)
-class Potential:
+class Potential(Frozen):
     """A factor of a Markov network, with an axis of `values` for each variable of `scope`."""
 
     scope: tuple[str, ...]
     values: np.ndarray
+    __eq__, __hash__ = object.__eq__, object.__hash__
 
-    def __post_init__(self) -> None:
-        vars(self).update(scope=as_names(self.scope), values=frozen(self.values))
+    def __init__(self, scope: Iterable[str], values: Any) -> None:
+        vars(self).update(scope=as_names(scope), values=frozen(values))
 
     def checked(self, name: str, scope: Sequence[tuple[str, States]]) -> Self:
         check_shape(name, self.values, scope)

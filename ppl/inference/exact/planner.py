@@ -1,20 +1,26 @@
-"""Plans for the questions that can be asked under one pattern of evidence."""
+"""Plans for the questions that can be asked under one pattern of evidence.
+
+The modules that write plans load on first use, since a single small question needs none of them.
+"""
+
+from __future__ import annotations
 
 import math
 from collections.abc import Iterable, Sequence
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
-from ppl.core.contraction.buckets import Tree
 from ppl.core.contraction.direct import marginal_weights
-from ppl.core.contraction.layout import Output, batch_size, make_plan
-from ppl.core.contraction.terms import Algebra, Term
 from ppl.core.factors import Factor
 from ppl.graphs.elimination import find_elimination
 from ppl.inference.exact.limits import CEILING, in_units, too_large
 from ppl.inference.exact.problems import Framer, Problem, Scope
 from ppl.inference.exact.structure import Structure
-from ppl.inference.exact.sums import Sums, log_floor
+
+if TYPE_CHECKING:
+    from ppl.core.contraction.layout import Output
+    from ppl.core.contraction.terms import Algebra, Term
+    from ppl.inference.exact.sums import Sums
 
 _EXPECTED_RUNS = 3
 _WHOLE = 1024  # entries, up to which a joint table costs less than the search for an order
@@ -106,12 +112,13 @@ class Planner:
         problems = self.framer.cover(list(dict.fromkeys(scopes)))
         parts = [self._write(problem) for problem in problems]
         placed = [scope for part in parts for scope in part.scopes]
-        plans = [make_plan(part.algebra, part.outputs) for part in parts]
-        sums = Sums(plans, list(map(parts[0].algebra.size, placed)), self._log_floor(problems))
+        sums = _sums(parts, list(map(parts[0].algebra.size, placed)), self._log_assignments(problems))
         return Marginals(sums, dict(zip(placed, sums.starts.tolist(), strict=True)))
 
     def plan_rows(self, scopes: Sequence[Scope], rows: int, max_bytes: int) -> Marginals:
         """For about so many rows of codes: the joints of distinct scopes, and then each part's total."""
+        from ppl.core.contraction.layout import batch_size
+
         framer = Framer(self.structure, self.observed, self.weighted, rows)
         *problems, final = framer.cover(scopes)
         if (numbers := framer.needed(final.scopes)) != final.numbers:  # the totals need all the evidence
@@ -122,14 +129,15 @@ class Planner:
         lengths = [*map(parts[0].algebra.size, placed), *[1] * len(parts[-1].totals)]
         batch = min(batch_size(part.outputs, rows) for part in parts)
         while True:
-            plans = [make_plan(part.algebra, part.outputs, batch) for part in parts]
-            sums = Sums(plans, lengths, self._log_floor([*problems, final]))
+            sums = _sums(parts, lengths, self._log_assignments([*problems, final]), batch)
             if batch == 1 or 4 * sums.bytes_needed <= max_bytes:
                 return Marginals(sums, dict(zip(placed, sums.starts.tolist(), strict=False)), batch)
             batch = max(1, batch // 8)
 
     def terms(self, problem: Problem, rows: int | None = None) -> tuple[Algebra, list[Term]]:
         """A term for each factor of the problem, in order, and then for the likelihoods on its variables."""
+        from ppl.core.contraction.terms import Algebra
+
         if problem.elimination.cost == math.inf:
             raise too_large(f"more than {in_units(CEILING)} of memory")
         algebra, present = Algebra(self.structure.sizes, self.observed, rows), set(problem.elimination.order)
@@ -140,6 +148,8 @@ class Planner:
         ]
 
     def _write(self, problem: Problem, rows: int | None = None) -> _Written:
+        from ppl.core.contraction.buckets import Tree
+
         algebra, terms = self.terms(problem, rows)
         probes = {scope: algebra.ones(scope) for scope in problem.scopes if len(scope) > 1}
         wanted = [scope[0] for scope in problem.scopes if len(scope) == 1]
@@ -155,13 +165,19 @@ class Planner:
 
     def _totals(self, support: bool) -> Sums:
         problem = self.framer.frame(self.with_zeros if support else self.framer.needed())
-        algebra, _, _, totals = self._write(problem)
-        floor = -math.inf if support else self._log_floor([problem])
-        return Sums([make_plan(algebra, totals)], [1] * len(totals), floor)
+        part = self._write(problem)
+        log_assignments = -math.inf if support else self._log_assignments([problem])
+        return _sums([part._replace(outputs=part.totals)], [1] * len(part.totals), log_assignments)
 
-    def _log_floor(self, problems: Iterable[Problem]) -> float:
+    def _log_assignments(self, problems: Iterable[Problem]) -> float:
         sizes, conditional = self.structure.sizes, self.structure.conditional
         orders = (problem.elimination.order for problem in problems)
-        return log_floor(
-            max(sum(math.log(sizes[v]) for v in order if v not in conditional) for order in orders)
-        )
+        return max(sum(math.log(sizes[v]) for v in order if v not in conditional) for order in orders)
+
+
+def _sums(parts: Iterable[_Written], lengths: Sequence[int], log_assignments: float, batch: int = 1) -> Sums:
+    from ppl.core.contraction.layout import make_plan
+    from ppl.inference.exact.sums import Sums, log_floor
+
+    plans = [make_plan(part.algebra, part.outputs, batch) for part in parts]
+    return Sums(plans, lengths, log_floor(log_assignments))

@@ -1,9 +1,9 @@
 """A factor graph indexed for planning: which of its factors a question needs."""
 
+from _thread import allocate_lock
 from collections import defaultdict
 from collections.abc import Callable, Collection, Hashable, Iterable, Sequence
 from copy import copy
-from threading import Lock
 from typing import Any, TypeVar
 
 import numpy as np
@@ -24,7 +24,7 @@ class PlanCache:
         self._most_bytes, self._fewest = nbytes, fewest
         self._items: dict[Hashable, Any] = {}
         self._bytes = 0
-        self._lock = Lock()
+        self._lock = allocate_lock()
 
     def get(self, key: Hashable, make: Callable[..., T], *args: Any) -> T:
         item = self._items.get(key)
