@@ -27,29 +27,52 @@ class Coded(NamedTuple):
     def cells(self) -> np.ndarray:
         return self.values.take(self.codes)
 
+    def take(self, rows: np.ndarray) -> "Coded":
+        """Some rows, with only the values that they hold."""
+        codes = self.codes.take(rows)
+        kept = np.bincount(codes, minlength=len(self.values)) > 0
+        return Coded(self.values[kept], (kept.cumsum() - 1).astype(codes.dtype).take(codes))
+
     def states(self) -> tuple[Hashable, ...]:
         """In their declared order, and otherwise sorted. Integers stay integers beside empty cells."""
-        present = [value for value in self.values.tolist() if value is not None and value == value]
-        if {*map(type, present)} == {str}:
-            return tuple(dict.fromkeys(present) if self.declared else sorted({*present}))
-        present = list(map(_as_state, present))
-        distinct = {str(state): state for state in present}.values()
+        present = dict.fromkeys(values := self.values.tolist())
+        present.pop(None, None)
+        if self.values.dtype.kind in "iub" or {*map(type, present)} == {str}:
+            return tuple(present if self.declared else sorted(present))
+        states = [_as_state(value) for value in values if value is not None and value == value]
+        distinct = {str(state): state for state in states}.values()
         return tuple(distinct if self.declared else sorted(distinct, key=_numbers_then_text))
 
     def positions(self, name: str, states: Sequence[Hashable]) -> np.ndarray:
         """Where each row's cell stands among `states`, and the number of states for an empty one."""
-        known = {str(state): position for position, state in enumerate(states)}
-        places = []
-        for code, value in enumerate(self.values.tolist()):
-            place = len(states) if value is None or value != value else known.get(str(value))
-            if place is None:
-                try:
-                    place = state_position(name, states, _as_state(value))
-                except DataError as error:
-                    if len(rows := np.flatnonzero(self.codes == code)):
-                        raise DataError(f"In row {rows[0]} of the table, counting from 0: {error}") from None
-            places.append(place or 0)
-        return np.array(places, np.min_scalar_type(len(states))).take(self.codes)
+        return recoded([self.codes], [self.places(name, states)], len(states))[0]
+
+    def places(self, name: str, states: Sequence[Hashable]) -> list[int]:
+        """Like `positions`, but of the values."""
+        known, empty = {str(state): position for position, state in enumerate(states)}, len(states)
+        places = [empty if v is None or v != v else known.get(str(v)) for v in self.values.tolist()]
+        return [self._place(name, states, code) if at is None else at for code, at in enumerate(places)]
+
+    def _place(self, name: str, states: Sequence[Hashable], code: int) -> int:
+        """Of a value that is not spelt as any state is."""
+        try:
+            return state_position(name, states, _as_state(self.values.item(code)))
+        except DataError as error:
+            if len(rows := np.flatnonzero(self.codes == code)):
+                raise DataError(f"In row {rows[0]} of the table, counting from 0: {error}") from None
+        return 0
+
+
+def recoded(columns: Sequence[np.ndarray], lookups: Sequence[list[int]], most: int) -> np.ndarray:
+    """`lookup[codes]` for each column, as the rows of the narrowest array that holds `most`."""
+    kind, joined = np.min_scalar_type(most), bytearray()
+    for codes, lookup in zip(columns, lookups, strict=True):
+        if codes.itemsize == 1 and len(lookup) < 128 and most < 256:  # `take` would widen the codes first
+            table = bytes(lookup)
+            joined += codes.tobytes().translate(table + table.rjust(256 - len(table)))  # -1 is the last
+        else:
+            joined += np.array(lookup, kind).take(codes).data
+    return np.frombuffer(joined, kind).reshape(len(columns), -1)
 
 
 def numbering() -> defaultdict[Any, int]:

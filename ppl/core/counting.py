@@ -1,8 +1,8 @@
 """Contingency tables of coded columns, many to a call of `bincount` or BLAS."""
 
-from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cached_property, lru_cache
+from itertools import accumulate, zip_longest
 from math import prod
 from typing import Any, NamedTuple, TypeVar
 
@@ -242,22 +242,19 @@ class Sample:
         return joint_codes([self.codes[v] for v in scope], [self.sizes[v] for v in scope], self.rows)
 
     def _joined_batch(self, scopes: Sequence[Sequence[int]]) -> np.ndarray:
-        axes = defaultdict(list)  # from the last: the scopes that have it, with their variables and strides
-        bounds = [0]
-        for number, scope in enumerate(scopes):
-            stride = 1
-            for axis, variable in enumerate(reversed(scope)):
-                axes[axis].append((number, variable, stride))
-                stride *= self.sizes[variable]
-            bounds.append(bounds[-1] + stride)
+        """Horner's rule for all the scopes at once. The longest go first, so each step takes a slice."""
+        size_of = self.sizes.__getitem__
+        bounds = [0, *accumulate([prod(map(size_of, scope)) for scope in scopes])]
         kind = np.min_scalar_type(bounds[-1])
-        keys = np.empty((len(scopes), self.rows), kind)
-        keys[:] = np.array(bounds[:-1], kind)[:, None]
-        for entries in axes.values():
-            numbers, variables, strides = np.array(entries).T
-            terms = self.codes[variables].astype(kind, copy=False)
-            terms *= strides.astype(kind)[:, None]
-            keys[numbers if len(entries) < len(scopes) else ...] += terms
+        order = sorted(range(len(scopes)), key=list(map(len, scopes)).__getitem__, reverse=True)
+        first, *axes = zip_longest(*map(scopes.__getitem__, order))
+        keys = self.codes.take(first, axis=0).astype(kind)
+        for axis in axes:
+            variables = axis[: len(axis) - axis.count(None)]
+            longer = keys[: len(variables)]
+            longer *= np.array(list(map(size_of, variables)), kind)[:, None]
+            longer += self.codes.take(variables, axis=0).astype(kind)
+        keys += np.array(list(map(bounds.__getitem__, order)), kind)[:, None]
         return self._tally(keys, bounds[-1])
 
     def _tally(self, keys: np.ndarray, length: int) -> np.ndarray:

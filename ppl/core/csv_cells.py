@@ -15,7 +15,10 @@ NUMBER = re.compile(r"[+-]?(?:(?:[0-9]+(?:\.[0-9]*)?|\.[0-9]+)(?:e[+-]?[0-9]+)?|
 _MISSING = {"", "na", "n/a", "#n/a", "<na>", "nan", "null", "none"}  # among numbers; elsewhere they are text
 _BOOLEANS = {"true": 1, "false": 0}
 _PLAIN_FRACTIONS = re.compile(r"[-+0-9eE]*\.[-+0-9eE.]*")
-_WORD = re.compile(r"$|(?!true|false|inf|n/?a|null|none)[a-z]", re.IGNORECASE)  # surely text, or empty
+_NOT_TEXT = {*_MISSING, *_BOOLEANS}
+_TRUTHS = {"", "TRUE", "FALSE"}, {"", "True", "False"}, {"", "true", "false"}
+_WORD = re.compile(r"$|(?![Ii][Nn][Ff])[A-Za-z]")  # no kind of number
+_CODE = re.compile(r"0|-?[1-9][0-9]{0,14}")
 _ZERO_PADDED = re.compile(r"0[0-9]+")
 _DECIMAL_COMMA = re.compile(r"[+-]?[0-9]+(?:,[0-9]+)?(?:e[+-]?[0-9]+)?")
 _THOUSANDS = re.compile(r"[+-]?[1-9][0-9]{0,2}[.,][0-9]{3}")
@@ -37,9 +40,14 @@ def as_text(column: Coded) -> Coded:
 
 def as_states(column: Coded, delimiter: str, declared: Collection[object]) -> Coded:
     """Like `as_values`, but what may name a state stays as written: TRUE, 007, or None beside codes."""
-    cells, names = column.values.tolist(), {"", *map(str, declared)}
-    if (declared and names.issuperset(cells)) or all(map(_WORD.match, cells)):
+    cells = column.values.tolist()
+    if all(map(_WORD.match, cells)) and not _NOT_TEXT.issuperset(map(str.lower, cells)):
         return as_text(column)
+    names = {"", *map(str, declared)}
+    if any(spelt.issuperset(cells) for spelt in ([names] if declared else _TRUTHS)):
+        return as_text(column)
+    if all(map(_CODE.fullmatch, cells)):
+        return Coded(np.array(list(map(int, cells))), column.codes)
     typed = as_values(column, delimiter)
     if typed.values.dtype == object or (typed.values % 1 > 0).any():
         return typed

@@ -1,8 +1,9 @@
-"""UTF-8 lines of CSV as coded columns, a block at a time, so that a cell that repeats is kept once."""
+"""UTF-8 CSV as coded columns, a block at a time, so that a cell that repeats is kept once."""
 
 import csv
+import io
 import re
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain, cycle, islice
 from operator import getitem
 from typing import Any
@@ -12,110 +13,149 @@ import numpy as np
 from ppl.core.coded import Coded, numbering
 
 _CELLS_AT_ONCE = 2**15
+_BYTES_AT_ONCE, _BYTES_A_COLUMN = 2**17, 2**11  # of a grid: the more of the two
 _WIDEST_CELL = 64  # bytes, in a grid
-_PLAIN_CELL = re.compile(r'[^"]*| *"[^"]*"')
-_MASKS = np.array([256**length - 1 for length in range(9)], "<u8")
+_LINE_END = re.compile(rb"\r\n?|\n|\Z")
+_WHOLE_CELL = re.compile(r'[^"]*| *"(?:[^"]|"")*"')
+_MASKS = np.array([256 ** max(width - 1, 0) - 1 for width in range(10)], "<u8")  # widths count a separator
 _SLOT_BITS = 8
 _MIXER = np.uint64(0x9E3779B97F4A7C15)
+_VACANT = np.uint64(2**64 - 1)  # which is not UTF-8
 
 
-def reader(lines: Iterable[bytes], delimiter: str) -> Any:
-    return csv.reader(map(bytes.decode, lines), delimiter=delimiter, skipinitialspace=True, strict=True)
+def lines_of(content: bytes, start: int = 0) -> Iterator[str]:
+    """Each with its ending as written."""
+    stream = io.BytesIO(content)
+    stream.seek(start)
+    return io.TextIOWrapper(stream, "utf-8", newline="")
+
+
+def reader(lines: Iterable[str], delimiter: str) -> Any:
+    return csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=True)
 
 
 class Records:
-    """`lengths` counts each record's cells. One of another length than `width` stands as blanks in
-    `columns`, and is among the `misfits` if it held anything. Raises `csv.Error`.
+    """The `count` records from the byte `start` on. One that has not `width` cells is in `odd_lengths`.
+    It stands as blanks in `columns`, and is among the `misfits` if it held anything. Raises `csv.Error`.
 
     As long as the lines are a grid, NumPy splits them, which makes no object for each cell.
     """
 
-    def __init__(self, lines: Collection[bytes], delimiter: str, width: int) -> None:
+    def __init__(self, content: bytes, start: int, delimiter: str, width: int) -> None:
         self.misfits: list[int] = []
-        self._delimiter, self._width, self._lengths = delimiter, width, list[int]()
+        self._delimiter, self._width, self.count = delimiter, width, 0
+        self.odd_lengths: dict[int, int] = {}
         self._numberings = [numbering() for _ in range(width)]
-        rows = max(64, min(_CELLS_AT_ONCE // width, len(lines) // 4))  # later blocks reuse the first's memory
-        blocks = [
-            codes.reshape(-1, width).T.astype(np.min_scalar_type(codes.max()), order="C")
-            for codes in self._blocks(iter(lines), rows)
-        ]
-        self.lengths = np.array(self._lengths, dtype=int)
+        blocks = []
+        for codes in self._blocks(content, start):
+            blocks.append(codes.reshape(-1, width).T.astype(self._code_type(), order="C"))
+            self.count += len(codes) // width
+        cells, end = np.fromiter(map(str.strip, chain.from_iterable(self._numberings)), object), 0
         self.columns = [
-            Coded(np.fromiter(map(str.strip, cells), object, len(cells)), codes)
-            for cells, codes in zip(
-                self._numberings, np.hstack([np.empty((width, 0), np.uint8), *blocks]), strict=True
+            Coded(cells[end : (end := end + len(distinct))], codes)
+            for distinct, codes in zip(
+                self._numberings, np.hstack(blocks or [np.empty((width, 0), np.uint8)]), strict=True
             )
         ]
 
-    def _blocks(self, lines: Iterator[bytes], rows: int) -> Iterator[np.ndarray]:
-        while (block := list(islice(lines, rows))) and (codes := self._from_grid(block)) is not None:
-            self._lengths += [self._width] * len(block)
+    def _code_type(self) -> np.dtype:
+        return np.min_scalar_type(max(map(len, self._numberings)))
+
+    def _blocks(self, content: bytes, start: int) -> Iterator[np.ndarray]:
+        size = max(_BYTES_AT_ONCE, _BYTES_A_COLUMN * self._width)
+        while start < len(content):
+            end = next(_LINE_END.finditer(content, start + size)).end()
+            if (codes := self._from_grid(_padded(content, start, end))) is None:
+                break
             yield codes
-        rest = reader(chain(block, lines), self._delimiter)
-        while records := list(islice(rest, rows)):
+            start = end
+        rest = reader(lines_of(content, start), self._delimiter)
+        while records := list(islice(rest, 1 + _CELLS_AT_ONCE // self._width)):
             yield self._from_records(records)
 
     def _from_records(self, records: list[list[str]]) -> np.ndarray:
-        counted = list(map(len, records))
-        if counted.count(self._width) < len(records):
+        if {*map(len, records)} != {self._width}:
             for at, cells in enumerate(records):
                 if len(cells) != self._width:
-                    records[at] = [""] * self._width
-                    self.misfits += [len(self._lengths) + at] * any(map(str.strip, cells))
-        self._lengths += counted
+                    records[at], self.odd_lengths[self.count + at] = [""] * self._width, len(cells)
+                    self.misfits += [self.count + at] * any(map(str.strip, cells))
         return np.fromiter(map(getitem, cycle(self._numberings), chain.from_iterable(records)), np.int32)
 
-    def _from_grid(self, lines: Sequence[bytes]) -> np.ndarray | None:
+    def _from_grid(self, text: bytes) -> np.ndarray | None:
         """None unless each line has `width` short cells, and quotation marks only enclose whole cells."""
-        if (words := _words(lines, self._delimiter, self._width)) is None:
+        ends = _ends(text, self._delimiter, self._width)
+        if ends is None or (words := _words(text, ends)) is None:
             return None
-        twins = _twins(words, self._width)
-        firsts = np.flatnonzero(twins == np.arange(len(twins)))
-        spelt = np.column_stack([word.take(firsts) for word in words]).view(f"S{8 * len(words)}")
-        cells = list(map(bytes.decode, spelt.ravel().tolist()))
+        slots, tables, misplaced = _hashed(words, self._width)
+        taken = (tables[0] != _VACANT).nonzero()[0]
+        spelt = np.empty((len(taken) + len(misplaced), len(words)), "<u8")
+        for at, (word, table) in enumerate(zip(words, tables, strict=True)):
+            spelt[: len(taken), at], spelt[len(taken) :, at] = table[taken], word[misplaced]
+        cells = list(map(bytes.decode, spelt.view(f"S{8 * len(words)}").ravel().tolist()))
         if '"' in "".join(cells):
-            if not all(map(_PLAIN_CELL.fullmatch, cells)):
+            if not all(map(_WHOLE_CELL.fullmatch, cells)):
                 return None
-            cells = [cell.replace('"', "") for cell in cells]
-        numberings = map(self._numberings.__getitem__, (firsts % self._width).tolist())
-        codes = np.empty(len(twins), np.int32)
-        codes[firsts] = np.fromiter(map(getitem, numberings, cells), np.int32, len(cells))
-        return codes.take(twins)
+            cells = [cell.lstrip()[1:-1].replace('""', '"') if '"' in cell else cell for cell in cells]
+        columns = np.concatenate([taken, slots[misplaced]]) >> _SLOT_BITS
+        found = list(map(getitem, map(self._numberings.__getitem__, columns.tolist()), cells))
+        by_slot = np.empty(len(tables[0]), self._code_type())
+        by_slot[taken] = found[: len(taken)]
+        codes = by_slot.take(slots)
+        codes[misplaced] = found[len(taken) :]
+        return codes
 
 
-def _words(lines: Sequence[bytes], delimiter: str, width: int) -> list[np.ndarray] | None:
-    """The first eight bytes of every cell as an integer, then the next eight and so on, padded with zeros."""
-    text = b"".join(lines)
+def _padded(content: bytes, start: int, end: int) -> bytes:
+    """Whole lines, each between two line feeds, and then room to read the widest cell."""
+    text = content[start:end]
     if b"\r" in text:
         text = text.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
-    if b"\0" in text:
-        return None
-    text = text.removesuffix(b"\n") + b"\n" + bytes(_WIDEST_CELL + 8)
+    text = text.rstrip(b"\n") if end == len(content) else text[:-1]  # blank lines at the end mean nothing
+    return b"".join([b"\n", text, b"\n", bytes(_WIDEST_CELL + 8)])
+
+
+def _ends(text: bytes, delimiter: str, width: int) -> np.ndarray | None:
+    """Where the line feeds and separators of padded lines are, if each line has `width` cells."""
     chars = np.frombuffer(text, np.uint8)
-    ends = np.flatnonzero((chars == ord(delimiter)) | (chars == ord("\n")))
-    if len(ends) != len(lines) * width or (chars[ends[width - 1 :: width]] != ord("\n")).any():
-        return None
-    starts = np.concatenate([[0], ends[:-1] + 1])
-    lengths = ends - starts
-    if (longest := lengths.max()) > _WIDEST_CELL or (width == 1 and not lengths.all()):
-        return None
-    return [
-        np.ndarray(len(text) - _WIDEST_CELL, "<u8", text, at, (1,))[starts]
-        & _MASKS.take(lengths - at if at else lengths, mode="clip")
-        for at in range(0, max(longest, 1), 8)
-    ]
+    is_break, is_mark = chars == ord("\n"), chars == ord(delimiter)
+    count = (np.count_nonzero(is_break) - 1) * width + 1
+    ends = (is_break | is_mark).nonzero()[0]
+    if len(ends) > count:  # perhaps some are quoted
+        ends = (is_break | (is_mark > np.logical_xor.accumulate(chars == ord('"')))).nonzero()[0]
+    is_grid = len(ends) == count and is_break[ends[::width]].all() and (width > 1 or b"\n\n" not in text)
+    return ends if is_grid and text.index(0) > ends[-1] else None
 
 
-def _twins(words: Sequence[np.ndarray], width: int) -> np.ndarray:
-    """For each cell, an equal one of its column that is its own twin. Most equal cells get the same."""
+def _words(text: bytes, ends: np.ndarray) -> list[np.ndarray] | None:
+    """The first eight bytes of every cell as an integer, then the next eight and so on, padded with zeros."""
+    # One allocation that outweighs the others makes malloc keep them all, where it would fault them in anew.
+    eights, spare = np.empty((2, len(text) - 8), "<u8")
+    widths = np.subtract(ends[1:], ends[:-1], out=spare.view(np.intp)[: len(ends) - 1])
+    if (longest := int(widths.max()) - 1) > _WIDEST_CELL:
+        return None
+    eights[:] = np.ndarray(len(eights), "<u8", text, 1, (1,))  # aligned, they are gathered faster
+    words = [eights[at:].take(ends[:-1]) for at in range(0, max(longest, 1), 8)]
+    for number, word in enumerate(words):
+        word &= _MASKS.take(widths - 8 * number if number else widths, mode="clip", out=eights[: len(word)])
+    return words
+
+
+def _hashed(words: Sequence[np.ndarray], width: int) -> tuple[np.ndarray, list[np.ndarray], np.ndarray]:
+    """Puts the cells in a hash table for each column, where the last to come keeps a slot.
+
+    Gives each cell's slot, the words in the slots, and the cells whose slot went to a different one.
+    """
     hashes = words[0] * _MIXER
     for word in words[1:]:
-        hashes = (hashes ^ word) * _MIXER
-    slots = (hashes >> 64 - _SLOT_BITS).view(np.int64).reshape(-1, width)
-    slots += np.arange(width) << _SLOT_BITS
-    holders, places = np.empty(width << _SLOT_BITS, np.intp), np.arange(slots.size)
-    holders[slots.ravel()] = places
-    twins = holders.take(slots.ravel())
+        hashes ^= word
+        hashes *= _MIXER
+    hashes >>= 64 - _SLOT_BITS
+    slots = hashes.view(np.int64)
+    by_row = slots.reshape(-1, width)
+    by_row += np.arange(0, width << _SLOT_BITS, 1 << _SLOT_BITS)
+    tables, differs = [], np.zeros(len(slots), bool)
     for word in words:
-        np.copyto(twins, places, where=word.take(twins) != word)
-    return twins
+        tables.append(table := np.full(width << _SLOT_BITS, _VACANT))
+        table[slots] = word
+        differs |= table.take(slots) != word
+    return slots, tables, differs.nonzero()[0]

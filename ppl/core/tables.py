@@ -80,9 +80,9 @@ def _coded(name: str, values: Any) -> Coded:
     """pandas has codes at hand, or finds them fastest. Its -1 for an empty cell picks the last value."""
     if isinstance(values, Coded):
         return values
-    dtype = getattr(values, "dtype", None)
-    if hasattr(values, "factorize") and getattr(dtype, "kind", "") == "O":
-        held = getattr(values, "array", values)
+    held = getattr(values, "array", values)
+    dtype = getattr(held, "dtype", None)
+    if getattr(dtype, "kind", "") == "O" and hasattr(held, "factorize"):
         declared = hasattr(held, "categories")
         codes, distinct = (held.codes, held.categories) if declared else held.factorize()
         listed = np.asarray(distinct, object).tolist()

@@ -1,13 +1,13 @@
 """A table made ready for learning: its columns as codes or as numbers, with weights and interventions."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from ppl.core.coded import Coded, has_fractions
+from ppl.core.coded import Coded, has_fractions, recoded
 from ppl.core.counting import Sample
 from ppl.core.errors import DataError, ModelError
 from ppl.core.names import listing, require_known
@@ -127,10 +127,7 @@ def read_dataset(
             if name in columns:
                 values[variable] = _numbers(name, columns[name])
     else:
-        all_states = tuple(declared.get(name) or _found_states(name, columns.get(name)) for name in names)
-        values = np.empty((len(names), rows), np.min_scalar_type(max(map(len, all_states))))
-        for variable, (name, listed) in enumerate(zip(names, all_states, strict=True)):
-            values[variable] = columns[name].positions(name, listed) if name in columns else len(listed)
+        all_states, values = _encoded(names, columns, declared, rows)
     return _informative(
         Dataset(names, all_states, values, _weights(weights, rows), _forced(interventions, names, rows))
     )
@@ -142,17 +139,36 @@ def _declared(name: str, listed: Any) -> States:
     return states
 
 
-def _found_states(name: str, column: Coded | None) -> States:
-    if column is None or not (states := column.states()):
-        return (0, 1)
-    if len(states) > _MOST_STATES:
+def _encoded(
+    names: Sequence[str], columns: Mapping[str, Coded], declared: Mapping[str, States], rows: int
+) -> tuple[tuple[States, ...], np.ndarray]:
+    """The states of each variable, and their codes."""
+    hidden = {
+        name: Coded(np.array([None]), np.zeros(rows, np.uint8)) for name in names if name not in columns
+    }
+    columns = {**columns, **hidden}
+    met: dict[Any, tuple[States, list[int]]] = {}  # many columns have the same values, as yes and no
+    found, scales = {}, []
+    for name in names:
+        column, states = columns[name], declared.get(name)
+        if (key := (repr(column.values.tolist()), column.declared, repr(states))) not in met:
+            if states is None:
+                states = _found_states(name, column)
+                found[name] = () if column.declared else states
+            met[key] = states, column.places(name, states)
+        scales.append(met[key])
+    check_spellings(found)
+    all_states, lookups = zip(*scales, strict=True)
+    return all_states, recoded([columns[name].codes for name in names], lookups, max(map(len, all_states)))
+
+
+def _found_states(name: str, column: Coded) -> States:
+    if len(states := column.states()) > _MOST_STATES:
         raise DataError(
             f"The column {name!r} has {len(states)} distinct values, and the limit is {_MOST_STATES}. "
             "Drop it if it labels the rows, or else group its values."
         )
-    if not column.declared:
-        check_spellings(name, [state for state in states if isinstance(state, str)])
-    return states
+    return states or (0, 1)
 
 
 def _is_measured(columns: Mapping[str, Coded], declared: Collection[str]) -> bool:
@@ -174,7 +190,8 @@ def _is_measured(columns: Mapping[str, Coded], declared: Collection[str]) -> boo
             or any(map(has_fractions, numeric.values()))
         )
     for name, values in numeric.items():
-        if len(np.unique(values)) > (_FEW_LEVELS if has_fractions(values) else _MANY_LEVELS):
+        most = _FEW_LEVELS if has_fractions(values) else _MANY_LEVELS
+        if len(values) > most and len(np.unique(values)) > most:
             raise DataError(
                 f"The column {name!r} holds measurements, but {listing(others or declared, 3)} holds states. "
                 "Cut the measurements into intervals, or code the states as numbers."

@@ -1,7 +1,7 @@
 """Names of columns and states that differ only by a slip, and must not pass for different things."""
 
 import unicodedata
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Hashable, Mapping, Sequence
 from typing import Any
 
 from ppl.core.errors import DataError
@@ -44,12 +44,22 @@ def _squeezed(name: str) -> str:
     return "".join(filter(str.isalnum, name.casefold()))
 
 
-def check_spellings(name: str, states: Sequence[str]) -> None:
-    spellings: dict[str, str] = {}
-    for state in states:
-        plain = unicodedata.normalize("NFKC", state).casefold().strip(_UNSEEN).removesuffix(".")
-        if spellings.setdefault(plain, state) != state and len(set(plain)) > 1:  # AA and Aa are genotypes
-            raise DataError(
-                f"The column {name!r} has both {spellings[plain]!r} and {state!r}. "
-                "Spell each state in one way, or list them in `states=` if they do differ."
-            )
+def check_spellings(columns: Mapping[str, Sequence[Hashable]]) -> None:
+    """No column may have two states that differ only in case, padding or a final stop."""
+    plain = {
+        state: unicodedata.normalize("NFKC", state).casefold().strip(_UNSEEN).removesuffix(".")
+        for state in set().union(*columns.values())
+        if isinstance(state, str)
+    }
+    if len({*plain.values()}) == len(plain):
+        return
+    for name, states in columns.items():
+        spellings: dict[str, Hashable] = {}
+        for state in states:
+            if not isinstance(state, str) or len(set(plain[state])) < 2:  # AA and Aa are genotypes
+                continue
+            if (other := spellings.setdefault(plain[state], state)) != state:
+                raise DataError(
+                    f"The column {name!r} has both {other!r} and {state!r}. "
+                    "Spell each state in one way, or list them in `states=` if they do differ."
+                )

@@ -38,15 +38,19 @@ class Network:
                 states[name] = node.states
         self._hold(all_checked(nodes, states), states)
 
-    def _hold(self, nodes: Mapping[str, Node], states: dict[str, States]) -> None:
-        """Start with nodes that are known to be sound."""
+    def _hold(
+        self, nodes: Mapping[str, Node], states: dict[str, States], order: tuple[str, ...] = ()
+    ) -> None:
+        """Start with nodes that are known to be sound, and perhaps an `order` that is too."""
         self._nodes, self._states = dict(nodes), states
         self._potentials: tuple[Potential, ...] = ()
         self._evidence: dict[str, Any] = {}
         self._interventions: dict[str, Hashable] = {}
         self._shared: dict[str, Any] = {}  # worked out once, for all conditioned copies
         self.cache: dict[Any, Any] = {}
-        self._sort()
+        self._order = order
+        if not order:
+            self._sort()
 
     @classmethod
     def from_factors(

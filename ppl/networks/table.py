@@ -17,6 +17,13 @@ class Table:
     def __init__(self, states: Iterable[Hashable], parents: Iterable[str], probs: Any) -> None:
         self._states, self._parents, self._probs = as_states(states), as_names(parents), frozen(probs)
 
+    @classmethod
+    def of_frozen(cls, states: States, parents: tuple[str, ...], probs: np.ndarray) -> "Table":
+        """From parts that are already as `__init__` would make them, and that nothing can change."""
+        table = object.__new__(cls)
+        table._states, table._parents, table._probs = states, parents, probs
+        return table
+
     @property
     def states(self) -> States:
         return self._states

@@ -60,8 +60,9 @@ def learn_parameters(
             data.total, estimator, log_likelihood, oriented, hidden, ascent.history, ascent.converged
         )
 
-    parents, numbers = numbered_parents(dag, data.names), {name: at for at, name in enumerate(data.names)}
+    parents = numbered_parents(dag, data.names)
     if data.states is None:
+        numbers = {name: at for at, name in enumerate(data.names)}
         (intercepts, slopes, variances), total, ascent = estimate_regressions(data, parents, em)
         regressions = {
             name: Regression(
@@ -84,12 +85,14 @@ def learn_parameters(
         )
         prior = np.full(layout.size, float(pseudo_count))
     found = estimate_tables(data, layout, prior, em, from_prior=prior_weight is not None)
-    tables = [
-        Table(listed, map(data.names.__getitem__, others), probs)
-        for listed, others, probs in zip(data.states, parents, layout.split(found.probs), strict=True)
-    ]
+    found.probs.setflags(write=False)
+    named = [tuple([data.names[parent] for parent in others]) for others in parents]
+    tables = dict(
+        zip(data.names, map(Table.of_frozen, data.states, named, layout.split(found.probs)), strict=True)
+    )
     network = LearnedNetwork(
-        {name: tables[numbers[name]] for name in dag.nodes},
+        dag,
+        tables,
         Tallies(data.names, layout, found.counts, prior),
         report(estimator, found.log_likelihood, found.ascent),
     )

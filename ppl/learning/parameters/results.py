@@ -52,8 +52,9 @@ class Tallies(NamedTuple):
 class LearnedNetwork(Network):
     """A network that remembers what its tables rest on. They are sound as learning builds them."""
 
-    def __init__(self, tables: Mapping[str, Table], tallies: Tallies, report: Report) -> None:
-        self._hold(tables, {name: table.states for name, table in tables.items()})
+    def __init__(self, dag: Graph, tables: Mapping[str, Table], tallies: Tallies, report: Report) -> None:
+        nodes = {name: tables[name] for name in dag.nodes}
+        self._hold(nodes, {name: table.states for name, table in nodes.items()}, dag.topological_order)
         self._tallies, self.report = tallies, report
 
     @cached_property
