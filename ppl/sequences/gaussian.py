@@ -82,12 +82,16 @@ def plan_update(
     pivots = jnp.diagonal(forecast_root)
     is_redundant = pivots == 0
     whiten = solve_lower(forecast_root + jnp.diag(is_redundant), jnp.diag(seen))
-    counts = seen & ~is_redundant
-    log_scale = -jnp.sum(jnp.log(jnp.where(counts, pivots * math.sqrt(2 * math.pi), 1)))
+    scale = log_scale(pivots, seen & ~is_redundant)
 
     # What is now known exactly must have no variance left, or a later step would take rounding for signal.
     after = jnp.where((_row_squares(after) <= rounding(root) ** 2 * variance)[:, None], 0, after)
-    return Gain(whiten, shift, after, rotated if with_undo else None, is_redundant, log_scale)
+    return Gain(whiten, shift, after, rotated if with_undo else None, is_redundant, scale)
+
+
+def log_scale(pivots: Array, counts: Array) -> Array:
+    """The log density at its mean of a normal whose root has these pivots, of which only some count."""
+    return -jnp.sum(jnp.log(jnp.where(counts, pivots * math.sqrt(2 * math.pi), 1)))
 
 
 def apply_update(gain: Gain, mean: Array, value: Array, forecast: Array) -> tuple[Array, Array, Array]:
@@ -151,6 +155,9 @@ def lower_root(cov: Array) -> Array:
     return jnp.where(jnp.all(jnp.abs(rest) <= slack), triangular(columns.T), jnp.nan)
 
 
+lower_roots = jnp.vectorize(lower_root, signature="(n,n)->(n,n)")
+
+
 def triangular(dense: Array, lower: Array | None = None) -> Array:
     """The root, in the form of `lower_root`, of the covariances of two roots added together."""
     lower = jnp.zeros((len(dense), len(dense))) if lower is None else lower
@@ -167,9 +174,20 @@ def same_root(old: Array, new: Array) -> Array:
     return jnp.all(_row_squares(new - old) <= rounding(new) ** 2 * _row_squares(new))
 
 
+def same_cov(old: Array, new: Array) -> Array:
+    """`same_root`, for covariances."""
+    scale = jnp.sqrt(jnp.abs(jnp.diagonal(new)))
+    return jnp.all(jnp.abs(new - old) <= rounding(new) * jnp.outer(scale, scale))
+
+
 def rounding(array: Array) -> float:
     """The relative error that one step may leave in numbers of this type."""
     return 32 * float(jnp.finfo(array.dtype).eps)
+
+
+def most_loss(array: Array) -> float:
+    """How many times a quick route may magnify rounding, which costs a quarter of the digits."""
+    return float(jnp.finfo(array.dtype).eps) ** -0.25
 
 
 def _row_squares(matrix: Array) -> Array:

@@ -12,14 +12,16 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from ppl.sequences import spans
+from ppl.sequences import gram, spans
 from ppl.sequences.gaussian import (
     Gain,
     absorb,
     apply_update,
     lower_root,
+    lower_roots,
+    most_loss,
     plan_update,
-    rounding,
+    same_cov,
     same_root,
     square,
 )
@@ -54,7 +56,7 @@ STEP_NDIM = dict(zip(StateSpace._fields, (1, 2, 2, 2, 1, 2, 2, 1), strict=True))
 class Moments(NamedTuple):
     """The means (T, d) and covariances (T, d, d) of the states."""
 
-    mean: Array
+    mean: Any
     cov: Any
     log_likelihood: Array
 
@@ -82,12 +84,14 @@ def sample_paths(key: Array, model: StateSpace, y: Array, draws: int, length: Le
 
 def filter_runs(model: StateSpace, y: Array, schedule: Schedule) -> Moments:
     """`filter`, with the covariances left as `Runs`."""
-    forward = _forward(model, y, schedule, lambda gain, _: square(gain.root))
+    forward = _forward(model, y, schedule, lambda _, cov: cov)
     return Moments(forward.mean, forward.records, forward.log_likelihood)
 
 
 def smooth_runs(model: StateSpace, y: Array, schedule: Schedule) -> Moments:
     """`smooth`, with the covariances left as `Runs`."""
+    if schedule.hasty:
+        return score(model, y, schedule, with_covs=True, with_gradients=False).moments
     forward = _forward(model, y, schedule, _StepBack.of)
     size = len(model.initial_mean)
 
@@ -106,86 +110,88 @@ def smooth_runs(model: StateSpace, y: Array, schedule: Schedule) -> Moments:
     return Moments(mean, cov, forward.log_likelihood)
 
 
-def score(model: StateSpace, y: Array, schedule: Schedule) -> tuple[Array, StateSpace, Array]:
-    """The log likelihood, and its gradients in the model and in `y`."""
-    return _disturbances(model, y, schedule, for_moments=False)  # type: ignore[no-any-return]
+class Score(NamedTuple):
+    """The smoother's `Moments`, and the log likelihood's gradients in the model and in `y`."""
+
+    moments: Moments
+    in_model: Any
+    in_y: Any
 
 
-def smooth_runs_hastily(model: StateSpace, y: Array, schedule: Schedule) -> Moments:
-    """`smooth_runs` by subtraction, with a log likelihood of NaN if that costs a quarter of the digits."""
-    return _disturbances(model, y, schedule, for_moments=True)  # type: ignore[no-any-return]
-
-
-def _disturbances(model: StateSpace, y: Array, schedule: Schedule, for_moments: bool) -> Any:
+def score(
+    model: StateSpace, y: Array, schedule: Schedule, *, with_covs: bool = False, with_gradients: bool = True
+) -> Score:
     """Durbin and Koopman's disturbance smoother.
 
-    Its r and N are the `slope` and minus the curvature of the log likelihood in a predicted mean.
+    Its r and N are the `slope` and minus the curvature of the log likelihood in a predicted mean. It finds
+    covariances by subtraction, and gives a log likelihood of NaN if that costs a quarter of their digits.
     """
 
-    def keep(gain: Gain, _: Any) -> tuple[Array, Array, Array]:
-        whiten = jnp.where(gain.is_redundant[:, None], 0, gain.whiten)
-        return whiten, product(gain.shift, whiten), square(gain.root)
+    def keep(gain: Gain, cov: Array) -> tuple[Array, Array, Array]:
+        return jnp.where(gain.is_redundant[:, None], 0, gain.whiten), gain.shift.T, cov
 
     forward = _forward(model, y, schedule, keep)
     size = len(model.initial_mean)
-    varying = {name for name, part in model._asdict().items() if part.ndim > STEP_NDIM[name]}
+    parts = {name: getattr(model, name) for name in StateSpace._fields[2:] if with_gradients}
+    varying = {name for name, part in parts.items() if part.ndim > STEP_NDIM[name]}
 
     def curve(following: Array, inputs: Any) -> tuple[Array, Any, Any]:
-        (whiten, gain, cov), transition, emission = inputs
+        (whiten, shifts, cov), transition, emission = inputs
         pulled = product(following, transition)
-        bend, precision = product(transition.T, pulled), square(whiten.T)
-        kept, bent_gain = jnp.eye(size) - product(gain, emission), product(gain.T, bend)
-        expected = {
-            "transition": product(pulled, cov),
-            "transition_cov": following / 2,
-            "emission": gain.T - product(bent_gain, cov),
-            "emission_cov": (precision + product(bent_gain, gain)) / 2,
-        }
-        sight = product(whiten, emission)
-        curvature = product(sight.T, sight) + product(kept.T, product(bend, kept))
-        smoothed = symmetric(cov - product(product(cov, bend), cov))
-        largest_terms = (jnp.abs(cov) @ jnp.sqrt(jnp.abs(jnp.diagonal(bend)))) ** 2
-        is_accurate = jnp.all(largest_terms * jnp.finfo(cov.dtype).eps ** 0.25 <= jnp.diagonal(smoothed))
-        record = (smoothed, ~is_accurate) if for_moments else None
-        return curvature, (whiten, gain, cov, transition, emission, expected), record
+        bend, sight = product(transition.T, pulled), product(whiten, emission)
+        bent = product(shifts, bend)
+        kept = bend - product(sight.T, bent)
+        curvature = kept + product(sight.T - product(kept, shifts.T), sight)
+        expected = record = None
+        if with_gradients:
+            expected = {
+                "transition": product(pulled, cov),
+                "transition_cov": following / 2,
+                "emission": product(whiten.T, shifts - product(bent, cov)),
+                "emission_cov": product(whiten.T, whiten + product(product(bent, shifts.T), whiten)) / 2,
+            }
+        if with_covs:
+            smoothed = symmetric(cov - product(product(cov, bend), cov))
+            largest_terms = (jnp.abs(cov) @ jnp.sqrt(jnp.abs(jnp.diagonal(bend)))) ** 2
+            record = smoothed, ~jnp.all(largest_terms <= most_loss(cov) * jnp.diagonal(smoothed))
+        return curvature, (whiten, shifts, cov, transition, emission, expected), record
 
     def step(carry: Any, given: Any, inputs: tuple[Array, Array]) -> tuple[Any, Any]:
-        (slope, totals), (whiten, gain, cov, transition, emission, expected) = carry, given
+        (slope, totals), (whiten, shifts, cov, transition, emission, expected) = carry, given
         mean, innovation = inputs
         pulled = slope @ transition
-        error = innovation @ whiten - pulled @ gain
+        error = (innovation - shifts @ pulled) @ whiten
         smoothed = mean + cov @ pulled
         terms = {}
-        for name, noise in ("transition", slope), ("emission", error):
+        for name, noise in [("transition", slope), ("emission", error)] if with_gradients else []:
             terms[name] = jnp.outer(noise, smoothed) - expected[name]
             terms[f"{name}_cov"] = jnp.outer(noise, noise / 2) - expected[f"{name}_cov"]
             terms[f"{name}_offset"] = noise
         totals = {name: total + terms[name] for name, total in totals.items()}
-        output = smoothed if for_moments else ({name: terms[name] for name in varying}, -error)
-        return (error @ emission + pulled, totals), output
+        each = {name: terms[name] for name in varying}
+        outputs = (smoothed if with_covs else None, each, -error if with_gradients else None)
+        return (error @ emission + pulled, totals), outputs
 
     def ahead(inputs: Any) -> Array:
-        (whiten, gain, _), transition, emission = inputs
-        onward = transition - transition @ gain @ emission
-        return jax.vmap(square)(spans.roots(spans.Span(onward.mT, (whiten @ emission).mT)))
-
-    def converged(old: Array, new: Array) -> Array:
-        scale = jnp.sqrt(jnp.abs(jnp.diagonal(new)))
-        return jnp.all(jnp.abs(new - old) <= rounding(new) * jnp.outer(scale, scale))
+        (whiten, shifts, _), transition, emission = inputs
+        sight = whiten @ emission
+        onward = transition - transition @ shifts.mT @ sight
+        return jax.vmap(square)(spans.roots(spans.Span(onward.mT, sight.mT)))
 
     matrices = (forward.records, per_step(model.transition, 2), per_step(model.emission, 2))
-    dear = Recursion(curve, jnp.zeros((size, size)), matrices, converged)
-    totals = {name: jnp.zeros_like(getattr(model, name)) for name in {*StateSpace._fields[2:]} - varying}
-    last, inputs = (jnp.zeros(size), {} if for_moments else totals), (forward.mean, forward.innovation)
-    (slope, totals), outputs, (table, rows), curvature = spans.settle(
+    dear = Recursion(curve, jnp.zeros((size, size)), matrices, same_cov)
+    totals = {name: jnp.zeros_like(part) for name, part in parts.items() if name not in varying}
+    last, inputs = (jnp.zeros(size), totals), (forward.mean, forward.innovation)
+    (slope, totals), (mean, each, in_y), (table, rows), curvature = spans.settle(
         dear, ahead, step, last, inputs, schedule, reverse=True
     )
-    if for_moments:
+    moments, in_model = Moments(None, None, forward.log_likelihood), None
+    if with_covs:
         covs, is_spoilt = table
-        return Moments(outputs, Runs(covs, rows), jnp.where(is_spoilt.any(), jnp.nan, forward.log_likelihood))
-    each, in_y = outputs
-    gradient = StateSpace(slope, (jnp.outer(slope, slope) - curvature) / 2, **totals, **each)
-    return forward.log_likelihood, gradient, in_y
+        moments = Moments(mean, Runs(covs, rows), jnp.where(is_spoilt.any(), jnp.nan, forward.log_likelihood))
+    if with_gradients:
+        in_model = StateSpace(slope, (jnp.outer(slope, slope) - curvature) / 2, **totals, **each)
+    return Score(moments, in_model, in_y)
 
 
 class _Forward(NamedTuple):
@@ -218,7 +224,7 @@ def _prepared(model: StateSpace, y: Array) -> tuple[StateSpace, Array]:
 
 
 def _forward(model: StateSpace, y: Array, schedule: Schedule, keep: Callable[[Gain, Any], Any]) -> _Forward:
-    """Filter, recording what `keep` makes of each update and of the prediction's rotation."""
+    """Filter, recording what `keep` makes of each update and its covariance, or the prediction's rotation."""
     model, y = _prepared(model, y)
     size, with_undo = len(model.initial_mean), keep == _StepBack.of
 
@@ -229,7 +235,8 @@ def _forward(model: StateSpace, y: Array, schedule: Schedule, keep: Callable[[Ga
         if with_undo:
             moved = jnp.concatenate([moved, jnp.eye(size)])
         lower, rest = absorb(transition_root, moved)
-        return lower[:size], (gain, transition, emission), keep(gain, (lower[size:], rest[size:]))
+        record = keep(gain, (lower[size:], rest[size:]) if with_undo else square(gain.root))
+        return lower[:size], (gain, transition, emission), record
 
     def step(carry: tuple[Array, Array], given: Any, inputs: tuple[Array, ...]) -> tuple[Any, Any]:
         (mean, total), (gain, transition, emission) = carry, given
@@ -248,10 +255,13 @@ def _forward(model: StateSpace, y: Array, schedule: Schedule, keep: Callable[[Ga
         filtered = spans.roots(jax.vmap(span)(*entering, *seeing))
         return jax.vmap(absorb)(transition_root, transition @ filtered)[0]
 
-    roots = jnp.vectorize(lower_root, signature="(n,n)->(n,n)")
-    matrices = (model.transition, roots(model.transition_cov), model.emission, roots(model.emission_cov))
-    streams = (*(per_step(matrix, 2) for matrix in matrices), ~jnp.isnan(y))
-    dear = Recursion(spread, lower_root(model.initial_cov), streams, same_root)
+    if gram.pays(schedule, size + y.shape[1]) and not with_undo:
+        dear = gram.recursion(model, ~jnp.isnan(y), keep, schedule.hasty)
+    else:
+        transition_root, emission_root = lower_roots(model.transition_cov), lower_roots(model.emission_cov)
+        matrices = (model.transition, transition_root, model.emission, emission_root)
+        streams = (*(per_step(matrix, 2) for matrix in matrices), ~jnp.isnan(y))
+        dear = Recursion(spread, lower_root(model.initial_cov), streams, same_root)
     inputs = (y, per_step(model.transition_offset, 1), per_step(model.emission_offset, 1))
     first = (model.initial_mean, jnp.zeros(()))
     (_, total), (mean, innovation), records, _ = spans.settle(dear, ahead, step, first, inputs, schedule)
@@ -298,6 +308,6 @@ def _log_likelihood(model: StateSpace, y: Array, length: Length) -> Array:
 
 @_log_likelihood.defjvp
 def _log_likelihood_jvp(primals: tuple[Any, ...], tangents: tuple[Any, ...]) -> tuple[Array, Array]:
-    value, *gradient = _scheduled(score)(*primals)
+    (*_, value), *gradient = _scheduled(score)(*primals)
     terms = zip(jax.tree.leaves(gradient), jax.tree.leaves(tangents[:2]), strict=True)
     return value, jnp.stack([jnp.sum(slope * change) for slope, change in terms]).sum()

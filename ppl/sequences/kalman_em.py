@@ -31,8 +31,8 @@ class Statistics(NamedTuple):
 
 def statistics(model: StateSpace, y: Array, schedule: Schedule) -> tuple[Statistics, Array]:
     """The statistics of one sequence, which are right if the number given with them is within capacity."""
-    value, gradient, _ = kalman.score(model, y, schedule)
-    mean, (table, rows), _ = kalman.smooth_runs(model, y, schedule)
+    smoothed, gradient, _ = kalman.score(model, y, schedule, with_covs=schedule.hasty)
+    mean, (table, rows), value = smoothed if schedule.hasty else kalman.smooth_runs(model, y, schedule)
     time, length = jnp.arange(len(y)), len(y) if schedule.length is None else schedule.length
 
     def moments(mean: Array, counted: Array) -> Array:

@@ -46,10 +46,20 @@ def solve_lower(lower: ArrayLike, right: ArrayLike, transpose: bool = False) -> 
     )
 
 
+def eliminate(rows: Array) -> Array:
+    """[Lᵀ, L⁻¹B] from [A, B], where L is the Cholesky factor of the square matrix A."""
+    if len(rows) <= MOST_PLAIN_ROWS:
+        return _eliminate(rows)
+    half = len(rows) // 2
+    upper = _eliminate(rows[:half])
+    rest = rows[half:, half:] - upper[:, half : len(rows)].T @ upper[:, half:]
+    return jnp.concatenate([upper, jnp.pad(_eliminate(rest), ((0, 0), (half, 0)))])
+
+
 def product(left: Array, right: Array) -> Array:
     """`left @ right` for two matrices: row by row, at the sizes where a library call would cost more."""
     size = max(*left.shape, *right.shape)
-    if MOST_UNROLLED_ROWS + 1 < size <= 2 * MOST_PLAIN_ROWS and not runtime.on_accelerator():
+    if MOST_UNROLLED_ROWS + 1 < size <= MOST_PLAIN_ROWS + 4 and not runtime.on_accelerator():
         return lax.map(lambda row: row @ right, left)
     return left @ right
 
@@ -79,17 +89,25 @@ def _substitute(triangle: Array, right: Array, reverse: bool) -> Array:
     return lax.scan(step, jnp.zeros_like(right), inputs, reverse=reverse, unroll=unroll)[0]
 
 
-@jax.custom_jvp
 @jax.jit
-def _plain_cholesky(matrix: Array) -> Array:
-    size = matrix.shape[-1]
+def _eliminate(rows: Array) -> Array:
+    size, width = rows.shape[-2:]
 
     def step(index: Array, upper: Array) -> Array:
-        row = pick(matrix, index, -2) - (pick(upper, index, -1)[..., None] * upper).sum(-2)
-        row = jnp.where(jnp.arange(size) >= index, row / jnp.sqrt(pick(row, index, -1))[..., None], 0)
-        return lax.dynamic_update_index_in_dim(upper, row, index, upper.ndim - 2)
+        column = pick(upper, index, -1)
+        is_wide = upper.ndim == 2 and width > 8
+        row = pick(rows, index, -2) - (column @ upper if is_wide else (column[..., None] * upper).sum(-2))
+        row = jnp.where(jnp.arange(width) >= index, row / jnp.sqrt(pick(row, index, -1))[..., None], 0)
+        return lax.dynamic_update_index_in_dim(
+            upper, row, index, upper.ndim - 2, allow_negative_indices=False
+        )
 
-    return lax.fori_loop(0, size, step, jnp.zeros_like(matrix)).mT
+    return lax.fori_loop(0, size, step, jnp.zeros_like(rows))
+
+
+@jax.custom_jvp
+def _plain_cholesky(matrix: Array) -> Array:
+    return _eliminate(matrix).mT
 
 
 @_plain_cholesky.defjvp

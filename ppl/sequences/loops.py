@@ -141,11 +141,13 @@ class Schedule(NamedTuple):
     """How to run a `Recursion`. With no `capacity` it runs at every step, and has derivatives.
 
     Otherwise its converged results are reused, and `capacity` rows are kept for the distinct ones.
+    A `hasty` run compiles less, but may stop at a state of NaN, and must then be made without.
     """
 
     size: int
     length: Length = None
     capacity: int | None = None
+    hasty: bool = False
 
 
 def settle(
@@ -162,7 +164,7 @@ def settle(
     Gives the last state, the outputs, the dear recursion's records and its last state. The records are
     incomplete if their `rows` reach the capacity.
     """
-    size, length, capacity = schedule
+    size, length, capacity, hasty = schedule
 
     def both(states: tuple[Any, Any], slices: tuple[Any, Any]) -> tuple[Any, Any]:
         dear_state, given, record = dear.step(states[0], slices[0])
@@ -197,11 +199,15 @@ def settle(
         done, state, outputs = lax.while_loop(goes_on, reuse, (start, state, outputs))
         return done, row + 1, dear_state, _write(table, row, record), state, outputs
 
+    def is_unfinished(carry: tuple[Any, ...]) -> Array:
+        has_failed = hasty and jnp.isnan(jax.tree.leaves(carry[2])[0].ravel()[0])
+        return (carry[0] < steps) & jnp.logical_not(has_failed)
+
     zero = jnp.zeros((), jnp.int32)
     slices = jax.eval_shape(read, streams, 0)
     record, output = jax.eval_shape(both, states, slices)[1]
     first = (zero, zero, dear.state, _buffers(record, capacity), state, _buffers((output, zero), size))
-    loop = partial(lax.while_loop, lambda carry: carry[0] < steps, run)
+    loop = partial(lax.while_loop, is_unfinished, run)
     *_, dear_state, table, state, (outputs, rows) = _one_kernel(loop, (states, slices))(first)
     return state, outputs, Runs(table, rows), dear_state
 

@@ -61,12 +61,12 @@ def settle(
 
     The cheap recursion must be affine in the first leaf of its state, and only add to the others.
     """
-    size, length, capacity = schedule
+    size, length, capacity, _ = schedule
 
     def in_turn() -> tuple[Any, Any, Runs, Any]:
         return loops.settle(dear, step, state, inputs, schedule, reverse=reverse)
 
-    if capacity != size or not parallel.pays(size, len(dear.state)):
+    if capacity != size or not parallel.pays(size, len(jax.tree.leaves(dear.state)[0])):
         return in_turn()
 
     def dear_step(before: Array, slices: Any) -> tuple[Array, Any]:

@@ -146,13 +146,13 @@ class Sequential(Distribution):
         if (plan := plans.calls.get(key)) is None:
             steps = self._split(y.shape)[1]
             axis, size = y.ndim - len(plans.step_shape) - 1, padded_size(steps)
-            model = self._padded(size)
             room = jax.ShapeDtypeStruct((*y.shape[:axis], size, *plans.step_shape), y.dtype)
-            leaves, structure = jax.tree.flatten((model, np.int64(steps), room, *more))
+            leaves, structure = jax.tree.flatten((self._padded(size), np.int64(steps), room, *more))
             function = compiled(_length_first, structure, leaves, of=kernel, **static)
-            plan = Plan(function, leaves[: -1 - len(more)], [given.shape for given in (y, *more)])
+            held = [*jax.tree.leaves(self), np.int64(steps)]
+            plan = Plan(function, held, [given.shape for given in (y, *more)])
             plan.steps = steps
-            if model is self and len(plans.calls) < _MOST_PLANS:  # a padded copy would miss a later edit
+            if len(plans.calls) < _MOST_PLANS:
                 plans.calls[key] = plan
         return plan
 

@@ -35,7 +35,6 @@ from ppl.sequences.loops import Runs
 
 _FIRST_CAPACITY = 128
 _CAPACITY_GROWTH = 8
-_FEWEST_DEAR_STATES = 8
 _MOST_DIFFUSE = 100
 
 
@@ -52,7 +51,13 @@ class StateMoments:
     def cov(self) -> Numeric:
         """(time, state, state). It is written out on first use, since most steps repeat one matrix."""
         table, rows = self.distinct_covs
-        return table if rows is None else table.take(rows, axis=0)
+        if rows is None:
+            return table
+        if abs(rows[-1] - rows[0]) == len(rows) - 1:  # none repeats
+            return table[: len(rows)][:: -1 if rows[0] else 1]
+        cov = table.take(rows, axis=0)
+        cov.flags.writeable = False  # as views of the table are
+        return cov
 
 
 class LinearGaussian(Sequential):
@@ -127,8 +132,7 @@ class LinearGaussian(Sequential):
 
     def smooth(self, y: Any) -> StateMoments:
         """The distribution of each step's state, given all the values."""
-        hasty = [kalman.smooth_runs_hastily] if self._may_subtract() else []
-        return self._moments(observations(y), kalman.smooth, *hasty, kalman.smooth_runs)
+        return self._moments(observations(y), kalman.smooth, kalman.smooth_runs)
 
     def sample_states(self, key: Array, y: Any, sample_shape: Shape = ()) -> Numeric:
         """Paths of the state drawn from their posterior, of shape (*sample_shape, time, state)."""
@@ -157,14 +161,20 @@ class LinearGaussian(Sequential):
         start = jax.tree.map(np.asarray, self._for_axes(sequences[0].shape))
         groups = stacked_by_size(sequences)
         model, capacity = start._padded(padded_size(len(sequences[0]))), max(map(self._capacity, sequences))
+        hasty = self._may_hasten()
 
         def run(parts: dict[str, Numeric], limits: np.ndarray) -> Results:
-            nonlocal capacity
+            nonlocal capacity, hasty
             while True:
-                burst = call_now(state_space.em_burst, model, parts, limits, groups, capacity=capacity)
-                if (used := burst.tree().found[1].max()) <= capacity:
+                burst = call_now(
+                    state_space.em_burst, model, parts, limits, groups, capacity=capacity, hasty=hasty
+                )
+                if (used := burst.tree().found[1].max()) > capacity:
+                    capacity = _room_for(used)
+                elif hasty and np.isnan(burst.leaves[0]).any():
+                    hasty = False
+                else:
                     return burst
-                capacity = _room_for(used)
 
         def explain() -> list[StateMoments]:
             return [self.filter(sequence) for sequence in sequences]
@@ -238,8 +248,8 @@ class LinearGaussian(Sequential):
         vars(other).update({name: pad(getattr(self, name), axis, size) for name, axis in varying.items()})
         return other
 
-    def _moments(self, y: Numeric, dense: Callable[..., Any], *compact: Callable[..., Any]) -> StateMoments:
-        """One known sequence takes the first of the `compact` kernels that succeeds."""
+    def _moments(self, y: Numeric, dense: Callable[..., Any], compact: Callable[..., Any]) -> StateMoments:
+        """One known sequence takes the `compact` kernel, in haste if that succeeds."""
         model = self._for_axes(y.shape)
         plans = model._current_plans()
         if (
@@ -250,20 +260,20 @@ class LinearGaussian(Sequential):
             (mean, cov, total), steps = model._run(state_space.dense_moments, y, method=dense)
             runs = Runs(crop(cov, -3, steps), None)
         else:
-            for method in compact:
-                mean, (table, rows), total = model._run_within(state_space.compact_moments, y, method=method)
+            for hasty in (True, False) if model._may_hasten() else (False,):
+                mean, (table, rows), total = model._run_within(
+                    state_space.compact_moments, y, method=compact, hasty=hasty
+                )
                 if not math.isnan(total):
                     break
             runs, steps = Runs(table, rows[: len(y)]), len(y)
         _require_possible(y, total)
         return StateMoments(crop(mean, -2, steps), total, runs)
 
-    def _may_subtract(self) -> bool:
-        """Whether the hasty smoother is worth trying: rotations are dear, and the start is not diffuse."""
-        if self.initial_mean.shape[-1] < _FEWEST_DEAR_STATES or not self._current_plans().is_concrete:
-            return False
+    def _may_hasten(self) -> bool:
+        """Whether haste is likely to keep the digits: outputs have noise, and the start is not diffuse."""
         start, noise = np.asarray(self.initial_cov), np.asarray(self.transition_cov)
-        return bool(start.max() <= _MOST_DIFFUSE * noise.max())
+        return bool(start.max() <= _MOST_DIFFUSE * noise.max(initial=0) and np.any(self.emission_cov))
 
     def _run_within(self, kernel: Callable[..., Any], y: Numeric, **static: Any) -> Any:
         """Run a kernel that keeps a table of distinct covariances, with little more room than it needs."""

@@ -57,9 +57,9 @@ def dense_moments(model: LinearGaussian, y: Array, length: Length, method: Calla
 
 
 def compact_moments(
-    model: LinearGaussian, y: Array, length: Length, capacity: int, method: Callable[..., Any]
+    model: LinearGaussian, y: Array, length: Length, capacity: int, method: Callable[..., Any], hasty: bool
 ) -> tuple[kalman.Moments, Array]:
-    moments = _each(lambda parts, y: method(parts, y, Schedule(len(y), length, capacity)), model, y)
+    moments = _each(lambda parts, y: method(parts, y, Schedule(len(y), length, capacity, hasty)), model, y)
     return moments, moments.cov.rows.max() + 1
 
 
@@ -69,6 +69,7 @@ def em_burst(
     limits: Array,
     groups: list[tuple[Array, Array]],
     capacity: int,
+    hasty: bool,
 ) -> em.Burst:
     """EM on the `free` parts, noting the capacity needed. A group is sequences of one size, with lengths."""
 
@@ -78,7 +79,7 @@ def em_burst(
 
         def statistics(sequence: tuple[Array, Array]) -> tuple[kalman_em.Statistics, Array]:
             y, length = sequence
-            schedule = Schedule(len(y), length, min(capacity, len(y)))
+            schedule = Schedule(len(y), length, min(capacity, len(y)), hasty)
             return kalman_em.statistics(parts, as_float(y).reshape(len(y), -1), schedule)
 
         each, used = zip(*(lax.map(statistics, group) for group in groups), strict=True)
@@ -114,7 +115,7 @@ def sample(model: LinearGaussian, key: Array, sample_shape: Shape) -> Array:
         parts, (state_key, noise_key) = StateSpace(*own[:-1]), jax.random.split(key)
         states = kalman.sample_paths(state_key, parts, own[-1], count)[..., None]
         noise = jax.random.normal(noise_key, (count, *own[-1].shape, 1))
-        root = jnp.vectorize(gaussian.lower_root, signature="(n,n)->(n,n)")(parts.emission_cov)
+        root = gaussian.lower_roots(parts.emission_cov)
         return (parts.emission @ states + root @ noise)[..., 0] + parts.emission_offset
 
     batch, arguments = _arguments(model, jnp.full(model.event_shape, jnp.nan))

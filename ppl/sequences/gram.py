@@ -1,0 +1,111 @@
+"""A square-root step whose triangular factor comes from a Gram matrix, where that keeps its digits.
+
+Rotating the step's array of roots and factorising that array's Gram matrix give the same factor (Cholesky
+QR). The second is mostly products of matrices and twice as fast, but squares the condition number. So each
+step estimates that number, and is taken by rotations if it is large.
+"""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from ppl.core import runtime
+from ppl.sequences import gaussian
+from ppl.sequences.gaussian import (
+    Gain,
+    absorb,
+    log_scale,
+    lower_roots,
+    most_loss,
+    same_cov,
+    same_root,
+    square,
+)
+from ppl.sequences.linalg import eliminate, product, symmetric
+from ppl.sequences.loops import Recursion, Schedule, per_step
+
+_PROBES = 4
+_FEWEST_VARIABLES = 8  # states and outputs, below which a step is not worth compiling both ways
+
+
+class _Prediction(NamedTuple):
+    """A covariance that is the square of `[noise_root, moved]`. A hasty filter needs only `cov`."""
+
+    cov: Array
+    is_accurate: Array
+    """Whether the update before it was well conditioned."""
+    noise_root: Any = None
+    moved: Any = None
+
+
+def pays(schedule: Schedule, variables: int) -> bool:
+    is_wanted = schedule.hasty or variables >= _FEWEST_VARIABLES
+    return is_wanted and schedule.capacity is not None and not runtime.on_accelerator()
+
+
+def recursion(model: Any, seen: Array, keep: Callable[[Gain, Array], Any], hasty: bool) -> Recursion:
+    """The filter's covariances, recording what `keep` makes of each update and the covariance it leaves."""
+
+    def step(before: _Prediction, inputs: Any) -> tuple[_Prediction, Any, Any]:
+        (transition, transition_cov, emission, emission_cov, *roots), seen = inputs
+        gain, cov, condition = plan_update(before.cov, emission, emission_cov, seen)
+        is_accurate = condition <= most_loss(condition)
+
+        def rotate() -> tuple[Gain, Array]:
+            gain = gaussian.plan_update(absorb(before.noise_root, before.moved)[0], emission, roots[1], seen)
+            return gain, square(gain.root)
+
+        if hasty:
+            spoilt = jnp.where(is_accurate, 0, jnp.nan)
+            gain = gain._replace(log_scale=gain.log_scale + spoilt)
+            transition_cov += spoilt
+        else:
+            gain, cov = lax.cond(is_accurate, lambda: (gain, cov), rotate)
+        moved = product(transition, gain.root)
+        parts = () if hasty else (roots[0], moved)
+        after = _Prediction(product(moved, moved.T) + transition_cov, is_accurate, *parts)
+        return after, (gain, transition, emission), keep(gain, cov)
+
+    def converged(old: _Prediction, new: _Prediction) -> Array:
+        is_same = new.is_accurate & same_cov(old.cov, new.cov)
+        if hasty:
+            return is_same
+        return is_same | same_root(*(jnp.concatenate(one[2:], 1) for one in (old, new)))
+
+    covs, roots = [*map(symmetric, (model.initial_cov, model.transition_cov, model.emission_cov))], []
+    if not hasty:
+        roots = [*map(lower_roots, covs)]
+        covs = [jnp.where(jnp.isnan(root), jnp.nan, cov) for root, cov in zip(roots, covs, strict=True)]
+    first = _Prediction(covs[0], jnp.bool(False), *(() if hasty else (roots[0], jnp.zeros_like(covs[0]))))
+    matrices = (model.transition, covs[1], model.emission, covs[2], *roots[1:])
+    return Recursion(step, first, ([per_step(matrix, 2) for matrix in matrices], seen), converged)
+
+
+def plan_update(cov: Array, emission: Array, noise_cov: Array, seen: Array) -> tuple[Gain, Array, Array]:
+    """`gaussian.plan_update` from covariances. Also gives the updated one, and the condition number.
+
+    That is how many times a variable's variance exceeds its variance given all the others, on average over
+    outputs and states. It is estimated from whitened random vectors (Kenney and Laub, 1994), and is NaN
+    if the factorisation fails.
+    """
+    outputs, size = emission.shape
+    emission = jnp.where(seen[:, None], emission, 0)
+    noise_cov = jnp.where(seen[:, None] & seen, noise_cov, np.eye(outputs))
+    cross, variance = product(emission, cov), jnp.diagonal(cov)
+    units = jnp.sqrt(jnp.concatenate([emission**2 @ variance + jnp.diagonal(noise_cov), variance]))
+    probes = units[:, None] * np.random.default_rng(0).normal(size=(outputs + size, _PROBES))
+
+    forecast_cov = product(cross, emission.T) + noise_cov
+    upper = eliminate(jnp.concatenate([forecast_cov, cross, probes[:outputs], jnp.diag(seen)], 1))
+    forecast_root, onward, whiten = jnp.split(upper, [outputs, outputs + size + _PROBES], 1)
+    shift = onward[:, :size].T
+    left = jnp.concatenate([cov, probes[outputs:]], 1) - product(shift, onward)
+    root, probed = jnp.split(eliminate(left), [size], 1)
+
+    condition = (jnp.sum(onward[:, size:] ** 2) + jnp.sum(probed**2)) / probes.size
+    scale = log_scale(jnp.diagonal(forecast_root), seen)
+    gain = Gain(whiten, shift, root.T, None, jnp.zeros(outputs, bool), scale)
+    return gain, symmetric(left[:, :size]), condition
