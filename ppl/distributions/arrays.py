@@ -92,8 +92,10 @@ class Pytree:
     @classmethod
     def _unflatten(cls, layout: Any, children: Any) -> Self:
         self = object.__new__(cls)
-        dynamic, static = layout
-        vars(self).update(zip(dynamic, children, strict=True), **dict(static))
+        (dynamic, static), fields = layout, self.__dict__
+        for index, name in enumerate(dynamic):
+            fields[name] = children[index]
+        fields.update(static)
         return self
 
 
