@@ -14,8 +14,11 @@ T = TypeVar("T")
 R = TypeVar("R")
 
 _BLOCK = 2**16  # keys counted at once: enough to hide the call, few enough to stay in the cache
+_ROWS_AT_ONCE = 2**12
 _WORTH_THREADS = 2**20
+_WORTH_TURNS = 5  # tables, from which their keys are counted row by row
 _WORD = 64
+_FEW_WORDS = 10**5  # up to which counting bits beats the greater number of calls that keys take
 _COVER_WINDOW = 2**11  # scopes that one cover chooses among
 _COVER_BITS = 15.99  # the joint states of a cover fit in two bytes
 
@@ -102,12 +105,16 @@ def _memberships(shape: tuple[int, ...]) -> np.ndarray:
     return np.concatenate([own == np.arange(size)[:, None] for own, size in zip(codes, shape, strict=True)])
 
 
-class _Packing(NamedTuple):
+class _Batch(NamedTuple):
     """Columns joined in groups, so that one pass over the rows counts several of them."""
 
-    keys: np.ndarray  # (group, row), offset by the group's place in its batch
-    batch: int
+    keys: np.ndarray  # (group, row), offset by the group's place in the batch
     margins: np.ndarray  # (group, state, joint state): ones where a joint state holds a member's state
+
+
+class _Packing(NamedTuple):
+    batches: list[_Batch]
+    span: int  # of the keys of a batch
     used: np.ndarray  # the (group, state) pairs that are not padding
 
 
@@ -121,8 +128,10 @@ class Sample:
         self.codes, self.sizes, self.weights = codes, [int(size) for size in sizes], weights
         self.rows: int = codes.shape[1]
         self.total = float(self.rows if weights is None else weights.sum())
-        self.starts = np.cumsum([0, *self.sizes])[:-1]
+        *starts, self.states = 0, *accumulate(self.sizes)
+        self.starts, self._words = np.array(starts, np.intp), -(-self.rows // _WORD)
         self._batch = max(1, _BLOCK // max(self.rows, 1))
+        self._repeated: dict[int, np.ndarray] = {}  # the weights for so many tables, of the latest few
         self._packings: dict[int, _Packing] = {}
 
     @cached_property
@@ -163,7 +172,7 @@ class Sample:
 
     def tables(self, scopes: np.ndarray, shape: Sequence[int]) -> np.ndarray:
         """The flattened counts of each row of `scopes`, end to end, padded with zeros to one `shape`."""
-        cells, words = prod(shape), -(-self.rows // _WORD)
+        cells, words = prod(shape), self._words
         by_bits = self.effort(cells) < self.rows
         step = max(1, _BLOCK // (cells * words)) if by_bits else self._batch
         sizes = np.array(self.sizes)
@@ -190,53 +199,65 @@ class Sample:
 
     def effort(self, cells: Any) -> Any:
         """What `tables` spends on one of so many cells, in rows. A word of bits costs half a row."""
-        by_bits = cells * -(-self.rows // _WORD) / 2 if self.weights is None else np.inf
+        by_bits = cells * self._words / 2 if self.weights is None else np.inf
         return np.minimum(by_bits, self.rows)
 
     def against(self, scope: Sequence[int]) -> np.ndarray:
         """The counts of `scope` beside every state of every variable, of shape (state, *scope)."""
         shape = [self.sizes[variable] for variable in scope]
         cells = prod(shape)
-        keys, batch, margins, used = self._packing(self.rows // cells)
-        width = margins.shape[2]
-        length = cells * batch * width
-        shared = self._keys(scope).astype(np.min_scalar_type(length)) * (batch * width)
+        if self.weights is None and cells * self.states * self._words <= _FEW_WORDS:
+            first, *others = [self._bits_by_word[1][variable] for variable in scope]
+            for other in others:
+                first = (first[:, :, None] & other[:, None]).reshape(self._words, -1)
+            ones = np.bitwise_count(first[:, :, None] & self._bits_by_word[0])
+            counts = np.add.reduce(ones, dtype=np.min_scalar_type(self.rows))
+            return counts.T.astype(np.intp, "C").reshape(-1, *shape)
+        batches, span, used = self._packing(self.rows // cells)
+        shared = self._keys(scope).astype(np.min_scalar_type(cells * span)) * span
 
-        def count(at: int) -> np.ndarray:
-            part = keys[at : at + batch]
-            joint = self._tally(part + shared, length).reshape(cells, batch, width)
-            return margins[at : at + batch] @ joint.transpose(1, 2, 0)[: len(part)]
+        def count(batch: _Batch) -> np.ndarray:
+            keys, margins = batch
+            joint = self._tally(keys + shared, cells * span).reshape(cells, -1, margins.shape[2])
+            return margins @ joint.transpose(1, 2, 0)[: len(keys)]
 
-        counts = np.concatenate(spread(count, range(0, len(keys), batch), keys.size))
-        return counts.reshape(-1, *shape).take(used, axis=0)
+        parts = spread(count, batches, len(batches) * batches[0].keys.size)
+        return (np.concatenate(parts) if len(parts) > 1 else parts[0]).reshape(-1, *shape).take(used, axis=0)
 
     @cached_property
     def pairs(self) -> np.ndarray:
         """How often each two states occur together."""
-        owners = np.arange(len(self.sizes)).repeat(self.sizes)
-        states = (np.arange(len(owners)) - self.starts[owners]).astype(self.codes.dtype)[:, None]
         weights = self.weights
         whole = weights is None or (self.total < 2**24 and not (weights % 1).any())  # so exact in float32
-        counts, step = np.zeros((len(owners), len(owners))), 2**12
-        for at in range(0, self.rows, step):
-            held = (self.codes[owners, at : at + step] == states).astype(np.float32 if whole else float)
-            counts += (
-                held @ (held if weights is None else held * weights[at : at + step].astype(held.dtype)).T
-            )
+        counts = np.zeros((self.states, self.states))
+        for rows, marks in self._one_hot():
+            held = marks.astype(np.float32 if whole else float)
+            counts += held @ (held if weights is None else held * weights[rows].astype(held.dtype)).T
         return counts
 
     @cached_property
     def _bits(self) -> np.ndarray:
         """For each state, and last for one that never occurs, a bit for each row."""
-        bits = np.zeros((sum(self.sizes) + 1, -(-self.rows // _WORD) * 8), np.uint8)
-        for column, start, size in zip(self.codes, self.starts, self.sizes, strict=True):
-            packed = np.packbits(column == np.arange(size, dtype=column.dtype)[:, None], axis=1)
-            bits[start : start + size, : packed.shape[1]] = packed
+        bits = np.zeros((self.states + 1, self._words * 8), np.uint8)
+        for rows, marks in self._one_hot():
+            packed = np.packbits(marks, axis=1)
+            bits[:-1, rows.start // 8 :][:, : packed.shape[1]] = packed
         return bits.view(np.uint64)
 
     @cached_property
-    def _repeated_weights(self) -> np.ndarray:
-        return np.tile(np.asarray(self.weights), self._batch)
+    def _bits_by_word(self) -> tuple[np.ndarray, list[np.ndarray]]:
+        """All the states with shape (word, 1, state), and each variable's with shape (word, state)."""
+        bits = self._bits[:-1].T.copy()
+        return bits[:, None], [
+            bits[:, a : a + size] for a, size in zip(self.starts.tolist(), self.sizes, strict=True)
+        ]
+
+    def _one_hot(self) -> Iterator[tuple[slice, np.ndarray]]:
+        """Some rows at a time, and which of them hold each state."""
+        owners = np.arange(len(self.sizes)).repeat(self.sizes)
+        states = (np.arange(self.states) - self.starts[owners]).astype(self.codes.dtype)[:, None]
+        for at in range(0, self.rows, _ROWS_AT_ONCE):
+            yield (rows := slice(at, at + _ROWS_AT_ONCE)), self.codes[owners, rows] == states
 
     def _keys(self, scope: Sequence[int]) -> np.ndarray:
         return joint_codes([self.codes[v] for v in scope], [self.sizes[v] for v in scope], self.rows)
@@ -258,9 +279,15 @@ class Sample:
         return self._tally(keys, bounds[-1])
 
     def _tally(self, keys: np.ndarray, length: int) -> np.ndarray:
-        weights = self.weights
-        if weights is not None and keys.size != self.rows:
-            weights = self._repeated_weights[: keys.size]
+        """`keys` has a row for each table, or is one row."""
+        tables, weights = keys.size // max(self.rows, 1), self.weights
+        in_turn = tables >= _WORTH_TURNS  # for each count must wait for the last one of the same cell
+        if weights is not None and tables > 1:
+            if (weights := self._repeated.get(tables)) is None:
+                weights = self.weights.repeat(tables) if in_turn else np.tile(self.weights, tables)
+                self._repeated = {**dict(list(self._repeated.items())[-3:]), tables: weights}
+        if in_turn:
+            return np.bincount(keys.T.astype(np.intp, "C").ravel(), weights, length).astype(float, copy=False)
         keys, step = keys.ravel(), max(2 * _BLOCK, 8 * length)  # the widened keys stay in the cache
 
         def tally(part: slice) -> np.ndarray:
@@ -285,5 +312,8 @@ class Sample:
                 keys[at] = joint_codes(self.codes[group], shape, self.rows)
                 keys[at] += at % batch * width
                 margins[at, : sum(shape), : prod(shape)] = _memberships(tuple(shape))
-            self._packings[most] = _Packing(keys, batch, margins, np.flatnonzero(margins.any(axis=2)))
+            batches = [
+                _Batch(keys[at : at + batch], margins[at : at + batch]) for at in range(0, len(keys), batch)
+            ]
+            self._packings[most] = _Packing(batches, batch * width, np.flatnonzero(margins.any(axis=2)))
         return self._packings[most]

@@ -1,10 +1,11 @@
 """Hill climbing over DAGs, with a tabu list to cross plateaus."""
 
 from collections import deque
-from collections.abc import Iterable, Mapping
+from collections.abc import Container, Mapping
 
 import numpy as np
 
+from ppl.graphs.equivalence import Arc
 from ppl.learning.structure.knowledge import Knowledge
 from ppl.learning.structure.scores import Members, Score
 
@@ -12,63 +13,62 @@ Move = dict[int, Members]  # the new parents of one or two nodes
 
 
 class Climber:
-    """A DAG, and the gain from each change to it. Matrices are indexed [head, tail]."""
+    """A DAG, and the gain from each change to it.
+
+    The change (head, tail) removes the arc tail -> head if there is one. Otherwise it adds it, and removes
+    any arc head -> tail. Whether it would close a cycle is asked only once it is the best.
+    """
 
     def __init__(self, score: Score, knowledge: Knowledge) -> None:
         size = score.size
         self.score, self.max_parents = score, knowledge.max_parents
         self.parents = [Members()] * size
-        self.arcs = np.zeros((size, size), bool)
+        self._children = [set[int]() for _ in range(size)]
         self._fixed = np.where(knowledge.allowed & ~knowledge.required, 0, -np.inf)
-        self._gains = np.empty((size, size))
-        self._mirrors = np.arange(size * size).reshape(size, size).T.ravel()  # where the reverse arc lies
+        self._toggles, self._gains = np.empty((2, size, size))  # to the head's family, and to the graph
         self._stale = set(range(size))
+        self._closed: set[Arc] = set()  # changes whose gain is hidden while they cannot be made
         self._ancestors = [0] * size  # as bits, like the next
-        self._remote = [bytes(size // 8 + 1)] * size  # the ancestors of a node's parents
+        self._remote = [0] * size  # the ancestors of a node's parents
         self.apply(dict(enumerate(knowledge.start())))
 
     def apply(self, move: Mapping[int, Members]) -> None:
-        move = {child: parents for child, parents in move.items() if parents != self.parents[child]}
-        for child, parents in move.items():  # drop arcs first, so that there is never a cycle
-            if not self.parents[child] <= parents:
-                self._set(child, self.parents[child] & parents)
-        for child, parents in move.items():
-            if self.parents[child] != parents:
-                self._set(child, parents)
+        changed = {child for child, parents in move.items() if parents != self.parents[child]}
+        for child in changed:
+            for parent in self.parents[child] ^ move[child]:
+                self._children[parent] ^= {child}
+                self._closed.add((parent, child))  # so that its gain is worked out again
+            self.parents[child] = move[child]
+        self._stale |= changed
+        self._inherit(changed)
 
-    def best_move(self, barred: Iterable[tuple[int, int]] = ()) -> tuple[float, Move]:
-        """The best addition, removal or reversal of an arc that changes none of the `barred` entries."""
-        size, arcs = len(self.parents), self.arcs
-        for child in self._stale:
-            np.add(self.score.gains(child, self.parents[child]), self._fixed[child], out=self._gains[child])
-            if len(self.parents[child]) >= self.max_parents:
-                self._gains[child, ~arcs[child]] = -np.inf
-        self._stale.clear()
-        packed = np.frombuffer(b"".join(self._remote), np.uint8).reshape(size, -1)
-        remote = np.unpackbits(packed, 1, size, "little").view(bool)
-        gains = self._gains.copy()
-        for entry in barred:
-            gains[entry] = -np.inf
-        reversible = (arcs > remote).ravel().nonzero()[0]
-        turns = gains.take(reversible) + gains.take(self._mirrors.take(reversible))
-        np.putmask(gains, (remote | arcs).T, -np.inf)
-        head, tail = divmod(int(gains.argmax()), size)
-        if len(turns) and turns[best := turns.argmax()] > gains[head, tail]:
-            head, tail = divmod(int(reversible[best]), size)
-            return turns[best], {head: self.parents[head] - {tail}, tail: self.parents[tail] | {head}}
-        if self.parents[head] == self.parents[tail] and min(gains[head, tail], gains[tail, head]) > 0:
-            head, tail = max((head, tail), (tail, head), key=self._promise)
-        return gains[head, tail], {head: self.parents[head] ^ {tail}}
+    def best_move(self, barred: Container[Arc] = ()) -> tuple[float, Move]:
+        """The best addition, removal or reversal of an arc that is not among the `barred` changes."""
+        parents, remote, gains = self.parents, self._remote, self._gains
+        self._refresh(barred)
+        while True:
+            arc = head, tail = divmod(int(gains.argmax()), len(parents))
+            if head in parents[tail]:  # of reversals that tie, the first by the arc as it stands
+                arc = head, tail = divmod(int(gains.T.argmax()), len(parents))[::-1]
+            if (gain := gains.item(arc)) == -np.inf or not (remote[tail] >> head & 1 or arc in barred):
+                break
+            gains[arc] = -np.inf
+            self._closed.add(arc)
+        if head in parents[tail]:
+            return gain, {tail: parents[tail] - {head}, head: parents[head] | {tail}}
+        if parents[head] == parents[tail] and min(gain, gains[tail, head]) > 0 and arc[::-1] not in barred:
+            head, tail = max(arc, arc[::-1], key=self._promise)
+        return gains.item(head, tail), {head: parents[head] ^ {tail}}
 
-    def climb(self, barred: Iterable[tuple[int, int]] = ()) -> None:
+    def climb(self, barred: Container[Arc] = ()) -> None:
         while (found := self.best_move(barred))[0] > 4 * self.score.least_gain:
             self.apply(found[1])
 
     def wander(self, steps: int) -> None:
         """Take the best move even if it loses, never undoing a recent one. End at the best graph met."""
-        recent: deque[tuple[int, int]] = deque(maxlen=2 * steps)
+        recent: deque[Arc] = deque(maxlen=2 * steps)
         best, lead, idle = list(self.parents), 0.0, 0
-        while idle < steps and (found := self.best_move(recent))[0] > -np.inf:
+        while idle < steps and (found := self.best_move(set(recent)))[0] > -np.inf:
             gain, move = found
             head = next(iter(move))
             (tail,) = move[head] ^ self.parents[head]
@@ -80,24 +80,43 @@ class Climber:
         self.apply(dict(enumerate(best)))
         self.climb()
 
-    def _promise(self, arc: tuple[int, int]) -> float:
+    def _promise(self, arc: Arc) -> float:
         """How much more another parent would gain with this arc. It breaks the tie between two directions."""
         (head, tail), gains = arc, self.score.gains
         before, after = gains(head, self.parents[head]), gains(head, self.parents[head] | {tail})
         return (after - np.maximum(before, 0)).max()
 
-    def _set(self, child: int, parents: Members) -> None:
-        for parent in self.parents[child] ^ parents:
-            self.arcs[child, parent] = parent in parents
-        self.parents[child] = parents
-        self._stale.add(child)
-        ancestors, bit = self._ancestors, 1 << child
-        below = [node for node, bits in enumerate(ancestors) if bits & bit]
-        below.sort(key=lambda node: ancestors[node].bit_count())  # a parent has fewer than its child
-        width = len(self._remote[child])
-        for node in child, *below:
-            remote = near = 0
-            for parent in self.parents[node]:
-                remote |= ancestors[parent]
-                near |= 1 << parent
-            self._remote[node], ancestors[node] = remote.to_bytes(width, "little"), remote | near
+    def _refresh(self, barred: Container[Arc]) -> None:
+        """Work out the gains of the changes that touch a new family, or were closed."""
+        parents, remote, toggles, gains = self.parents, self._remote, self._toggles, self._gains
+        changes, self._closed = self._closed, set()
+        for node in self._stale:
+            row = self.score.gains(node, parents[node]) + self._fixed[node]
+            if len(parents[node]) >= self.max_parents:
+                row[[other for other in range(len(row)) if other not in parents[node]]] = -np.inf
+            toggles[node] = gains[node] = row
+            changes.update([(node, child) for child in self._children[node]])
+            changes.update([(parent, node) for parent in parents[node]])
+        self._stale.clear()
+        for arc in changes:
+            head, tail = arc
+            if remote[tail] >> head & 1 or arc in barred:
+                gains[arc] = -np.inf
+                self._closed.add(arc)
+            else:
+                gains[arc] = toggles.item(arc) + (head in parents[tail] and toggles.item(tail, head))
+
+    def _inherit(self, nodes: set[int]) -> None:
+        """Pass on what has changed in the ancestry of some nodes, a generation at a time."""
+        ancestors = self._ancestors
+        while nodes:
+            nodes, older = set(), nodes
+            for node in older:
+                remote = near = 0
+                for parent in self.parents[node]:
+                    remote |= ancestors[parent]
+                    near |= 1 << parent
+                self._remote[node] = remote
+                if ancestors[node] != remote | near:
+                    ancestors[node] = remote | near
+                    nodes |= self._children[node]

@@ -53,78 +53,83 @@ class SetFunction(ABC):
 
 
 class _Counted(SetFunction):
-    """f is a sum over the cells of the set's table, less a `penalty` for each cell."""
+    """f is a sum over the cells of the set's table, less a `penalty` for each cell.
 
-    def __init__(self, sample: Sample, penalty: float) -> None:
+    If no count can be other than a whole number up to `most`, their terms are looked up.
+    """
+
+    def __init__(self, sample: Sample, penalty: float, most: int | None = None) -> None:
         super().__init__()
         self.sample, self.penalty = sample, penalty
         self.sizes = np.array(sample.sizes, dtype=float)
         self._state_sizes = self.sizes.repeat(sample.sizes)[:, None]
-        self._scales: dict[int, tuple[np.ndarray, np.ndarray]] = {}  # cells and penalties with each variable
+        self._scales: dict[int, tuple[np.ndarray, ...]] = {}  # cells, starts and penalties with each variable
+        self._by_count = None if most is None else _times_log(np.arange(most + 1.0))
 
     def _terms(self, counts: np.ndarray, cells: float | np.ndarray) -> np.ndarray:
-        """Summed over the last axis, which is a part of a table with so many `cells`."""
-        return np.vecdot(counts, np.log(counts + _TINY))
+        """Of counts in a table with so many `cells`."""
+        return (
+            _times_log(counts)
+            if self._by_count is None
+            else self._by_count.take(counts.astype(np.intp, copy=False))
+        )
 
     def _evaluate(self, members: list[int]) -> float:
-        return self._of_table(self.sample.seen(members), prod(self.sample.sizes[v] for v in members))
-
-    def _of_table(self, counts: np.ndarray, cells: int) -> float:
-        return float(self._terms(counts.ravel(), cells)) - self.penalty * cells
+        """It is known already if it is one variable more than a set that was explored."""
+        for variable in members:
+            if (rest := Members(members) - {variable}) in self._changes:
+                return self._values[rest] + self._changes[rest].item(variable)
+        cells = prod(self.sample.sizes[v] for v in members)
+        return float(self._terms(self.sample.seen(members), cells).sum()) - self.penalty * cells
 
     def _explore(self, parents: list[int], child: int) -> None:
         scope = [*parents, child]
         if not parents:
-            (singles, pairs), none, own = self._least_sets, Members(), Members(scope)
-            self._values.setdefault(own, singles.item(child))
-            self._changes[own] = pairs[child] - singles[child]
-            self._changes[none] = singles - self.value(none)
+            singles, changes = self._least_sets
+            self._values.setdefault(Members(scope), singles.item(child))
+            self._changes[Members(scope)] = changes[child]
             return
         counts = self.sample.against(scope)
-        if frozenset(parents) not in self._changes:
-            summed = counts.reshape(-1, counts.shape[-1]) @ np.ones(counts.shape[-1])  # as one product
-            self._note(parents, summed.reshape(counts.shape[:-1]))
-        if frozenset(scope) not in self._changes:
-            self._note(scope, counts)
+        if (others := Members(parents)) not in self._changes:
+            self._note(others, counts.reshape(-1, counts.shape[-1]) @ np.ones(counts.shape[-1], counts.dtype))
+        if (family := Members(scope)) not in self._changes:
+            self._note(family, counts)
 
     @cached_property
     def _least_sets(self) -> tuple[np.ndarray, np.ndarray]:
-        """f of each variable, and of each pair. A variable that is paired with itself leaves none."""
+        """f of each variable, and how it changes as each other one joins. This explores the empty set too."""
         counts, starts, sizes = self.sample.pairs, self.sample.starts, self._state_sizes
         step = max(1, _MOST_CELLS // len(counts))
         blocks = (
-            self._terms(counts[at : at + step, :, None], sizes[at : at + step, None] * sizes)
+            self._terms(counts[at : at + step], sizes[at : at + step] * sizes.T)
             for at in range(0, len(counts), step)
         )
         pairs = np.add.reduceat(np.concatenate([np.add.reduceat(each, starts, 1) for each in blocks]), starts)
         pairs -= self.penalty * np.outer(self.sizes, self.sizes)
         np.fill_diagonal(pairs, self.value(Members()))
-        singles = np.add.reduceat(self._terms(counts.diagonal()[:, None], sizes), starts)
-        return singles - self.penalty * self.sizes, pairs
+        singles = (
+            np.add.reduceat(self._terms(counts.diagonal(), sizes[:, 0]), starts) - self.penalty * self.sizes
+        )
+        self._changes[Members()] = singles - self.value(Members())
+        return singles, pairs - singles[:, None]
 
-    def _note(self, scope: list[int], counts: np.ndarray) -> None:
-        members, cells = frozenset(scope), counts[0].size
-        if cells not in self._scales:
-            self._scales[cells] = cells * self._state_sizes, self.penalty * cells * self.sizes
-        widened, penalties = self._scales[cells]
-        values = np.add.reduceat(self._terms(counts.reshape(-1, cells), widened), self.sample.starts)
+    def _note(self, members: Members, counts: np.ndarray) -> None:
+        """From the counts of the set beside each state."""
+        counts = counts.reshape(len(self._state_sizes), -1)
+        if (cells := counts.shape[1]) not in self._scales:
+            scaled = self._state_sizes, self.sample.starts, self.penalty * self.sizes
+            self._scales[cells] = tuple([cells * each for each in scaled])
+        widened, starts, penalties = self._scales[cells]
+        values = np.add.reduceat(self._terms(counts, widened).ravel(), starts)
         values -= penalties
-        subsets = [members - {variable} for variable in scope]
-        for axis, subset in enumerate([members, *subsets]):
-            if subset not in self._values and not self._recall(subset):
-                table = counts[: self.sample.sizes[0]].sum(axis=(0, axis) if axis else 0)
-                self._values[subset] = self._of_table(table, table.size)
-        for variable, subset in zip(scope, subsets, strict=True):
-            values[variable] = self._values[subset]
-        self._changes[members] = values - self._values[members]
-
-    def _recall(self, members: Members) -> bool:
-        """Note the value of a set, if it is one variable more than a set that was explored."""
         for variable in members:
-            if (rest := members - {variable}) in self._changes:
-                self._values[members] = self._values[rest] + self._changes[rest].item(variable)
-                return True
-        return False
+            values[variable] = self.value(members - {variable})
+        values -= self.value(members)
+        self._changes[members] = values
+
+
+def _times_log(counts: np.ndarray) -> np.ndarray:
+    return counts * np.log(counts + _TINY)
 
 
 class _Dirichlet(_Counted):
@@ -136,7 +141,7 @@ class _Dirichlet(_Counted):
         from scipy.special import gammaln
 
         share = self.prior / cells
-        return (gammaln(counts + share) - gammaln(share)).sum(axis=-1)
+        return gammaln(counts + share) - gammaln(share)
 
 
 class _Gaussian(SetFunction):
@@ -195,8 +200,11 @@ class Score:
 
         def counted(rows: Dataset) -> SetFunction:
             sample = rows.sample()
-            sample = sample.merged if searched and sample.rows >= _WORTH_MERGING else sample
-            return _Dirichlet(sample, equivalent_sample_size) if name == "bdeu" else _Counted(sample, penalty)
+            if searched and sample.rows >= _WORTH_MERGING and sample.merged.rows < 0.8 * sample.rows:
+                sample = sample.merged
+            if name == "bdeu":
+                return _Dirichlet(sample, equivalent_sample_size)
+            return _Counted(sample, penalty, int(rows.total) if searched and rows.weights is None else None)
 
         self.size, self._sizes = len(data.names), data.sizes
         self.least_gain = 1e-7 + 1e-11 * data.total  # anything less may be rounding
