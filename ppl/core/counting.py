@@ -131,7 +131,7 @@ class Sample:
         *starts, self.states = 0, *accumulate(self.sizes)
         self.starts, self._words = np.array(starts, np.intp), -(-self.rows // _WORD)
         self._batch = max(1, _BLOCK // max(self.rows, 1))
-        self._repeated: dict[int, np.ndarray] = {}  # the weights for so many tables, of the latest few
+        self._repeats: dict[int, np.ndarray] = {}
         self._packings: dict[int, _Packing] = {}
 
     @cached_property
@@ -280,12 +280,11 @@ class Sample:
 
     def _tally(self, keys: np.ndarray, length: int) -> np.ndarray:
         """`keys` has a row for each table, or is one row."""
-        tables, weights = keys.size // max(self.rows, 1), self.weights
-        in_turn = tables >= _WORTH_TURNS  # for each count must wait for the last one of the same cell
-        if weights is not None and tables > 1:
-            if (weights := self._repeated.get(tables)) is None:
-                weights = self.weights.repeat(tables) if in_turn else np.tile(self.weights, tables)
-                self._repeated = {**dict(list(self._repeated.items())[-3:]), tables: weights}
+        tables = keys.size // max(self.rows, 1)
+        in_turn = (
+            tables >= _WORTH_TURNS
+        )  # a count must wait for the last of its cell, which is then further back
+        weights = self.weights if self.weights is None or tables < 2 else self._repeated(self.weights, tables)
         if in_turn:
             return np.bincount(keys.T.astype(np.intp, "C").ravel(), weights, length).astype(float, copy=False)
         keys, step = keys.ravel(), max(2 * _BLOCK, 8 * length)  # the widened keys stay in the cache
@@ -297,6 +296,13 @@ class Sample:
         for at in range(step, len(keys), step):
             counts += tally(slice(at, at + step))
         return counts.astype(float, copy=False)
+
+    def _repeated(self, weights: np.ndarray, tables: int) -> np.ndarray:
+        """In the order in which `_tally` takes the keys. Those for the latest few numbers are kept."""
+        if (repeated := self._repeats.get(tables)) is None:
+            repeated = weights.repeat(tables) if tables >= _WORTH_TURNS else np.tile(weights, tables)
+            self._repeats = dict([*self._repeats.items(), (tables, repeated)][-4:])
+        return repeated
 
     def _packing(self, room: int) -> _Packing:
         """One of a few packings, whose groups have about as many joint states as there is `room` for."""

@@ -1,8 +1,6 @@
 """CSV files as spreadsheets save them. What could be read in two ways is refused, with its line."""
 
 import csv
-import re
-import zlib
 from collections import Counter, deque
 from collections.abc import Callable, Collection, Iterator
 from itertools import islice
@@ -12,7 +10,7 @@ from typing import Any, Literal
 import numpy as np
 
 from ppl.core.coded import Coded
-from ppl.core.csv_cells import INTEGER, NUMBER, DoubtfulCell
+from ppl.core.csv_cells import DoubtfulCell
 from ppl.core.csv_records import Records, lines_of, reader
 from ppl.core.errors import DataError
 from ppl.core.garbage import collector_paused
@@ -21,7 +19,7 @@ from ppl.core.names import listing
 EmptyRows = Literal["keep", "drop", "refuse"]  # those that hold only separators
 
 _DELIMITERS = ",;\t|"
-_TOTAL = re.compile(r"(?:grand |sub)?totals?:?", re.IGNORECASE)
+_TOTALS = {f"{kind}total{end}" for kind in ("", "sub", "grand ") for end in ("", "s", ":", "s:")}
 
 
 class _Refusal(Exception):
@@ -39,7 +37,7 @@ def read_csv(
         content = _checked(_content(path))
     except UnicodeDecodeError:
         raise DataError(f"{path} is not UTF-8 text. Save it again as 'CSV UTF-8'.") from None
-    except (OSError, EOFError, zlib.error) as error:
+    except (OSError, EOFError) as error:
         raise DataError(f"Cannot read {path}: {getattr(error, 'strerror', None) or error}.") from None
     try:
         with collector_paused():
@@ -51,9 +49,13 @@ def read_csv(
 def _content(path: str | PathLike[str]) -> bytes:
     if str(path).endswith(".gz"):
         import gzip
+        import zlib
 
-        with gzip.open(path) as packed:
-            return packed.read()
+        try:
+            with gzip.open(path) as packed:
+                return packed.read()
+        except zlib.error as error:
+            raise OSError(error) from None
     with open(path, "rb", buffering=0) as file:
         return file.read()
 
@@ -68,6 +70,14 @@ def _delimiter(content: bytes) -> str:
     first = [line[:10_000] for line in islice(filter(str.strip, lines_of(content)), 2)]
     marks = [mark for mark in _DELIMITERS if mark == "," or mark in "".join(first)]
     return max(marks, key=lambda mark: [len(cells) for cells in csv.reader(first, delimiter=mark)])
+
+
+def _are_numbers(cells: list[str]) -> bool:
+    if any(cell[:1].isalpha() and not cell.startswith("inf") for cell in cells):
+        return False
+    from ppl.core.csv_numbers import NUMBER
+
+    return all(map(NUMBER.fullmatch, cells))
 
 
 class _Sheet:
@@ -151,7 +161,7 @@ class _Sheet:
                     f"This row has {length} cells, but the header on line {self.first} has {width}. "
                     "Remove any title or note around the table, and quote cells that hold the separator.",
                 )
-        if width > 1 and not all(map(NUMBER.fullmatch, self.names)) and (wrong := self._equal(self.names)):
+        if width > 1 and (wrong := self._equal(self.names)) and not _are_numbers(self.names):
             raise self._refusal(wrong[0], "The header is repeated here. Remove this line.")
         if width > 1 and empty_rows == "refuse" and empty - blanks:
             raise self._refusal(
@@ -161,7 +171,7 @@ class _Sheet:
         labels, codes, _ = self.columns[0]
         if end and empty_rows != "keep":
             label = labels[codes[end - 1]]
-            if _TOTAL.fullmatch(label) and (labels == label)[codes].sum() == 1:
+            if label.lower() in _TOTALS and (labels == label)[codes].sum() == 1:
                 raise self._refusal(end - 1, "The last row is a total, not an observation. Remove it.")
         return list(blanks)
 
@@ -173,5 +183,5 @@ class _Sheet:
                 raise _Refusal(line, f"Column {at + 1} has no name. Name it, or remove any title above it.")
         if repeated := [name for name, count in Counter(names).items() if count > 1 and name]:
             raise _Refusal(line, f"Several columns are named {listing(repeated)}. Give each its own name.")
-        if all(map(NUMBER.fullmatch, names)) and not all(map(INTEGER.fullmatch, names)):
+        if _are_numbers(names) and not all(name.lstrip("+-").isdigit() for name in names):
             raise _Refusal(line, "The first line holds numbers. Add a line of column names above it.")

@@ -33,12 +33,12 @@ def read_columns(
     with NaN for an empty cell. `as_text` is for tables of states: a file's cells then stay as written.
     """
     if isinstance(table, str | PathLike):
-        from ppl.core import csv_cells, csv_files
+        from ppl.core import csv_cells, csv_files, csv_numbers
 
         if as_text:
             coded = csv_files.read_csv(table, only, "keep", lambda _, text, __: csv_cells.as_text(text))
         else:
-            coded = csv_files.read_csv(table, only, "refuse", lambda _, *read: csv_cells.as_values(*read))
+            coded = csv_files.read_csv(table, only, "refuse", lambda _, *read: csv_numbers.as_values(*read))
         return {name: column.cells() for name, column in coded.items()}
     columns = {name: _column(name, values, as_text) for name, values in _named(table, only)}
     _check_lengths(columns)

@@ -1,7 +1,6 @@
 """A table made ready for learning: its columns as codes or as numbers, with weights and interventions."""
 
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -22,7 +21,6 @@ _MANY_LEVELS = 100  # more distinct whole numbers than this are measurements
 _MOST_STATES = 1000
 
 
-@dataclass(frozen=True)
 class Dataset:
     """`values` has shape (variable, row), and the variables are sorted by name.
 
@@ -30,11 +28,20 @@ class Dataset:
     and NaN. `forced` marks, for some variables, the rows in which they were set by intervention.
     """
 
-    names: tuple[str, ...]
-    states: tuple[States, ...] | None
-    values: np.ndarray
-    weights: np.ndarray | None = None
-    forced: Mapping[int, np.ndarray] = field(default_factory=dict)
+    def __init__(
+        self,
+        names: tuple[str, ...],
+        states: tuple[States, ...] | None,
+        values: np.ndarray,
+        weights: np.ndarray | None,
+        forced: Mapping[int, np.ndarray],
+    ) -> None:
+        self.names, self.states, self.values = names, states, values
+        self.weights, self.forced = weights, forced
+
+    def holding(self, values: np.ndarray, weights: np.ndarray | None) -> "Dataset":
+        """The same rows with other cells or weights."""
+        return Dataset(self.names, self.states, values, weights, self.forced)
 
     @cached_property
     def sizes(self) -> list[int]:
@@ -82,7 +89,7 @@ class Dataset:
         rows = np.flatnonzero(rows) if rows.dtype == bool else rows
         weights = None if self.weights is None else self.weights[rows]
         forced = {variable: mask[rows] for variable, mask in self.forced.items()}
-        return replace(self, values=self.values.take(rows, axis=1), weights=weights, forced=forced)
+        return Dataset(self.names, self.states, self.values.take(rows, axis=1), weights, forced)
 
     def natural(self, variable: int) -> "Dataset":
         """The rows in which `variable` followed its own mechanism."""

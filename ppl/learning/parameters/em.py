@@ -1,7 +1,6 @@
 """Expectation-maximisation, sped up by squared extrapolation (Varadhan and Roland, 2008)."""
 
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -21,8 +20,7 @@ class Ascent(NamedTuple):
     converged: bool = True
 
 
-@dataclass(frozen=True)
-class EM:
+class EM(NamedTuple):
     """It stops when an iteration gains less than `tolerance` for each row of the data."""
 
     restarts: int | None = None

@@ -14,8 +14,7 @@ from ppl.learning.graphs import as_dag, as_graph, numbered_parents
 from ppl.learning.options import require_at_least
 from ppl.learning.parameters.em import EM, Ascent
 from ppl.learning.parameters.layout import Layout, joined
-from ppl.learning.parameters.regressions import estimate_regressions
-from ppl.learning.parameters.results import GaussianNetwork, LearnedNetwork, Regression, Report, Tallies
+from ppl.learning.parameters.results import LearnedNetwork, Report, Tallies
 from ppl.learning.parameters.tables import estimate_tables
 from ppl.networks import Network, Table
 
@@ -62,6 +61,9 @@ def learn_parameters(
 
     parents = numbered_parents(dag, data.names)
     if data.states is None:
+        from ppl.learning.parameters.gaussian import GaussianNetwork, Regression
+        from ppl.learning.parameters.regressions import estimate_regressions
+
         numbers = {name: at for at, name in enumerate(data.names)}
         (intercepts, slopes, variances), total, ascent = estimate_regressions(data, parents, em)
         regressions = {

@@ -1,7 +1,6 @@
 """Learned networks. Each is a model like any other, and has a `report` of how it was found."""
 
 from collections.abc import Hashable, Iterator, Mapping
-from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -16,8 +15,7 @@ from ppl.networks import Network, Table
 _SHOWN = 5
 
 
-@dataclass(frozen=True)
-class Report:
+class Report(NamedTuple):
     """`oriented` holds the direction that each undirected edge was given. `history` is EM's objective."""
 
     rows: float
@@ -108,45 +106,3 @@ class LearnedNetwork(Network):
         network = super()._with(*changes)
         network.__class__ = Network
         return network
-
-
-class Regression(NamedTuple):
-    """A variable is `intercept`, plus its parents times their `slopes`, plus normal noise."""
-
-    intercept: float
-    slopes: dict[str, float]
-    sd: float
-
-
-@dataclass(frozen=True, eq=False, repr=False)
-class GaussianNetwork:
-    """A linear-Gaussian network. Calling it runs it as a model, with a normal site for each variable."""
-
-    graph: Graph
-    regressions: Mapping[str, Regression]
-    report: Report
-
-    @property
-    def variables(self) -> tuple[str, ...]:
-        return self.graph.nodes
-
-    @property
-    def log_likelihood(self) -> float:
-        return self.report.log_likelihood
-
-    def explain(self) -> str:
-        return "\n".join(self.report.lines())
-
-    def __call__(self) -> dict[str, Any]:
-        from ppl.distributions import Normal
-        from ppl.handlers import sample
-
-        values: dict[str, Any] = {}
-        for name in self.graph.topological_order:
-            intercept, slopes, sd = self.regressions[name]
-            loc = sum((slope * values[parent] for parent, slope in slopes.items()), intercept)
-            values[name] = sample(name, Normal(loc, sd))
-        return values
-
-    def __repr__(self) -> str:
-        return f"<GaussianNetwork of {len(self.variables)} variables: {listing(self.variables, 6)}>"

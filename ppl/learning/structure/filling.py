@@ -1,7 +1,6 @@
 """Filling empty cells for a search, by stochastic structural EM."""
 
 from collections.abc import Callable
-from dataclasses import replace
 
 import numpy as np
 
@@ -20,12 +19,12 @@ def filled(data: Dataset, search: Callable[[Dataset], Parents], generator: np.ra
         copies = np.where(data.empty.any(axis=0), np.minimum(np.ceil(data.weights), _MOST_COPIES), 1).astype(
             int
         )
-        data = replace(data, weights=data.weights / copies).take(np.arange(len(copies)).repeat(copies))
+        data = data.holding(data.values, data.weights / copies).take(np.arange(len(copies)).repeat(copies))
     gaps = {variable: np.flatnonzero(data.empty[variable]) for variable in data.gappy}
     values = data.values.copy()
     for variable, rows in gaps.items():
         values[variable, rows] = generator.choice(np.delete(values[variable], rows), len(rows))
-    complete = replace(data, values=values)
+    complete = data.holding(values, data.weights)
     for _ in range(_ROUNDS):
         layout = Layout(complete, search(complete))
         for _ in range(_SWEEPS):

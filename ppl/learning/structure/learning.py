@@ -4,31 +4,29 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import replace
 from functools import partial
 from numbers import Real
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from ppl.core.errors import DataError, ModelError
 from ppl.core.executors import distribute, employing
 from ppl.core.garbage import collector_paused
-from ppl.core.independence import TESTS, contingency_tests, fisher_z
 from ppl.core.names import listing, require_known
 from ppl.graphs import Graph
 from ppl.graphs.sets import Edge
 from ppl.learning.dataset import Dataset, read_dataset
 from ppl.learning.graphs import as_dag, as_graph, numbered_parents
 from ppl.learning.options import require_at_least
-from ppl.learning.parameters.regressions import saturated_moments
 from ppl.learning.structure.knowledge import Knowledge
-from ppl.learning.structure.pc import Test, pc
 from ppl.learning.structure.results import Confidence, Found, LearnedGraph
 from ppl.learning.structure.scores import SCORES, Score
 from ppl.learning.structure.search import ges, hill_climb
 from ppl.learning.structure.trees import chow_liu
-from ppl.networks import Network
+
+if TYPE_CHECKING:
+    from ppl.networks import Network
 
 Oracle = Callable[[str, str, list[str]], float]
 
@@ -154,7 +152,9 @@ class _Learner(NamedTuple):
                 np.random.default_rng(self.seed),
             )
         if self.method == "pc":
-            return Found(*pc(self._tester(data), self.alpha, self.knowledge))
+            from ppl.learning.structure.testing import by_tests
+
+            return by_tests(data, self.test, self.alpha, self.knowledge)
         scores = Score(data, self._score_name, self.equivalent_sample_size)
         restarts = int(data.total // _ROWS_PER_RESTART) if self.restarts is None else self.restarts
         if self.method == "hill_climb":
@@ -176,30 +176,6 @@ class _Learner(NamedTuple):
         gaps = " Empty cells were filled in by EM." if data.gappy else ""
         return f"{_METHODS[self.method]}, by {means}, on {data.total:.10g} rows of {held}.{gaps}"
 
-    def _tester(self, data: Dataset) -> Test:
-        test, names = self.test, data.names
-        if callable(test):
-            return lambda asked: np.array(
-                [test(names[x], names[y], [names[v] for v in given]) for x, y, *given in asked], float
-            )
-        require_known([test], TESTS, "test")
-        if (test == "fisher_z") != (data.states is None):
-            held, other = ("states", "gaussian") if data.states else ("measurements", "discrete")
-            raise ModelError(
-                f"The test {test!r} is not for columns of {held}. Drop `test`, or give kind={other!r}."
-            )
-        if test == "fisher_z":
-            rows, _, covariance = saturated_moments(data)[0]
-            return lambda asked: fisher_z(covariance, rows * _complete_share(data, asked), asked).p_value
-        sample = data.sample()
-        return lambda asked: contingency_tests(sample, asked, test).p_value
-
-
-def _complete_share(data: Dataset, questions: np.ndarray) -> np.ndarray:
-    """About how many of the rows hold all the variables of each test."""
-    x, y, given = questions[:, 0], questions[:, 1], questions[:, 2:]
-    return data.seen_together[x, y] * data.seen_together[given, given].prod(axis=1)
-
 
 def _relearn(learner: _Learner, data: Dataset, generator: np.random.Generator) -> Found:
     for _ in range(_MOST_REDRAWS):  # a measurement that seldom varies may not do so in a resample
@@ -214,7 +190,7 @@ def _resampled(data: Dataset, generator: np.random.Generator) -> Dataset:
     if data.weights is None:
         return data.take(generator.integers(data.values.shape[1], size=data.values.shape[1]))
     cases = generator.multinomial(max(1, round(data.total)), data.weights / data.total)
-    return replace(data, weights=cases.astype(float)).take(cases > 0)
+    return data.holding(data.values, cases.astype(float)).take(cases > 0)
 
 
 def _confidence(names: Sequence[str], results: Sequence[Found]) -> dict[Edge, Confidence]:

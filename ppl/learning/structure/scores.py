@@ -15,7 +15,6 @@ from ppl.core.counting import Sample
 from ppl.core.errors import ModelError, TooLarge
 from ppl.core.names import require_known
 from ppl.learning.dataset import Dataset
-from ppl.learning.parameters.regressions import Moments, saturated_moments
 
 Members = frozenset[int]
 
@@ -150,11 +149,13 @@ class _Gaussian(SetFunction):
     A covariance that only a share of the rows show is noisier, and so costs as many times more.
     """
 
-    def __init__(self, moments: Moments, penalty: float, seen_together: np.ndarray) -> None:
+    def __init__(
+        self, rows: float, covariance: np.ndarray, penalty: float, seen_together: np.ndarray
+    ) -> None:
         super().__init__()
         self.costs = penalty / np.maximum(seen_together, _NEVER)
         np.fill_diagonal(self.costs, 0)
-        self.rows, self.covariance, self.penalty = moments.rows, moments.covariance, penalty
+        self.rows, self.covariance, self.penalty = rows, covariance, penalty
         self.variances = np.diag(self.covariance)
 
     def _of_variances(self, variances: np.ndarray) -> np.ndarray:
@@ -208,13 +209,17 @@ class Score:
 
         self.size, self._sizes = len(data.names), data.sizes
         self.least_gain = 1e-7 + 1e-11 * data.total  # anything less may be rounding
-        moments = saturated_moments(data) if data.states is None else None
+        moments = None
+        if data.states is None:
+            from ppl.learning.parameters.regressions import saturated_moments
+
+            moments = saturated_moments(data)
         functions: dict[int | None, SetFunction] = {}
         self._functions = []
         for child in range(self.size):
             if (key := child if child in data.forced else None) not in functions:
                 functions[key] = (
-                    _Gaussian(moments[child], penalty, data.seen_together)
+                    _Gaussian(moments[child].rows, moments[child].covariance, penalty, data.seen_together)
                     if moments
                     else counted(data.natural(child))
                 )
