@@ -3,10 +3,11 @@
 import argparse
 import json
 import re
+import statistics
 import sys
-from collections.abc import Iterator, Sequence
-from itertools import groupby
-from operator import itemgetter
+from collections.abc import Callable
+from contextlib import ExitStack
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +17,7 @@ import ppl
 from benchmarks.harness import (
     RESULTS,
     RunTimedOut,
+    compile_bytecode,
     environment,
     markdown_table,
     pivot_table,
@@ -26,6 +28,7 @@ from benchmarks.harness import (
 )
 from benchmarks.learning.cases import ACCURACY, GAPS, TIMED, Case, simulate, true_network
 from benchmarks.learning.data import EM_STEPS, FITS, Data
+from benchmarks.learning.worker import Turn, worker
 
 PEERS = {  # what each can do
     "pyagrum": (*FITS, "hill_climb", "pc"),
@@ -34,22 +37,19 @@ PEERS = {  # what each can do
 }
 OUR_CAP = 60.0
 
-Result = dict[str, Any]  # the seconds, and the answer unless the cap was reached
+_ROUNDS = 7
+_MOST_SECONDS = 1.0  # of calls, after which a library takes no more turns at a case
+
+Workers = Callable[[str], Callable[..., Turn]]
 
 
-def run(library: str, jobs: Sequence[tuple[Case, float]], **env: str) -> list[Result]:
+def python_of(library: str) -> str | Path:
     requirements = ["pyagrum", "pgmpy", "causal-learn", "pandas"]
-    python = sys.executable if library == "ppl" else environment("learning", requirements)
-    if jobs[0][0].start != "warm":
-        return [run_afresh(python, library, *job) for job in jobs]
-    timeout = 300 + 15 * sum(cap for _, cap in jobs)
-    return run_json(
-        python, "benchmarks.learning.worker", library, json.dumps(jobs), timeout=timeout, env=env
-    ).output
+    return sys.executable if library == "ppl" else environment("learning", requirements)
 
 
-def run_afresh(python: str | Path, library: str, case: Case, cap: float) -> Result:
-    """The fastest of three new processes. `ppl learn` also fits the tables of the graph that it finds."""
+def run_afresh(library: str, case: Case, cap: float) -> Turn:
+    """One new process. `ppl learn` also fits the tables of the graph that it finds."""
     is_command = library == "ppl" and case.start == "command"
     arguments = ["benchmarks.learning.once", library, case.task, case.path]
     if is_command:
@@ -58,16 +58,14 @@ def run_afresh(python: str | Path, library: str, case: Case, cap: float) -> Resu
         what = ["--graph", str(graph)] if case.task in FITS else ["--method", case.task]
         arguments = ["ppl.cli", "learn", data.csv, *what, "--json"]
     try:
-        answer, seconds, _ = min(
-            (run_json(python, *arguments, timeout=cap) for _ in range(3)), key=itemgetter(1)
-        )
+        answer, seconds, _ = run_json(python_of(library), *arguments, timeout=cap)
     except RunTimedOut:
-        return {"seconds": cap, "answer": None}
+        return [], None
     if is_command and case.task in FITS:
         answer = {name: (table["parents"], table["probs"]) for name, table in answer["tables"].items()}
     elif is_command:
         answer = answer["directed_edges"], answer["undirected_edges"]
-    return {"seconds": seconds, "answer": answer}
+    return [seconds], answer
 
 
 def distance(case: Case, answer: Any) -> int:
@@ -106,51 +104,63 @@ def is_right(case: Case, ours: Any, theirs: list[Any]) -> bool:
     return all(fit >= mean_log_likelihood(case, answer) - slack for answer in theirs)
 
 
-def time_task(cases: list[Case], chosen: list[str], patience: float) -> Iterator[tuple[float, str]]:
-    """Each case's speed-up and its cell. A peer is stopped when it is well behind ppl, or a faster peer."""
-    ours = run("ppl", [(case, OUR_CAP) for case in cases])
-    best = [patience * max(2.5 * result["seconds"], min(20 * result["seconds"], 1.5), 0.3) for result in ours]
-    peers = {}
-    for peer, tasks in PEERS.items():
-        if peer in chosen and cases[0].task in tasks:
-            peers[peer] = run(peer, list(zip(cases, best, strict=True)))
-            best = [min(cap, result["seconds"]) for cap, result in zip(best, peers[peer], strict=True)]
-    for at, case in enumerate(cases):
-        results = {peer: each[at] for peer, each in peers.items()}
-        answers = [result["answer"] for result in results.values() if result["answer"]]
-        ratio = best[at] / ours[at]["seconds"] * is_right(case, ours[at]["answer"], answers)
-        cell = with_ratio(1e3 * ours[at]["seconds"], ratio, is_bound=not answers)
-        progress(case, cell, *(f"{peer} {_milliseconds(result)}" for peer, result in results.items()))
-        yield ratio, cell
+def time_case(case: Case, peers: list[str], workers: Workers, patience: float) -> tuple[float, str]:
+    """The speed-up and its cell. The libraries take short turns, so that all meet the same machine.
+
+    A peer's first call is stopped when it is well behind ppl, or a faster peer.
+    """
+
+    def turn(library: str, cap: float = OUR_CAP) -> Turn:
+        return workers(library)(case, cap) if case.start == "warm" else run_afresh(library, case, cap)
+
+    turns, stopped = {"ppl": turn("ppl")}, {}
+    ours = statistics.median(turns["ppl"][0] or [OUR_CAP])
+    cap = patience * max(2.5 * ours, min(20 * ours, 1.5), 0.3)
+    for peer in peers:
+        if (first := turn(peer, cap))[0]:
+            turns[peer], cap = first, min(cap, statistics.median(first[0]) + 0.3 * patience)
+        else:
+            stopped[peer] = cap
+    for _ in range(_ROUNDS - 1 if len(turns) > 1 else 1):
+        for library, (times, _) in turns.items():
+            times += turn(library)[0] if 0 < sum(times) < _MOST_SECONDS else []
+    for library in turns if case.start == "warm" else ():
+        workers(library)()
+    seconds = {library: statistics.median(times or [OUR_CAP]) for library, (times, _) in turns.items()}
+    ours, (answer, *theirs) = seconds.pop("ppl"), [answer for _, answer in turns.values()]
+    ratio = min((seconds or stopped).values()) / ours * is_right(case, answer, theirs)
+    cell = with_ratio(1e3 * ours, ratio, is_bound=not theirs)
+    notes = [f"{peer} {'> ' * (peer in stopped)}{1e3 * (seconds | stopped)[peer]:,.1f}" for peer in peers]
+    progress(case, cell, *notes)
+    return ratio, cell
 
 
-def _milliseconds(result: Result) -> str:
-    loaded = f" ({1e3 * result['loaded']:,.1f} once loaded)" if result.get("loaded") else ""
-    return f"{'' if result['answer'] else '> '}{1e3 * result['seconds']:,.1f}{loaded}"
-
-
-def speed(cases: list[Case], peers: list[str], patience: float) -> None:
-    cases = [case for case in cases if any(case.task in PEERS[peer] for peer in peers)]
-    groups = groupby(cases, lambda case: (case.task, case.start))
-    ratios, cells = zip(
-        *[each for _, own in groups for each in time_task(list(own), peers, patience)], strict=True
-    )
+def speed(cases: list[Case], peers: list[str], workers: Workers, patience: float) -> None:
+    able = {case: [peer for peer in PEERS if peer in peers and case.task in PEERS[peer]] for case in cases}
+    cases = [case for case in cases if able[case]]
+    ratios, cells = zip(*[time_case(case, able[case], workers, patience) for case in cases], strict=True)
     keys = [(case.title, f"{case.rows:,} rows") for case in cases]
     print(pivot_table("task", dict(zip(keys, cells, strict=True))))
-    floor = min(run_json(sys.executable, "benchmarks.learning.once").seconds for _ in range(3))
-    print("\nMilliseconds, and the ratio to the best peer. A `>` marks a peer that was stopped.")
+    floor = statistics.median(run_json(sys.executable, "benchmarks.learning.once").seconds for _ in range(5))
+    print("\nMedian milliseconds, and the ratio to the best peer. A `>` marks a peer that was stopped.")
     print(summary(ratios), "pyAgrum's times include reading its CSV file.")
     print(f"EM takes {EM_STEPS} steps, with {GAPS:.0%} of the cells empty.")
     print(f"A process that only imports NumPy takes {1e3 * floor:.0f} ms.")
 
 
-def accuracy(cases: list[Case], peers: list[str], cap: float) -> None:
+def accuracy(cases: list[Case], peers: list[str], workers: Workers, cap: float) -> None:
     """The peers' results are kept. One that reached its cap is run again only under a higher one."""
     path = RESULTS / "learning" / "accuracy.json"
     kept = json.loads(path.read_text()) if path.exists() else {}
     rows = []
-    for case, ours in zip(cases, run("ppl", [(case, OUR_CAP) for case in cases]), strict=True):
-        row: list[object] = [case.title, distance(case, ours["answer"]), ""]
+
+    def run(library: str, case: Case, cap: float) -> dict[str, Any]:
+        times, answer = workers(library)(case, cap)
+        workers(library)()
+        return {"seconds": min(times, default=cap), "answer": answer}
+
+    for case in cases:
+        row: list[object] = [case.title, distance(case, run("ppl", case, OUR_CAP)["answer"]), ""]
         if case.task == "ges":
             found = ppl.learn_structure(Data(case.path).frame(), method="ges", score="bdeu")
             row[-1] = distance(case, (found.directed_edges, found.undirected_edges))
@@ -161,7 +171,7 @@ def accuracy(cases: list[Case], peers: list[str], cap: float) -> None:
                 and case.task in tasks
                 and not (key in kept and (kept[key]["answer"] or kept[key]["seconds"] >= cap))
             ):
-                kept[key] = run(peer, [(case, cap)], UNTIMED="1", OMP_WAIT_POLICY="passive")[0]
+                kept[key] = run(peer, case, cap)
                 path.write_text(json.dumps(kept))
             result = kept.get(key)
             row.append(
@@ -195,10 +205,14 @@ def main() -> None:
         parser.error("no case matches the pattern")
     for case in cases:
         simulate(case)
-    if options.accuracy:
-        accuracy(cases, options.peers, 30 * options.patience)
-    else:
-        speed(cases, options.peers, options.patience)
+    compile_bytecode()
+    env = {"UNTIMED": "1", "OMP_WAIT_POLICY": "passive"} if options.accuracy else {}
+    with ExitStack() as stack:
+        workers = cache(lambda library: stack.enter_context(worker(python_of(library), library, **env)))
+        if options.accuracy:
+            accuracy(cases, options.peers, workers, 30 * options.patience)
+        else:
+            speed(cases, options.peers, workers, options.patience)
 
 
 if __name__ == "__main__":

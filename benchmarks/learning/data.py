@@ -17,7 +17,6 @@ class Data:
         self.names, self.edges = described["names"], list(map(tuple, described["edges"]))
         self.codes, self.csv = np.load(path), str(path.with_suffix(".csv"))
         self.is_cold = is_cold
-        self.loaded: float | None = None  # when a library that loads the rows first had done so
         self.states = [[f"s{code}" for code in range(column.max() + 1)] for column in self.codes]
 
     def frame(self):

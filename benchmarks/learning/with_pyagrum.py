@@ -1,7 +1,6 @@
 """pyAgrum, on all cores. It takes a frame by way of a CSV file, of which only the reading is timed."""
 
 import os
-import time
 
 import pyagrum as gum
 
@@ -17,7 +16,6 @@ def prepare(task: str, data: Data):
 
     def learn():
         learner = gum.BNLearner(data.csv, template, [""])
-        data.loaded = time.perf_counter()
         if task == "hill_climb":
             return learner.useScoreBIC().useNoPrior().useExtendedGreedyHillClimbing().learnDAG()
         if task == "pc":
