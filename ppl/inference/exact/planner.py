@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from ppl.core.contraction.direct import marginal_weights
 from ppl.core.factors import Factor
 from ppl.graphs.elimination import find_elimination
-from ppl.inference.exact.limits import CEILING, in_units, too_large
+from ppl.inference.exact.limits import CEILING, default_max_bytes, in_units, too_large
 from ppl.inference.exact.problems import Framer, Problem, Scope
 from ppl.inference.exact.structure import Structure
 
@@ -25,6 +25,7 @@ if TYPE_CHECKING:
 _EXPECTED_RUNS = 3
 _WHOLE = 1024  # entries, up to which a joint table costs less than the search for an order
 _DIRECT_PER_FACTOR = 15_000  # entries, up to which planning for a factor costs more than it saves
+_MOST_DIRECT = 2**20
 
 
 class Marginals(NamedTuple):
@@ -78,7 +79,7 @@ class Planner:
         scopes = [factor.scope for factor in factors]
         free, order = set().union(*scopes), []
         if math.prod(map(size, free)) > _WHOLE:
-            most = _DIRECT_PER_FACTOR * len(factors)
+            most = min(_DIRECT_PER_FACTOR * len(factors), _MOST_DIRECT, default_max_bytes() // 32)
             found = find_elimination([*scopes, targets], structure.sizes, last=targets, runs=0, ceiling=most)
             if found.cost > most:
                 return None

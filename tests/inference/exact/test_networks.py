@@ -14,7 +14,7 @@ from pytest import approx
 
 import ppl
 from ppl import Network, Table
-from ppl.inference.exact import structure
+from ppl.inference.exact import networks, structure
 from ppl.inference.exact.networks import plan_cache
 
 
@@ -190,6 +190,7 @@ def test_peak_memory_is_within_twice_the_estimate():
 
 
 def test_plans_are_reused_for_new_values_and_bounded(confounded, monkeypatch):
+    monkeypatch.setattr(networks, "_UNPLANNED_USES", 0)
     ppl.infer(confounded, given={"D": 0}, do={"X": 0}).marginals()
     kept = len(plan_cache(confounded))
     ppl.infer(confounded, given={"D": 1}, do={"X": 1}).marginals()
@@ -197,7 +198,37 @@ def test_plans_are_reused_for_new_values_and_bounded(confounded, monkeypatch):
     monkeypatch.setattr(structure, "_CACHE_BYTES", 0)
     for pair in combinations("ZXYD", 2):
         ppl.infer(confounded, given=dict.fromkeys(pair, 1)).marginals()
-    assert len(plan_cache(confounded)) <= 4
+    assert len(plan_cache(confounded)) == len(plan_cache(confounded, "patterns")) == 4
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_first_answers_need_no_plan_and_agree_with_the_planned_ones(seed):
+    generator, tables = np.random.default_rng(seed), {}
+    sizes = generator.integers(2, 4, 4 + 2 * seed)
+    for at, size in enumerate(sizes):
+        parents = generator.permutation(at)[:2]
+        probs = generator.dirichlet(np.ones(size), tuple(sizes[parents]))
+        probs[..., 1:] *= generator.random(probs[..., 1:].shape) > 0.2
+        tables[f"x{at}"] = Table(
+            range(size), [f"x{p}" for p in parents], probs / probs.sum(-1, keepdims=True)
+        )
+    network, (*_, soft, hard) = Network(tables), tables
+    question = {"given": {hard: 0, soft: ppl.Likelihood(generator.random(sizes[-2]))}, "do": {"x1": 0}}
+
+    def ask():
+        marginals = ppl.infer(network, **question).marginals(["x0", soft])
+        return [p for marginal in marginals.values() for p in marginal.values()]
+
+    first = ask()
+    assert ask() == first
+    assert not len(plan_cache(network))
+    assert ask() == approx(first, rel=1e-12, abs=0)
+    assert len(plan_cache(network))
+
+
+def test_a_first_answer_keeps_a_probability_whose_product_underflows():
+    network = Network({"a": bit(1e-200), "b": bit([1e-100, 1e-200], "a")})
+    assert ppl.infer(network, given={"b": 1}).marginal("a")[1] == approx(1e-300, rel=1e-9, abs=0)
 
 
 def test_threads_and_copies_give_the_same_answers(confounded):
