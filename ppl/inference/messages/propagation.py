@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Iterator, Sequence
 from copy import copy
+from itertools import combinations_with_replacement, pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -23,6 +24,9 @@ _CHUNK = 2**15  # table entries handled at a time: they stay in the cache, and l
 _LOUDEST = 1e6  # a cap on log messages round loops, where zeros can make them grow without end
 _PATIENCE = 12  # iterations in which the residual must fall, or damping is raised
 _LEAN = 12.0  # the log weight by which a start's states are favoured, for one iteration
+_NEAR = 0.1  # the residual below which messages move about linearly
+_STRIDE = 3  # iterations in each of the moves that are extrapolated
+_SLOWEST, _ALIKE = 0.97, 0.7  # bounds on the ratio of two such moves, and on their squared cosine
 _DAMPINGS = (0.0, 0.5, 0.75, 0.9)
 TIE_BREAK = 1e-9  # noise in the log weights, so that max-product does not mix equal modes
 
@@ -99,13 +103,14 @@ class _PlainSender:
         largest = 0.0
         for axis, (old, targets) in enumerate(zip(self.messages, self.targets, strict=True)):
             total = self._total(beliefs, axis)
-            change = total[1:]
-            change /= total[0] * old
-            largest = max(largest, change.max() - 1, 1 - change.min())
+            new = total[1:] / total[0]
+            change = (new / old).ravel()
+            largest = max(largest, change[change.argmax()] - 1, 1 - change[change.argmin()])
             if damping:
                 change **= 1 - damping
-            old *= change
-            np.multiply.at(beliefs, targets, change.ravel())
+                new = old * change.reshape(old.shape)
+            self.messages[axis] = new
+            np.multiply.at(beliefs, targets, change)
         return largest
 
     def add_messages(self, logs: np.ndarray) -> None:
@@ -164,6 +169,7 @@ class Propagation:
         for own in (own for sender in senders for own in sender.messages):
             own.fill(1 if self._plain else 0)
         self._held = held = self._start.copy()
+        self._trail: list[list[np.ndarray]] = []
         if codes is not None:
             cells, join = self.field.starts + codes, np.multiply if self._plain else np.add
             lean, back = np.exp([_LEAN, -_LEAN]) if self._plain else (_LEAN, -_LEAN)
@@ -177,6 +183,32 @@ class Propagation:
         residuals.append(max(each.send(self._held, dampings[0]) for each in self._plain or self._looping))
         if len(dampings) > 1 and len(residuals) % _PATIENCE == 0 and _has_stalled(residuals):
             dampings.pop(0)
+        if self._plain and self.iterations % _STRIDE == 0 and residuals[-1] < _NEAR and not self.is_over:
+            self._extrapolate()
+
+    def _extrapolate(self) -> None:
+        """Aitken's method: if the messages' last two moves are alike and shrinking, make the rest at once."""
+        self._trail.append([own for sender in self._plain for own in sender.messages])
+        if len(self._trail) < 3:
+            return
+        earlier, later = (
+            [new / old - 1 for old, new in zip(*pair, strict=True)] for pair in pairwise(self._trail)
+        )
+        first, both, second = (
+            sum(map(np.vdot, *pair)) for pair in combinations_with_replacement((earlier, later), 2)
+        )
+        del self._trail[0]
+        if not (0 < both < _SLOWEST * first and both**2 > _ALIKE * first * second):
+            return
+        shift, targets = np.zeros(len(self._held)), [own for sender in self._plain for own in sender.targets]
+        for cells, move in zip(targets, later, strict=True):
+            np.add.at(shift, cells, move.ravel())
+        gain = min(both / (first - both), 1 / max(np.abs(each).max() for each in (shift, *later)))
+        self._held *= np.exp(gain * shift)
+        moves = iter(later)
+        for sender in self._plain:
+            sender.messages = [own * np.exp(gain * next(moves)) for own in sender.messages]
+        self._trail = [[own for sender in self._plain for own in sender.messages]]
 
     def finish(self, advance: Callable[[int], None] = lambda _: None) -> Beliefs:
         while not self.is_over:

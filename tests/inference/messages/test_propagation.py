@@ -3,6 +3,7 @@ import pytest
 
 import ppl
 from ppl import Network
+from ppl.inference.messages import propagation
 
 BP = ppl.BeliefPropagation()
 
@@ -19,6 +20,23 @@ def test_a_tree_is_exact(seed, random_field, joint):
     values, log_prob = posterior.mode()
     assert log_prob == pytest.approx(np.log(weights.max()))
     assert weights[tuple(values.values())] == weights.max()
+
+
+def test_extrapolation_reaches_the_same_fixed_point_sooner(monkeypatch):
+    cells, generator = np.arange(144).reshape(12, 12).astype(str), np.random.default_rng(0)
+    pairs = [
+        *zip(cells[1:].flat, cells[:-1].flat, strict=True),
+        *zip(cells.T[1:].flat, cells.T[:-1].flat, strict=True),
+    ]
+    fields = [([cell], np.exp(generator.normal(0, 0.3, 2))) for cell in cells.flat]
+    grid = Network.from_factors(
+        dict.fromkeys(cells.flat, (0, 1)), fields + [(p, 1 + np.eye(2)) for p in pairs]
+    )
+    quick = ppl.infer(grid, engine=BP)
+    monkeypatch.setattr(propagation, "_NEAR", 0)
+    plain = ppl.infer(grid, engine=BP)
+    assert quick.diagnostics.iterations < 0.8 * plain.diagnostics.iterations
+    assert quick.probs == pytest.approx(plain.probs, abs=1e-5)
 
 
 def test_a_long_chain_carries_news_further_than_any_limit_on_iterations():
