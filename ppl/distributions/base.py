@@ -97,6 +97,10 @@ class Distribution(Pytree, ABC):
         """Whether `log_prob` gives a probability at each event, rather than a density."""
         return self.support.is_discrete
 
+    def simplified(self) -> Distribution:
+        """The same distribution, perhaps in a cheaper form that holds only for these very parameters."""
+        return self
+
     @property
     def is_location_scale(self) -> bool:
         """Whether a draw is `loc + scale * noise`, with noise that depends on neither."""

@@ -160,7 +160,7 @@ class Site:
         elif self.distribution is None:
             return jnp.zeros(())
         else:
-            terms = map_steps(_log_prob, self.law, self.varying, self._harmless_value())
+            terms = map_steps(_log_prob, self.law.simplified(), self.varying, self._harmless_value())
         if self.scale is not None:
             terms = terms * self.scale
         return terms if self.mask is None else jnp.where(self.mask, terms, 0.0)

@@ -22,6 +22,20 @@ def test_expanded_draws_are_independent_and_keep_their_parameters(run):
     assert_allclose(density, np.broadcast_to(stats.norm.logpdf(0, loc), (2, 3, 4)))
 
 
+@pytest.mark.parametrize(
+    ("family", "value", "expected"),
+    [
+        (dist.Truncated(dist.StudentT(3, 1, 2), low=1), 2.0, stats.t(3, 1, 2).logpdf(2) + log(2)),
+        (dist.Truncated(dist.Normal(0, 2), high=0), -1.0, stats.halfnorm(0, 2).logpdf(1)),
+        (dist.Truncated(dist.Normal(0, 1), 0, 2), 1.0, stats.truncnorm(0, 2).logpdf(1)),
+        (dist.Truncated(dist.Normal(1, 1), low=0), 1.0, stats.truncnorm(-1, inf, 1).logpdf(1)),
+        (dist.Truncated(dist.Gumbel(), low=0), 1.0, stats.gumbel_r.logpdf(1) - stats.gumbel_r.logsf(0)),
+    ],
+)
+def test_only_a_symmetric_family_cut_at_its_centre_is_simplified_to_a_half(run, family, value, expected):
+    assert_allclose(run(lambda d: d.log_prob(value), family.simplified()), expected)
+
+
 def test_to_event_sums_the_last_axes(run):
     family = dist.Exponential([1, 2]).expand((3, 2)).to_event(1)
     assert (family.batch_shape, family.event_shape, family.support.event_dim) == ((3,), (2,), 1)

@@ -19,6 +19,8 @@ from ppl.distributions.special import (
 class Gumbel(LocationScale):
     """The law of maxima, whose cdf is exp(-exp(-(x - loc) / scale))."""
 
+    is_symmetric = False
+
     def _log_kernel(self, z: Array) -> Array:
         return jnp.where(z == -jnp.inf, z, -z - jnp.exp(-z))
 

@@ -21,6 +21,7 @@ class LocationScale(Distribution):
     }
     support = constraints.real
     is_location_scale = True
+    is_symmetric: ClassVar[bool] = True  # about `loc`
     loc: Numeric
     scale: Numeric
 

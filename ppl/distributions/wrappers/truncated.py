@@ -9,9 +9,13 @@ from ppl.distributions.arrays import (
     Numeric,
     Shape,
     floats,
+    is_concrete,
 )
+from ppl.distributions.base import Distribution
+from ppl.distributions.continuous.location_scale import LocationScale
 from ppl.distributions.moments import moments
 from ppl.distributions.special import (
+    LOG_2,
     Tails,
     log_add,
     log_difference,
@@ -30,6 +34,15 @@ class Truncated(Bounded):
         never, surely = floats(-np.inf, 0.0)
         start = (never, surely) if self.low is None else self._tails_before(self.low)
         return start, (surely, never) if self.high is None else self.base.log_tails(self.high)
+
+    def simplified(self) -> Distribution:
+        base, ends = self.base, [end for end in (self.low, self.high) if end is not None]
+        if not (isinstance(base, LocationScale) and base.is_symmetric and is_concrete(base.loc, ends)):
+            return self
+        is_half = (
+            len(ends) == 1 and np.ndim(base.loc) == np.ndim(ends[0]) == 0 and np.equal(base.loc, ends[0])
+        )
+        return _Half(base, self.low, self.high) if is_half else self
 
     def log_mass(self) -> Array:
         """The base's log probability of lying within the bounds."""
@@ -67,6 +80,13 @@ class Truncated(Bounded):
         log_mass = _log_between(start, stop)
         lower, upper = log_add(start[0], log_cdf + log_mass), log_add(stop[1], log_sf + log_mass)
         return self._clip(self.base.invert_tails(lower, upper))
+
+
+class _Half(Truncated):
+    """A symmetric family cut at its centre, as in a half-t prior. Its tails need not be worked out."""
+
+    def log_mass(self) -> Array:
+        return jnp.asarray(-LOG_2)
 
 
 def _log_between(start: Tails, stop: Tails) -> Array:
