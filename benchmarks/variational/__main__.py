@@ -23,7 +23,7 @@ from benchmarks.posteriors.references import NAMES, load_data
 PEERS = ("numpyro", "blackjax")
 POSTERIORS = ("kidiq_interaction", "diamonds", "kilpisjarvi", "arK", "low_dim_gauss_mix", "lotka_volterra")
 CASES = (*POSTERIORS, "big_regression", "digits_vae")
-HEADER = ("problem", "cold process", "whole second call", "optimisation alone")
+HEADER = ("problem", "cold process", "whole later call", "optimisation alone")
 SLACK = 0.5  # by which a peer's ELBO may fall short, or for the autoencoder a fifth of this for each picture
 
 

@@ -31,14 +31,18 @@ def main(case: str, path: str) -> None:
     warnings.simplefilter("ignore", ppl.ConvergenceWarning)
     module = import_module(f"models.{case}")
     engine = ppl.SVI(module.guide, steps=VAE_STEPS) if case == "digits_vae" else ppl.SVI()
-    elbos = []
-    for seed in (0, 1):
+    elbos, steps = [], []
+    for seed in range(4):
         with patch.object(Runner, "begin", note):
             elbos.append(ppl.infer(getattr(module, case), data, engine=engine, seed=seed).diagnostics.elbo)
         times.append(time.perf_counter())
-    cold, warm = np.diff(times)
-    steps = stages["checking"] - stages.get("searching", stages["optimising"])
-    print(json.dumps({"elbo": min(elbos), "cold": cold, "warm": warm, "steps": steps}))
+        steps.append(stages["checking"] - stages.get("searching", stages["optimising"]))
+    cold, *later = np.diff(times)  # one of the later calls often meets a full garbage collection
+    print(
+        json.dumps(
+            {"elbo": min(elbos), "cold": cold, "warm": np.median(later), "steps": np.median(steps[1:])}
+        )
+    )
 
 
 if __name__ == "__main__":

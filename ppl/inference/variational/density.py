@@ -17,7 +17,7 @@ from ppl.program.ir import Block
 _MOST_ROWS = 512
 _MOST_CHUNK_ELEMENTS = 2**16
 _MOST_CHUNK_WORK = 2**27
-_WORTH_A_THREAD = 2**20
+_WORTH_A_THREAD = 2**19  # the work of one chunk
 _STEEPEST = 1e100  # a gradient beyond this would overflow when it is squared
 _ROWS_TO_A_BATCH = 32
 
@@ -50,8 +50,9 @@ class Compiled:
         self.run = compile_around(block, _each_row, points, np.uint32(0), *examples, options=ONE_KERNEL)
 
     def __call__(self, points: np.ndarray, *indices: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        is_heavy = len(points) * self.cost > _WORTH_A_THREAD
-        size = min(self.rows, -(-len(points) // (2 if is_heavy else 1)))
+        shared = min(self.rows, -(-len(points) // 2))
+        is_heavy = shared * self.cost > _WORTH_A_THREAD
+        size = shared if is_heavy else self.rows
 
         def chunk(start: int) -> np.ndarray:
             rows = points[start : start + size]
@@ -89,12 +90,12 @@ class Pinned:
         return self.compiled.cost
 
     def __call__(self, points: np.ndarray, *indices: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        if self.moving.all():
-            return self.compiled(points, *indices)
         heights, gradients = self.compiled(self.filled(points), *indices)
-        return heights, gradients[:, self.moving]
+        return heights, gradients if gradients.shape == points.shape else gradients[:, self.moving]
 
     def filled(self, points: np.ndarray) -> np.ndarray:
+        if points.shape[1] == len(self.anchor):
+            return points
         rows = np.tile(self.anchor, (len(points), 1))
         rows[:, self.moving] = points
         return rows

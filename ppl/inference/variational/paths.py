@@ -24,73 +24,73 @@ class Candidate(NamedTuple):
 
 
 class Paths:
-    """L-BFGS uphill from each row of `starts`. Arrays have an axis of paths, first or after the memory's."""
+    """L-BFGS uphill from each row of `starts`. Arrays have a first axis of paths.
+
+    Each remembered move and its bend, the fall in the slope, are scaled to a product of one. A move is kept
+    with the later updates applied to it, so that the two loops of the usual recursion are matrix products.
+    """
 
     def __init__(self, evaluate: Evaluate, starts: np.ndarray) -> None:
         self.evaluate, self.position = evaluate, starts.copy()
-        self.height, self.slope = evaluate(starts)
+        self.height, self.slope = map(np.array, evaluate(starts))
         self.diagonal = np.ones_like(starts) / np.maximum(np.abs(self.slope).max(1, keepdims=True), 1)
-        self.moves, self.bends = np.zeros((2, _MEMORY, *starts.shape))
-        self.weights = np.zeros((_MEMORY, len(starts)))
-        self.length = np.ones(len(starts))
+        self.moves, self.bends = np.zeros((2, len(starts), _MEMORY, starts.shape[1]))
+        self.length, self.remembered = np.ones(len(starts)), np.zeros(len(starts), int)
 
     def step(self, negligible: float) -> bool:
         """Try a step on each path that promises a rise, and say whether there was any."""
         direction = self._covariance_times(self.slope[:, None])[:, 0]
-        promise = (direction * self.slope).sum(1)
-        (live,) = np.nonzero((promise > negligible) & (self.length > 1e-12))
+        promise = np.vecdot(direction, self.slope)
+        (live,) = ((promise > negligible) & (self.length > 1e-12)).nonzero()
         if not live.size:
             return False
-        move = self.length[live, None] * direction[live]
-        promise = self.length[live] * promise[live]
-        height, slope = self.evaluate(self.position[live] + move)
-        rise, bend = height - self.height[live], self.slope[live] - slope
-        is_rounding = np.abs(rise) < 1e-11 * np.abs(self.height[live])  # so the slopes tell the rise better
-        rise = np.where(is_rounding, promise - (move * bend).sum(1) / 2, rise)
+        length, before = self.length[live], self.height[live]
+        move, promise = length[:, None] * direction.take(live, 0), length * promise[live]
+        position = self.position.take(live, 0) + move
+        height, slope = self.evaluate(position)
+        rise, bend = height - before, self.slope.take(live, 0) - slope
+        curvature = np.vecdot(move, bend)
+        is_rounding = np.abs(rise) < 1e-11 * np.abs(before)  # so the slopes tell the rise better
+        rise = np.where(is_rounding, promise - curvature / 2, rise)
         rose = rise > 1e-4 * promise
-        is_curved = rose & ((move * bend).sum(1) > 1e-8 * promise)
+        is_curved = rose & (curvature > 1e-8 * promise)
         shorter = np.fmin(np.fmax(0.5 * promise / (promise - rise), 0.05), 0.5)
-        self.length[live] = np.where(is_curved, 1, self.length[live] * np.where(rose, 3, shorter))
-        moved = live[rose]
-        self.position[moved] += move[rose]
-        self.height[moved], self.slope[moved] = height[rose], slope[rose]
-        self._remember(live[is_curved], move[is_curved], bend[is_curved])
+        self.length[live] = np.where(is_curved, 1, length * np.where(rose, 3, shorter))
+        moved, unit = live[rose], curvature[is_curved, None] ** -0.5
+        self.position[moved], self.height[moved], self.slope[moved] = (
+            position[rose],
+            height[rose],
+            slope[rose],
+        )
+        self._remember(live[is_curved], move[is_curved] * unit, bend[is_curved] * unit)
         return True
 
     def gaussians(self) -> tuple[np.ndarray, Metric]:
         """Each path's quadratic model of the density, diagonal but along its last moves, as stacks."""
         scale = np.sqrt(self.diagonal)
-        span = np.concatenate([self.moves / scale, self.bends * scale]).transpose(1, 2, 0)
-        basis = np.linalg.qr(span)[0].mT
-        small = (self._covariance_times(basis / scale[:, None]) / scale[:, None]) @ basis.mT
+        wide = scale[:, None]
+        basis = np.linalg.qr(np.concatenate([self.moves / wide, self.bends * wide], 1).mT)[0].mT
+        small = (self._covariance_times(basis / wide) / wide) @ basis.mT
         variances, vectors = np.linalg.eigh(np.nan_to_num(small, posinf=1, neginf=1))
         means = self.position + self._covariance_times(self.slope[:, None])[:, 0]
         return means, Metric(scale, vectors.mT @ basis, np.sqrt(np.maximum(variances, 1e-12)))
 
     def _remember(self, paths: np.ndarray, move: np.ndarray, bend: np.ndarray) -> None:
-        curvature = (move * bend).sum(1, keepdims=True)
-        for memory, newest in ((self.moves, move), (self.bends, bend), (self.weights, 1 / curvature[:, 0])):
-            memory[1:, paths], memory[0, paths] = memory[:-1, paths], newest
-        old = self.diagonal[paths]  # updated as by Gilbert and Lemaréchal (1989)
-        share = move * move / old
+        earlier, count = self.moves.take(paths, 0), self.remembered[paths]
+        self.moves[paths] = earlier - (earlier @ bend[..., None]) * move[:, None]
+        oldest, self.remembered[paths] = count % _MEMORY, count + 1
+        self.moves[paths, oldest], self.bends[paths, oldest] = move, bend
+        old = self.diagonal.take(paths, 0)  # updated as by Gilbert and Lemaréchal (1989)
+        share, steepness = move * move / old, bend * bend
         rest = 1 - share / share.sum(1, keepdims=True)
-        new = curvature / ((bend * bend * old).sum(1, keepdims=True) * rest / old + bend * bend)
+        new = 1 / (np.vecdot(steepness, old)[:, None] * rest / old + steepness)
         self.diagonal[paths] = np.where((new > 1e-100) & (new < 1e100), new, old)
 
     def _covariance_times(self, vectors: np.ndarray) -> np.ndarray:
-        """The two-loop recursion, for several vectors on each path."""
-        moves, bends = self.moves[:, :, None], self.bends[:, :, None]
-        weighted_moves, weighted_bends = (
-            (self.weights[..., None] * each)[..., None] for each in (self.moves, self.bends)
-        )
-        parts = []
-        for move, bend in zip(weighted_moves, bends, strict=True):
-            parts.append(vectors @ move)
-            vectors = vectors - parts[-1] * bend
-        vectors = vectors * self.diagonal[:, None]
-        for move, bend, part in zip(moves[::-1], weighted_bends[::-1], parts[::-1], strict=True):
-            vectors = vectors + (part - vectors @ bend) * move
-        return vectors
+        """For several vectors on each path."""
+        parts = vectors @ self.moves.mT
+        vectors = (vectors - parts @ self.bends) * self.diagonal[:, None]
+        return vectors + (parts - vectors @ self.bends.mT) @ self.moves
 
 
 @np.errstate(all="ignore")

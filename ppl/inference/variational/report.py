@@ -1,12 +1,12 @@
 """From the draws of an approximation to a posterior."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from ppl.inference.forward import Completion, Deferred, random_keys
+from ppl.inference.forward import Completion, Deferred, completed, random_keys
 from ppl.inference.mcmc.target import Target
 from ppl.inference.parameters import StartingAt
 from ppl.inference.problem import Problem
@@ -19,6 +19,13 @@ from ppl.results.posterior import CHAINS, DRAWS
 _MOST_DRAWN_ELEMENTS = 2**23
 _FEWEST_DRAWS = 25  # in a chain
 _WEIGHING = (DRAWS * CHAINS, 2**26), (1000, 2**29), (100, np.inf)  # so many draws, within so much work
+
+
+class Rest(NamedTuple):
+    """Further draws, which no check reads, and so are made when they are first wanted."""
+
+    size: int
+    draw: Callable[[], Mapping[str, np.ndarray]]
 
 
 def draw_count(size: int) -> int:
@@ -39,10 +46,11 @@ def report(
     explanation: Sequence[str],
     evidence: float | None,
     params: Mapping[str, Any] | None = None,
+    rest: Rest | None = None,
 ) -> Posterior:
     """`values` has a row for each draw of the target's unknowns, which may include the learned `params`."""
     target.audit(values)
-    count = len(next(iter(values.values())))
+    count = len(next(iter(values.values()))) + (rest.size if rest else 0)
     layout = CHAINS, count // CHAINS
     if params and problem.program.params:
         problem = replace(problem, model=StartingAt(params).wrap(problem.model), seed=problem.entropy)
@@ -52,11 +60,17 @@ def report(
         return {name: each for name, each in rows.items() if name in program.nodes}
 
     def complete() -> Completion:
-        known = sites(target.recovered(values, random_keys(problem.generator("recovery"), count)))
-        return Completion(program, known, layout, random_keys(problem.generator("forward"), count)).checked()
+        every = values
+        if rest:
+            every = {name: np.concatenate([values[name], rows]) for name, rows in rest.draw().items()}
+        keys = random_keys(problem.generator("recovery"), count)
+        return completed(problem, sites(target.recovered(every, keys)), layout)
 
     variables = describe_all(program)
-    drawn = {name: rows.reshape(*layout, *rows.shape[1:]) for name, rows in sites(values).items()}
+    at_hand = {} if rest else sites(values)
+    drawn = {name: rows.reshape(*layout, *rows.shape[1:]) for name, rows in at_hand.items()}
+    # A site that is drawn afterwards may be at fault, which is best raised now.
+    can_wait = target.marginal.removals or (rest and program.nodes.keys() <= target.names)
     has_evidence = evidence is not None and all(
         node.law.is_proper for node in program.nodes.values() if node.is_latent and not node.is_finite
     )
@@ -66,7 +80,7 @@ def report(
     )
     return SampledPosterior(
         variables=variables,
-        arrays=Deferred(drawn, complete, list(variables)) if target.marginal.removals else complete(),
+        arrays=Deferred(drawn, complete, list(variables)) if can_wait else complete(),
         evidence=evidence if has_evidence else None,
         diagnostics=diagnostics,
         explanation=(

@@ -14,7 +14,7 @@ from ppl.core.names import listing
 from ppl.inference.forward import random_keys
 from ppl.inference.problem import Problem
 from ppl.inference.rewrites.summing import sum_out
-from ppl.inference.runner import Runner, running
+from ppl.inference.runner import running
 from ppl.inference.variational.ascent import (
     Noise,
     Objective,
@@ -28,7 +28,7 @@ from ppl.inference.variational.credit import find_credit, find_independence
 from ppl.inference.variational.engine import SVI
 from ppl.inference.variational.minibatches import Batched, Plates, Unsplittable, row_constants, split
 from ppl.inference.variational.pairing import Pairing
-from ppl.inference.variational.report import draw_count, report, weighed_count
+from ppl.inference.variational.report import Rest, draw_count, report, weighed_count
 from ppl.program.compilation import run_batched, work
 from ppl.program.evaluation import evaluate, lifted, stage
 from ppl.program.ir import Value
@@ -164,7 +164,7 @@ def fit_written(problem: Problem, guide: Callable[..., Any], settings: SVI) -> P
             name: np.asarray(parameters.supports[name].bijection().forward(free[name])) for name in free
         }
         runner.begin("checking")
-        values, log_weights, rows = _weighed_draws(whole, params, generator, runner)
+        values, log_weights, rows, rest = _weighed_draws(whole, params, generator)
     columns = {name: values[name].reshape(len(values[name]), -1) for name in whole.drawn}
     remedy = "Write a guide with more freedom, or let `ppl.infer` choose the engine."
     diagnostics = judge(log_weights, rows or columns, Run(steps, converged, remedy, history=history))
@@ -176,7 +176,9 @@ def fit_written(problem: Problem, guide: Callable[..., Any], settings: SVI) -> P
         *([f"The rows of {rows.plate!r} are independent, so each was weighed apart."] if rows else []),
     ]
     evidence = diagnostics.elbo if whole.drawn == pairing.guided else None  # a point mass bounds nothing
-    return report(problem, pairing, values, diagnostics, explanation, evidence, parameters.trees(params))
+    return report(
+        problem, pairing, values, diagnostics, explanation, evidence, parameters.trees(params), rest
+    )
 
 
 def _objective(elbo: Elbo, start: Arrays, particles: int | None) -> Objective:
@@ -201,10 +203,11 @@ def _objective(elbo: Elbo, start: Arrays, particles: int | None) -> Objective:
 
 
 def _weighed_draws(
-    elbo: Elbo, params: Arrays, generator: np.random.Generator, runner: Runner
-) -> tuple[Arrays, np.ndarray, Rows | None]:
-    """Draws of the model's unknowns, and the log weights of as many of the first as there is time for."""
-    guided, nodes = elbo.pairing.guided, elbo.pairing.program.nodes
+    elbo: Elbo, params: Arrays, generator: np.random.Generator
+) -> tuple[Arrays, np.ndarray, Rows | None, Rest | None]:
+    """As many draws of the model's unknowns as there is time to weigh, their log weights, and the rest."""
+    pairing = elbo.pairing
+    guided, nodes = pairing.guided, pairing.program.nodes
     apart = find_independence(elbo.guide.program, elbo.marginal, guided) if elbo.drawn == guided else None
 
     def draw(*noise: Array) -> list[Array]:
@@ -213,22 +216,26 @@ def _weighed_draws(
         drawn = (jnp.asarray(values[name], nodes[name].value.dtype) for name in guided)
         return [_total(in_model, in_guide), by_row, *drawn]
 
-    count = draw_count(elbo.pairing.dimension)
+    count = draw_count(pairing.dimension)
     block = stage(draw, *(rows[0] for rows in elbo.noise(generator, 1))).block
     weighed = weighed_count(count, work(block) * (_ROW_THRIFT if apart else 1))
-    jobs = [(block, weighed)]
-    if guided and weighed < count:
-        jobs.append((slice_between(block.inputs, block.outputs[2:]), count - weighed))
+    seed = generator.integers(2**63)
 
-    def run(job: Any) -> list[np.ndarray]:
-        (part, size), stream = job
-        return run_batched(part, elbo.noise(stream, size), size)
+    def named(arrays: Sequence[np.ndarray], size: int) -> Arrays:
+        learned = {
+            name: np.broadcast_to(params[name], (size, *params[name].shape)) for name in pairing.learned
+        }
+        return dict(zip(guided, arrays, strict=True)) | learned
 
-    (log_weights, by_row, *first), *rest = runner.map(run, zip(jobs, generator.spawn(2), strict=False))
-    values = dict(zip(guided, map(np.concatenate, zip(first, *rest, strict=True)), strict=True))
+    def draw_rest() -> Arrays:
+        size, part = count - weighed, slice_between(block.inputs, block.outputs[2:])
+        return named(
+            run_batched(part, elbo.noise(np.random.default_rng(seed), size), size) if guided else [], size
+        )
+
+    log_weights, by_row, *first = run_batched(block, elbo.noise(generator, weighed), weighed)
+    values = named(first, weighed)
     rows = apart and Rows(
         apart.plate, by_row, {name: np.moveaxis(values[name], 1 + apart.axes[name], 1) for name in guided}
     )
-    for name in elbo.pairing.learned:
-        values[name] = np.broadcast_to(params[name], (count, *params[name].shape))
-    return values, log_weights, rows
+    return values, log_weights, rows, Rest(count - weighed, draw_rest) if weighed < count else None

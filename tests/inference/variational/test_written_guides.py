@@ -13,6 +13,7 @@ import ppl
 from models import big_regression, digits_vae
 from ppl import constraints, dist
 from ppl.inference.asking import pose
+from ppl.inference.variational import written
 from ppl.inference.variational.credit import find_independence
 from ppl.inference.variational.minibatches import Plates
 from ppl.inference.variational.pairing import Pairing
@@ -72,6 +73,14 @@ def test_minibatches_reach_the_optimum_of_the_whole(guide):
     evidence = stats.multivariate_normal(cov=1 + np.eye(5)).logpdf(FIVE)
     assert posterior.log_evidence == pytest.approx(evidence, abs=0.01)
     assert posterior.diagnostics.elbo_history[-1] == pytest.approx(evidence, abs=0.3)
+
+
+def test_draws_that_are_not_weighed_are_made_later_from_the_same_guide(monkeypatch):
+    monkeypatch.setattr(written, "weighed_count", lambda count, cost: 1000)
+    posterior = ppl.infer(normal_mean, {"y": FIVE}, engine=ppl.SVI(normal_guide), seed=0)
+    draws, params = posterior.draws("mu"), posterior.params
+    assert (posterior.diagnostics.weighed, len(np.unique(draws)), draws.shape) == (1000, 4000, (4, 1000))
+    assert stats.kstest(draws[1:].ravel(), stats.norm(params["loc"], params["scale"]).cdf).pvalue > 1e-3
 
 
 def test_refitting_a_written_guide_compiles_nothing(compilations):
