@@ -33,6 +33,10 @@ def spread(function: Callable[[T], R], items: Iterable[T], work: float) -> list[
         return list(pool.map(function, items))
 
 
+def _times_log(counts: np.ndarray) -> np.ndarray:
+    return counts * np.log(counts + 1e-300)
+
+
 def joint_codes(codes: np.ndarray | Sequence[np.ndarray], sizes: Sequence[int], rows: int) -> np.ndarray:
     """Each row's place in the flattened table of some columns, in the smallest type that holds it."""
     kind = np.min_scalar_type(prod(sizes))
@@ -141,6 +145,12 @@ class Sample:
         weights = np.bincount(kinds, self.weights).astype(float)
         return Sample(self.codes.take(examples, axis=1), self.sizes, weights)
 
+    def times_log(self, counts: np.ndarray) -> np.ndarray:
+        """n ln n, for counts of these rows. Whole ones are looked up."""
+        if self.weights is not None:
+            return _times_log(counts)
+        return self._times_logs.take(counts.astype(np.intp, copy=False))
+
     def margin(self, scope: Sequence[int]) -> "Sample":
         """The distinct rows of a few variables, weighted."""
         counts = self.table(scope)
@@ -187,9 +197,9 @@ class Sample:
             return np.einsum("ij->i", ones.astype(np.uint32)).reshape(cells, -1).T.ravel()
 
         def count_keys(part: np.ndarray) -> np.ndarray:
-            keys = np.arange(len(part), dtype=np.min_scalar_type(len(part) * cells))[:, None]
-            for variables, size in zip(part.T, shape, strict=True):
-                keys = np.add(keys * size, self.codes[variables], dtype=keys.dtype, casting="unsafe")
+            kind = np.min_scalar_type(len(part) * cells)
+            keys = joint_codes(self.codes.take(part.T, axis=0), shape, self.rows).astype(kind, copy=False)
+            keys += np.arange(0, len(part) * cells, cells, dtype=kind)[:, None]
             return self._tally(keys, len(part) * cells)
 
         count = count_bits if by_bits else count_keys
@@ -234,6 +244,10 @@ class Sample:
             held = marks.astype(np.float32 if whole else float)
             counts += held @ (held if weights is None else held * weights[rows].astype(held.dtype)).T
         return counts
+
+    @cached_property
+    def _times_logs(self) -> np.ndarray:
+        return _times_log(np.arange(self.rows + 1.0))
 
     @cached_property
     def _bits(self) -> np.ndarray:

@@ -69,6 +69,8 @@ def _delimiter(content: bytes) -> str:
     """The one that splits the header most. The next line breaks a tie, so that a title line is noticed."""
     first = [line[:10_000] for line in islice(filter(str.strip, lines_of(content)), 2)]
     marks = [mark for mark in _DELIMITERS if mark == "," or mark in "".join(first)]
+    if len(marks) == 1:
+        return ","
     return max(marks, key=lambda mark: [len(cells) for cells in csv.reader(first, delimiter=mark)])
 
 
@@ -181,7 +183,8 @@ class _Sheet:
         for at, name in enumerate(names):
             if not name and at and any(self.columns[at].values):
                 raise _Refusal(line, f"Column {at + 1} has no name. Name it, or remove any title above it.")
-        if repeated := [name for name, count in Counter(names).items() if count > 1 and name]:
+        if len({*names} - {""}) + names.count("") < len(names):
+            repeated = [name for name, count in Counter(names).items() if count > 1 and name]
             raise _Refusal(line, f"Several columns are named {listing(repeated)}. Give each its own name.")
         if _are_numbers(names) and not all(name.lstrip("+-").isdigit() for name in names):
             raise _Refusal(line, "The first line holds numbers. Add a line of column names above it.")

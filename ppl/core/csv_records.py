@@ -17,10 +17,11 @@ _BYTES_AT_ONCE, _BYTES_A_COLUMN = 2**17, 2**11  # of a grid: the more of the two
 _WIDEST_CELL = 64  # bytes, in a grid
 _LINE_END = re.compile(rb"\r\n?|\n|\Z")
 _WHOLE_CELL = re.compile(r'[^"]*| *"(?:[^"]|"")*"')
-_MASKS = np.array([256 ** max(width - 1, 0) - 1 for width in range(10)], "<u8")  # widths count a separator
+_MASKS = {  # for each size of word, by the width of a cell with its separator
+    size: np.array([0, *[256**length - 1 for length in range(size + 1)]], f"<u{size}") for size in (4, 8)
+}
 _SLOT_BITS = 8
 _MIXER = np.uint64(0x9E3779B97F4A7C15)
-_VACANT = np.uint64(2**64 - 1)  # which is not UTF-8
 
 
 def lines_of(content: bytes, start: int = 0) -> Iterator[str]:
@@ -66,20 +67,19 @@ class Records:
         while start < len(content):
             end = next(_LINE_END.finditer(content, start + size)).end()
             if (codes := self._from_grid(_padded(content, start, end))) is None:
-                break
+                yield from self._irregular(reader(lines_of(content, start), self._delimiter))
+                return
             yield codes
             start = end
-        rest = reader(lines_of(content, start), self._delimiter)
-        while records := list(islice(rest, 1 + _CELLS_AT_ONCE // self._width)):
-            yield self._from_records(records)
 
-    def _from_records(self, records: list[list[str]]) -> np.ndarray:
-        if {*map(len, records)} != {self._width}:
-            for at, cells in enumerate(records):
-                if len(cells) != self._width:
-                    records[at], self.odd_lengths[self.count + at] = [""] * self._width, len(cells)
-                    self.misfits += [self.count + at] * any(map(str.strip, cells))
-        return np.fromiter(map(getitem, cycle(self._numberings), chain.from_iterable(records)), np.int32)
+    def _irregular(self, rest: Iterator[list[str]]) -> Iterator[np.ndarray]:
+        while records := list(islice(rest, 1 + _CELLS_AT_ONCE // self._width)):
+            if {*map(len, records)} != {self._width}:
+                for at, cells in enumerate(records):
+                    if len(cells) != self._width:
+                        records[at], self.odd_lengths[self.count + at] = [""] * self._width, len(cells)
+                        self.misfits += [self.count + at] * any(map(str.strip, cells))
+            yield np.fromiter(map(getitem, cycle(self._numberings), chain.from_iterable(records)), np.int32)
 
     def _from_grid(self, text: bytes) -> np.ndarray | None:
         """None unless each line has `width` short cells, and quotation marks only enclose whole cells."""
@@ -87,11 +87,11 @@ class Records:
         if ends is None or (words := _words(text, ends)) is None:
             return None
         slots, tables, misplaced = _hashed(words, self._width)
-        taken = (tables[0] != _VACANT).nonzero()[0]
-        spelt = np.empty((len(taken) + len(misplaced), len(words)), "<u8")
+        taken = (~tables[0]).astype(bool).nonzero()[0]
+        spelt = np.empty((len(taken) + len(misplaced), len(words)), words[0].dtype)
         for at, (word, table) in enumerate(zip(words, tables, strict=True)):
-            spelt[: len(taken), at], spelt[len(taken) :, at] = table[taken], word[misplaced]
-        cells = list(map(bytes.decode, spelt.view(f"S{8 * len(words)}").ravel().tolist()))
+            spelt[:, at] = np.concatenate([table[taken], word[misplaced]])
+        cells = list(map(bytes.decode, spelt.view(f"S{spelt.strides[0]}").ravel().tolist()))
         if '"' in "".join(cells):
             if not all(map(_WHOLE_CELL.fullmatch, cells)):
                 return None
@@ -127,16 +127,18 @@ def _ends(text: bytes, delimiter: str, width: int) -> np.ndarray | None:
 
 
 def _words(text: bytes, ends: np.ndarray) -> list[np.ndarray] | None:
-    """The first eight bytes of every cell as an integer, then the next eight and so on, padded with zeros."""
+    """The first few bytes of every cell as an integer, then the next few and so on, padded with zeros."""
     # One allocation that outweighs the others makes malloc keep them all, where it would fault them in anew.
-    eights, spare = np.empty((2, len(text) - 8), "<u8")
-    widths = np.subtract(ends[1:], ends[:-1], out=spare.view(np.intp)[: len(ends) - 1])
+    room, spare = np.empty((2, len(text) - 8), np.intp)
+    widths = np.subtract(ends[1:], ends[:-1], out=spare[: len(ends) - 1])
     if (longest := int(widths.max()) - 1) > _WIDEST_CELL:
         return None
-    eights[:] = np.ndarray(len(eights), "<u8", text, 1, (1,))  # aligned, they are gathered faster
-    words = [eights[at:].take(ends[:-1]) for at in range(0, max(longest, 1), 8)]
+    masks = _MASKS[size := 4 if longest <= 4 else 8]
+    runs = room.view(masks.dtype)[: len(room)]
+    runs[:] = np.ndarray(len(runs), masks.dtype, text, 1, (1,))  # aligned, they are gathered faster
+    words = [runs[at:].take(ends[:-1]) for at in range(0, max(longest, 1), size)]
     for number, word in enumerate(words):
-        word &= _MASKS.take(widths - 8 * number if number else widths, mode="clip", out=eights[: len(word)])
+        word &= masks.take(widths - size * number if number else widths, mode="clip", out=runs[: len(word)])
     return words
 
 
@@ -144,6 +146,7 @@ def _hashed(words: Sequence[np.ndarray], width: int) -> tuple[np.ndarray, list[n
     """Puts the cells in a hash table for each column, where the last to come keeps a slot.
 
     Gives each cell's slot, the words in the slots, and the cells whose slot went to a different one.
+    A vacant slot has all its bits set, as no UTF-8 has.
     """
     hashes = words[0] * _MIXER
     for word in words[1:]:
@@ -155,7 +158,7 @@ def _hashed(words: Sequence[np.ndarray], width: int) -> tuple[np.ndarray, list[n
     by_row += np.arange(0, width << _SLOT_BITS, 1 << _SLOT_BITS)
     tables, differs = [], np.zeros(len(slots), bool)
     for word in words:
-        tables.append(table := np.full(width << _SLOT_BITS, _VACANT))
+        tables.append(table := ~np.zeros(width << _SLOT_BITS, word.dtype))
         table[slots] = word
         differs |= table.take(slots) != word
     return slots, tables, differs.nonzero()[0]

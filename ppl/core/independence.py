@@ -5,6 +5,7 @@
 """
 
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from math import erfc, lgamma, prod
 from typing import Any, NamedTuple
 
@@ -22,7 +23,10 @@ _WORTH_COVERS = 2**13  # the effort for each test, from which tests share their 
 _WORTH_MERGING = 2**16
 _MOST_PADDING = 2**13  # cells, which cost as much as one more batch of tests would
 _TINY = 1e-100  # which keeps empty cells from dividing by zero
+_ROUNDING = 1e-14  # the share of a sum that a difference of such sums may be off by
 _DETERMINED = 1e-12  # a share of variance so small that it is rounding
+
+Statistic = Callable[..., np.ndarray]  # of tables, from their counts, their two margins and their totals
 
 
 class Outcome(NamedTuple):
@@ -69,18 +73,22 @@ def fisher_z(covariance: np.ndarray, rows: float | np.ndarray, questions: np.nda
 def contingency_tests(sample: Sample, questions: np.ndarray, test: str = "g2") -> Outcome:
     """G² or chi-square tests. In each stratum, only the states that occur add degrees of freedom."""
     merged = sample.merged if sample.rows > _WORTH_MERGING else sample
+    measure = partial(_g2, sample.times_log) if test == "g2" else _pearson
     if _is_paired(sample, questions):
-        statistic, dof = _in_batches(merged, questions, test)
-    elif sample.effort(np.take(sample.sizes, questions).prod(axis=1, dtype=float)).mean() < _WORTH_COVERS:
-        statistic, dof = _in_batches(sample, questions, test)
+        statistic, dof = _in_batches(merged, questions, measure)
+    elif (
+        sample.rows < _WORTH_COVERS
+        or sample.effort(np.take(sample.sizes, questions).prod(axis=1, dtype=float)).mean() < _WORTH_COVERS
+    ):
+        statistic, dof = _in_batches(sample, questions, measure)
     else:
         statistic, dof = results = np.empty((2, len(questions)))
         for part, scope in covers(questions, sample.sizes):
             if scope is None:
-                results[:, part] = _in_batches(merged, questions[part], test)
+                results[:, part] = _in_batches(merged, questions[part], measure)
             else:
                 narrow = np.searchsorted(scope, questions[part])
-                results[:, part] = _in_batches(merged.margin(scope), narrow, test)
+                results[:, part] = _in_batches(merged.margin(scope), narrow, measure)
     return Outcome(statistic, dof, chi_square_tail(statistic, dof.astype(int)))
 
 
@@ -100,33 +108,33 @@ def _each(function: Callable[[float], float], values: np.ndarray) -> np.ndarray:
     return np.fromiter(map(function, values.tolist()), float, len(values))
 
 
-def _in_batches(sample: Sample, questions: np.ndarray, test: str) -> np.ndarray:
+def _in_batches(sample: Sample, questions: np.ndarray, measure: Statistic) -> np.ndarray:
     """The statistics, and below them the degrees of freedom."""
     # Neither test minds the order within the pair or within the rest, so sorting leaves few shapes.
     sizes = np.array(sample.sizes)
     ranks = sizes[questions] + (np.arange(questions.shape[1]) > 1) * sizes.max()
     questions = np.take_along_axis(questions, ranks.argsort(axis=1), axis=1)
     results = np.empty((2, len(questions)))
-    for alike, shape in _by_shape(sizes[questions]):
+    for alike, shape in _by_shape(sizes.take(questions.T).astype(float)):
         step = 1 if _is_sparse(sample, prod(shape)) else max(1, _MOST_CELLS // prod(shape))
         for at in range(0, len(alike), step):
             part = alike[at : at + step]
-            results[:, part] = _statistics(_strata(sample, questions[part], shape), test)
+            results[:, part] = _statistics(_strata(sample, questions[part], shape), measure)
     return results
 
 
 def _by_shape(shapes: np.ndarray) -> Iterator[tuple[np.ndarray, list[int]]]:
-    """Groups of tables, by number, and a shape that holds each of a group with little padding."""
-    waiting = [np.arange(len(shapes))]
+    """Groups of the columns of `shapes`, by number, and a shape that holds each with little padding."""
+    waiting, cells = [np.arange(shapes.shape[1])], shapes.prod(axis=0)
     while waiting:
-        own = shapes[group := waiting.pop()]
-        low, high = own.min(axis=0), own.max(axis=0)
-        padding = len(group) * high.prod(dtype=float) - own.prod(axis=1, dtype=float).sum()
-        if padding <= _MOST_PADDING or (low == high).all():
-            yield group, high.tolist()
+        own = shapes.take(group := waiting.pop(), axis=1)
+        high, usual = own.max(axis=1), own.sum(axis=1) / len(group)
+        padding = len(group) * high.prod() - cells.take(group).sum()
+        if padding <= _MOST_PADDING or (usual == high).all():
+            yield group, high.astype(int).tolist()
         else:
-            axis = (own.mean(axis=0) / high).argmin()
-            is_small = own[:, axis] <= own[:, axis].mean()
+            axis = (usual / high).argmin()
+            is_small = own[axis] <= usual[axis]
             waiting += group[is_small], group[~is_small]
 
 
@@ -154,13 +162,19 @@ def _strata(sample: Sample, questions: np.ndarray, shape: list[int]) -> np.ndarr
     return np.ascontiguousarray(counts.transpose(1, 2, 3, 0))
 
 
-def _statistics(counts: np.ndarray, test: str) -> tuple[np.ndarray, np.ndarray]:
+def _statistics(counts: np.ndarray, measure: Statistic) -> tuple[np.ndarray, np.ndarray]:
     of_x, of_y = counts.sum(axis=1), counts.sum(axis=0)
     totals = of_x.sum(axis=0)
-    expected = of_x[:, None] * (of_y / (totals + _TINY)) + _TINY
-    if test == "g2":
-        terms = 2 * counts * np.log((counts + _TINY) / expected)
-    else:
-        terms = (counts - expected) ** 2 / expected
     dof = ((of_x > 0).sum(axis=0) - 1) * ((of_y > 0).sum(axis=0) - 1) * (totals > 0)
-    return np.maximum(terms.sum(axis=(0, 1, 2)), 0), dof.sum(axis=0)
+    return measure(counts, of_x, of_y, totals), dof.sum(axis=0)
+
+
+def _g2(times_log: Callable[[np.ndarray], np.ndarray], *tables: np.ndarray) -> np.ndarray:
+    joint, of_x, of_y, totals = [times_log(each).reshape(-1, each.shape[-1]).sum(axis=0) for each in tables]
+    statistic = 2 * ((joint - of_x) - (of_y - totals))
+    return statistic * (statistic > _ROUNDING * np.abs(totals))
+
+
+def _pearson(counts: np.ndarray, of_x: np.ndarray, of_y: np.ndarray, totals: np.ndarray) -> np.ndarray:
+    expected = of_x[:, None] * (of_y / (totals + _TINY)) + _TINY
+    return ((counts - expected) ** 2 / expected).sum(axis=(0, 1, 2))

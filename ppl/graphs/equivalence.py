@@ -14,9 +14,8 @@ class Pattern:
     """A partly directed graph over numbered nodes, which is edited in place."""
 
     def __init__(self, size: int, directed: Iterable[Arc] = (), undirected: Iterable[Arc] = ()) -> None:
-        self.parents, self.children, self.neighbours, self.adjacent = (
-            [set[int]() for _ in range(size)] for _ in range(4)
-        )
+        links: list[list[set[int]]] = [[set() for _ in range(size)] for _ in range(4)]
+        self.parents, self.children, self.neighbours, self.adjacent = links
         for edges, forward, back in (
             (directed, self.children, self.parents),
             (undirected, self.neighbours, self.neighbours),
@@ -78,7 +77,7 @@ class Pattern:
         are dropped, and their nodes are given likewise.
         """
         adjacent = [set(others) for others in self.adjacent]
-        parents = [set[int]() for _ in adjacent]
+        parents: list[set[int]] = [set() for _ in adjacent]
         left, forced = set(range(len(adjacent))), set[int]()
 
         def is_last(node: int) -> bool:
@@ -107,7 +106,8 @@ class Pattern:
         parents, adjacent = self.parents, self.adjacent
         if not parents[a] <= adjacent[b] or not self.children[a].isdisjoint(parents[b]):
             return True
-        between = parents[b] & self.neighbours[a]
+        if not (between := parents[b] & self.neighbours[a]):
+            return False
         return any(d not in adjacent[c] for c, d in combinations(between, 2)) or any(
             (parents[d] & self.neighbours[a]) - adjacent[b] for d in between
         )

@@ -65,7 +65,7 @@ class Dataset:
     def gappy(self) -> list[int]:
         """The variables that have empty cells."""
         peaks = self.values.max(axis=1, initial=0)
-        return np.flatnonzero(np.isnan(peaks) if self.states is None else peaks == self.sizes).tolist()
+        return (np.isnan(peaks) if self.states is None else peaks == self.sizes).nonzero()[0].tolist()
 
     @cached_property
     def hidden(self) -> list[int]:

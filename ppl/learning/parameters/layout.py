@@ -51,4 +51,4 @@ def joined(tables: Sequence[np.ndarray]) -> np.ndarray:
 
 def log_likelihood(counts: np.ndarray, probs: np.ndarray) -> float:
     with np.errstate(divide="ignore"):
-        return float(counts @ np.log(probs, out=np.zeros(len(probs)), where=counts > 0))
+        return float(counts @ np.log(np.where(counts > 0, probs, 1)))

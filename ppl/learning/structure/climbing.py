@@ -23,11 +23,12 @@ class Climber:
         size = score.size
         self.score, self.max_parents = score, knowledge.max_parents
         self.parents = [Members()] * size
-        self._children = [set[int]() for _ in range(size)]
+        self._children: list[set[int]] = [set() for _ in range(size)]
         self._fixed = np.where(knowledge.allowed & ~knowledge.required, 0, -np.inf)
         self._toggles, self._gains = np.empty((2, size, size))  # to the head's family, and to the graph
         self._stale = set(range(size))
         self._closed: set[Arc] = set()  # changes whose gain is hidden while they cannot be made
+        self._is_freer = False  # whether any of those may have opened
         self._ancestors = [0] * size  # as bits, like the next
         self._remote = [0] * size  # the ancestors of a node's parents
         self.apply(dict(enumerate(knowledge.start())))
@@ -37,7 +38,9 @@ class Climber:
         for child in changed:
             for parent in self.parents[child] ^ move[child]:
                 self._children[parent] ^= {child}
-                self._closed.add((parent, child))  # so that its gain is worked out again
+                if parent not in move[child]:
+                    self._closed.add((parent, child))  # which is no longer a reversal
+                    self._is_freer = True
             self.parents[child] = move[child]
         self._stale |= changed
         self._inherit(changed)
@@ -87,9 +90,10 @@ class Climber:
         return (after - np.maximum(before, 0)).max()
 
     def _refresh(self, barred: Container[Arc]) -> None:
-        """Work out the gains of the changes that touch a new family, or were closed."""
+        """Work out the gains of the changes that touch a new family, or may have opened."""
         parents, remote, toggles, gains = self.parents, self._remote, self._toggles, self._gains
-        changes, self._closed = self._closed, set()
+        changes, self._closed = (self._closed, set()) if self._is_freer else (set(), self._closed)
+        self._is_freer = bool(barred)
         for node in self._stale:
             row = self.score.gains(node, parents[node]) + self._fixed[node]
             if len(parents[node]) >= self.max_parents:

@@ -1,7 +1,7 @@
 """The PC algorithm, in a form that the order of the variables cannot affect (Colombo and Maathuis, 2014)."""
 
 from collections.abc import Callable, Container, Iterator, Sequence
-from itertools import chain, combinations, islice, zip_longest
+from itertools import chain, combinations, filterfalse, islice, zip_longest
 
 import numpy as np
 
@@ -59,7 +59,7 @@ def _skeleton(
             for others, is_joined in zip(around, joined.tolist(), strict=True)
         ]
         waiting = {
-            (x, y): _candidates(x, y, around, level, blocks.get((x, y), range(len(kept))), is_clear[x][y])
+            (x, y): _candidates(x, y, around, level, blocks.get((x, y)), is_clear[x][y])
             for x, y in _edges(joined & ~kept)
             if max(len(around[x]), len(around[y])) > level
         }
@@ -87,7 +87,7 @@ def _skeleton(
 
 
 def _edges(joined: np.ndarray) -> list[Arc]:
-    return [(a, b) for a, b in np.argwhere(np.triu(joined, 1)).tolist()]
+    return [(a, b) for a, b in zip(*[ends.tolist() for ends in joined.nonzero()], strict=True) if a < b]
 
 
 def _blocks(joined: np.ndarray) -> dict[Arc, set[int]]:
@@ -102,14 +102,16 @@ def _blocks(joined: np.ndarray) -> dict[Arc, set[int]]:
 
 
 def _candidates(
-    x: int, y: int, around: Sequence[list[int]], level: int, useful: Container[int], is_clear: bool
+    x: int, y: int, around: Sequence[list[int]], level: int, useful: Container[int] | None, is_clear: bool
 ) -> Iterator[Given]:
     """Sets of the neighbours of either end, taking turns."""
-    of_x, of_y = ([v for v in around[end] if v != other and v in useful] for end, other in ((x, y), (y, x)))
-    shared = set(of_x)
+    of_x, of_y = around[x], around[y]
     if level == 1 and is_clear:  # whatever explains it alone depends on both ends
-        return zip(filter(shared.__contains__, of_y))
-    fresh = (given for given in combinations(of_y, level) if not shared.issuperset(given))
+        return zip(filter(set(of_x).__contains__, of_y))
+    of_x, of_y = ([v for v in each if v in useful] if useful else each.copy() for each in (of_x, of_y))
+    of_x.remove(y)
+    of_y.remove(x)
+    fresh = filterfalse(set(of_x).issuperset, combinations(of_y, level))
     return filter(None, chain.from_iterable(zip_longest(combinations(of_x, level), fresh)))
 
 

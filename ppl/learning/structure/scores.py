@@ -5,7 +5,7 @@ f(parents and child) - f(parents). What is cached is f, so a set that two famili
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from functools import cached_property
 from math import log, prod
 
@@ -23,7 +23,6 @@ SCORES = ("bic", "bdeu", "log_likelihood")
 _MOST_CELLS = 2**15  # a search adds no parent to a table that has more
 _MOST_STATES = 2**14  # since every two of them are counted together
 _WORTH_MERGING = 2**12
-_TINY = 1e-300
 _NEVER = 1e-6  # stands for a share of zero
 
 
@@ -52,26 +51,18 @@ class SetFunction(ABC):
 
 
 class _Counted(SetFunction):
-    """f is a sum over the cells of the set's table, less a `penalty` for each cell.
+    """f is a sum of `times_log` over the cells of the set's table, less a `penalty` for each cell."""
 
-    If no count can be other than a whole number up to `most`, their terms are looked up.
-    """
-
-    def __init__(self, sample: Sample, penalty: float, most: int | None = None) -> None:
+    def __init__(self, sample: Sample, penalty: float, times_log: Callable[[np.ndarray], np.ndarray]) -> None:
         super().__init__()
-        self.sample, self.penalty = sample, penalty
+        self.sample, self.penalty, self._times_log = sample, penalty, times_log
         self.sizes = np.array(sample.sizes, dtype=float)
         self._state_sizes = self.sizes.repeat(sample.sizes)[:, None]
         self._scales: dict[int, tuple[np.ndarray, ...]] = {}  # cells, starts and penalties with each variable
-        self._by_count = None if most is None else _times_log(np.arange(most + 1.0))
 
     def _terms(self, counts: np.ndarray, cells: float | np.ndarray) -> np.ndarray:
         """Of counts in a table with so many `cells`."""
-        return (
-            _times_log(counts)
-            if self._by_count is None
-            else self._by_count.take(counts.astype(np.intp, copy=False))
-        )
+        return self._times_log(counts)
 
     def _evaluate(self, members: list[int]) -> float:
         """It is known already if it is one variable more than a set that was explored."""
@@ -127,13 +118,9 @@ class _Counted(SetFunction):
         self._changes[members] = values
 
 
-def _times_log(counts: np.ndarray) -> np.ndarray:
-    return counts * np.log(counts + _TINY)
-
-
 class _Dirichlet(_Counted):
     def __init__(self, sample: Sample, equivalent_sample_size: float) -> None:
-        super().__init__(sample, 0.0)
+        super().__init__(sample, 0.0, sample.times_log)
         self.prior = equivalent_sample_size
 
     def _terms(self, counts: np.ndarray, cells: float | np.ndarray) -> np.ndarray:
@@ -200,15 +187,16 @@ class Score:
         penalty = max(log(data.total), 0) / 2 if name == "bic" else 0.0
 
         def counted(rows: Dataset) -> SetFunction:
-            sample = rows.sample()
+            sample = whole = rows.sample()
             if searched and sample.rows >= _WORTH_MERGING and sample.merged.rows < 0.8 * sample.rows:
                 sample = sample.merged
             if name == "bdeu":
                 return _Dirichlet(sample, equivalent_sample_size)
-            return _Counted(sample, penalty, int(rows.total) if searched and rows.weights is None else None)
+            return _Counted(sample, penalty, whole.times_log)
 
         self.size, self._sizes = len(data.names), data.sizes
         self.least_gain = 1e-7 + 1e-11 * data.total  # anything less may be rounding
+        self._grain = np.array(self.least_gain)  # which NumPy need not convert each time
         moments = None
         if data.states is None:
             from ppl.learning.parameters.regressions import saturated_moments
@@ -249,7 +237,7 @@ class Score:
                 ]
             else:
                 gains = self._functions[child].gains(child, parents)
-                gains = np.rint(gains / self.least_gain) * self.least_gain  # so that ties fall by name
+                gains = np.rint(gains / self._grain) * self._grain  # so that ties fall by name
                 gains[child] = -np.inf
             self._gains[child, parents] = gains
         return gains
