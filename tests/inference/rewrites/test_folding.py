@@ -19,6 +19,7 @@ X = generator.normal(size=(ROWS, 3))
 G, H = generator.integers(5, size=ROWS), generator.integers(3, size=ROWS)
 REAL, BITS, COUNTS = generator.normal(size=ROWS), generator.integers(2, size=ROWS), generator.poisson(2, ROWS)
 GAPS = np.where(generator.random(ROWS) < 0.2, np.nan, 1)
+PEOPLE = generator.integers(54, size=ROWS)
 SHAPES = {"a": (), "s": (), "b": (3,), "u": (6,), "m": (6, 3)}
 
 # The likelihood from those sites, its data, and a word of what is done to it.
@@ -49,6 +50,13 @@ CASES = {
         "folded",
     ),
     "crossed": (lambda a, s, b, u, **_: dist.Normal(u[G] - b[H] * u[4 - G] + a * X[:, 0], s), REAL, "folded"),
+    "crossed, with few rows to a pair": (
+        lambda a, s, b, u, m, **_: dist.Normal(
+            jnp.outer(m[0], m).ravel()[PEOPLE] + b[PEOPLE % 3] + s * u[G] * X[:, 1] + m[G, H] + a * X[:, 0], s
+        ),
+        REAL * GAPS,
+        "folded",
+    ),
     "a matrix": (
         lambda s, m, **_: dist.Normal(X @ m.T, s).to_event(1),
         np.outer(REAL, np.arange(6)),

@@ -5,17 +5,32 @@ cross-products would do the same, but lose twice the digits.
 """
 
 import math
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
 
 from ppl.inference.rewrites.folding.cells import Cells, find_cells
-from ppl.inference.rewrites.folding.rows import Sum, coefficients, is_uniform, sources_of
+from ppl.inference.rewrites.folding.rows import Sum, Term, coefficients, is_uniform, sources_of
 from ppl.inference.rewrites.folding.total import Known, Total
 from ppl.program.evaluation import lifted
 
 _MOST_GROUPED = 32  # terms, since the operations to compile grow as their square
+_PRODUCTS_TO_A_LOOKUP = 6  # at which reading a group's effect for each row is still the dearer
+_MOST_SPREAD_OUT = 2**24  # entries of the columns of crossed effects
+
+
+class _Crossing(NamedTuple):
+    """A group effect that varies within the cells, as a regression on a column for each of its groups."""
+
+    term: Term
+    cells: Cells
+
+    def columns(self) -> np.ndarray:
+        return self.term.column * (self.cells.of_row == np.arange(len(self.cells.examples))[:, None])
+
+    def effects(self, known: Known) -> Any:
+        return self.term.mapped(lambda array: array[self.cells.examples]).factor(known)
 
 
 def gaussian_total(name: str, seen: np.ndarray, mean: Sum, scale: Sum, constant: float) -> Total | None:
@@ -27,21 +42,27 @@ def gaussian_total(name: str, seen: np.ndarray, mean: Sum, scale: Sum, constant:
     pools, unknown = spread.is_shared, [term for term in mean if term.picks]
     grouped = [term for term in unknown if not (pools and term.is_shared)]
     shared = [term for term in unknown if pools and term.is_shared]
-    turns, by_cell = len(grouped) + (not pools), grouped if pools else [*grouped, spread]
-    if others or not (spread.column > 0).all() or turns > _MOST_GROUPED or 2 * len(shared) > rows:
+    if others or not (spread.column > 0).all() or len(grouped) >= _MOST_GROUPED or 2 * len(shared) > rows:
         return None
-    if (found := _cells_of(by_cell, rows, (rows / 2 - len(shared)) / max(turns, 1))) is None:
+    by_cell, crossing = grouped if pools else [*grouped, spread], list[_Crossing]()
+    found = _cells_of(by_cell, rows, (rows / 2 - len(shared)) / max(len(by_cell), 1))
+    if found is None and pools and (split := _split_crossed(grouped, rows, len(shared))):
+        grouped, crossing = split
+        found = _cells_of(grouped, rows, rows)
+    if found is None:
         return None
-    cells, by_cell = found
+    (cells, by_cell), turns = found, len(grouped) + (not pools)
     counts = cells.total().astype(float)
     response = seen - sum(term.column.astype(float) for term in mean if not term.picks)
-    columns = np.stack([*(term.column for term in (*grouped, *shared)), -response]) / spread.column
+    plain = [term.column for term in (*grouped, *shared)]
+    columns = np.vstack([*plain, *(each.columns() for each in crossing), -response]) / spread.column
     within = [_rotate_out(columns[first:], cells) for first in range(turns)]
     pooled: Any = np.linalg.qr(columns[len(grouped) :].T, "r")
     constant -= np.log(spread.column, dtype=float).sum() + 0.5 * rows * math.log(2 * math.pi)
 
     def compute(known: Known) -> Any:
-        beta = jnp.append(coefficients(shared, known), 1.0) if shared else jnp.ones(1)
+        effects = [each.effects(known) for each in crossing]
+        beta = jnp.concatenate([coefficients(shared, known) if shared else np.ones(0), *effects, np.ones(1)])
         # A group that has no rows may have any effect, even NaN.
         factors = [jnp.where(counts > 0, term.factor(known), 1.0) for term in by_cell]
         squares = jnp.zeros(len(counts))
@@ -57,6 +78,24 @@ def gaussian_total(name: str, seen: np.ndarray, mean: Sum, scale: Sum, constant:
 
     kept = pools * len(pooled) + turns * len(counts)
     return Total(sources_of(mean, scale), compute, f"The {rows} rows of {name!r} were folded into {kept}.")
+
+
+def _split_crossed(grouped: Sum, rows: int, shared: int) -> tuple[Sum, list[_Crossing]] | None:
+    """The terms that are fixed within the finest grouping and those that cross it, if products then pay."""
+    found = [find_cells((pick.positions for pick in term.picks), rows, rows / 2) for term in grouped]
+    if len(levels := [each for each in found if each]) < max(len(grouped), 2):
+        return None
+    finest = max(levels, key=lambda cells: cells.of_row.max())
+    within, crossing = [], []
+    for term, cells in zip(grouped, levels, strict=True):
+        if np.array_equal(cells.of_row, cells.of_row[finest.examples][finest.of_row]):
+            within.append(term)
+        else:
+            crossing.append(_Crossing(term, cells))
+    width = shared + sum(len(each.cells.examples) for each in crossing)
+    products = width * (width + len(within) * len(finest.examples))
+    is_cheap = products <= _PRODUCTS_TO_A_LOOKUP * rows * len(grouped)
+    return (within, crossing) if is_cheap and width * rows <= _MOST_SPREAD_OUT else None
 
 
 def _cells_of(terms: Sum, rows: int, most: float) -> tuple[Cells, Sum] | None:
