@@ -12,6 +12,8 @@ from ppl.sequences.linalg import MOST_PLAIN_ROWS, cholesky, solve_lower
 
 __all__ = ["MOST_PLAIN_ROWS", "cholesky", "distance", "half_log_det", "solve_lower", "whiten"]
 
+_SMALLEST_HALF, _MOST_HALVINGS = 64, 2
+
 
 def whiten(lower: Array, vectors: Array) -> Array:
     """L⁻¹ v for each vector along the last axis. Vectors that share a factor share one solve."""
@@ -42,11 +44,24 @@ def distance(covariance: Array, vector: Array) -> tuple[Array, Array]:
 def _distance_jvp(primals: tuple[Array, Array], tangents: tuple[Array, Array]) -> tuple[Any, Any]:
     (covariance, vector), (d_covariance, d_vector) = primals, tangents
     lower = cholesky(covariance)
-    inverse = solve_lower(lower, np.eye(len(vector)))
+    inverse, precision = _inverses(lower, _MOST_HALVINGS)
     white = inverse @ vector
     pulled = white @ inverse
     d_square = 2 * pulled @ d_vector - (jnp.outer(pulled, pulled) * d_covariance).sum()
-    return (white @ white, half_log_det(lower)), (
-        d_square,
-        0.5 * ((inverse.T @ inverse) * d_covariance).sum(),
+    return (white @ white, half_log_det(lower)), (d_square, 0.5 * (precision * d_covariance).sum())
+
+
+def _inverses(lower: Array, halvings: int) -> tuple[Array, Array]:
+    """L⁻¹ and (L Lᵀ)⁻¹. Taken in halves, they skip the products with zeros and with mirror images."""
+    half = len(lower) // 2
+    if half < _SMALLEST_HALF or not halvings:
+        inverse = solve_lower(lower, np.eye(len(lower)))
+        return inverse, inverse.T @ inverse
+    first, first_gram = _inverses(lower[:half, :half], halvings - 1)
+    last, last_gram = _inverses(lower[half:, half:], halvings - 1)
+    corner = -last @ (lower[half:, :half] @ first)
+    across = last.T @ corner
+    return (
+        jnp.block([[first, jnp.zeros(corner.T.shape)], [corner, last]]),
+        jnp.block([[first_gram + corner.T @ corner, across.T], [across, last_gram]]),
     )
