@@ -66,14 +66,21 @@ def _blockwise(
 
 def _mixing(x: np.ndarray) -> list[np.ndarray]:
     halves = _split(x)
-    scores, ordered = _normal_scores(halves)
-    middle = ordered[:, [(ordered.shape[1] - 1) // 2, ordered.shape[1] // 2]].mean(1)
-    folded, _ = _normal_scores(np.abs(halves - middle[:, None, None]))
+    flat = halves.reshape(len(x), -1)
+    size, firsts = flat.shape[1], np.arange(0, flat.size, flat.shape[1])[:, None]
+    order = np.argsort(flat) + firsts
+    ordered = flat.take(order)
+    scores = _normal_scores(ordered, order).reshape(halves.shape)
+    # The distances from the median are in order on each side of it, and a stable sort only merges the two.
+    outwards = np.r_[size // 2 - 1 : -1 : -1, size // 2 : size]
+    distances = np.abs(ordered[:, outwards] - ordered[:, size // 2 - 1 : size // 2 + 1].mean(1)[:, None])
+    merged = np.argsort(distances, kind="stable")
+    folded = _normal_scores(distances.take(merged + firsts), order.take(outwards[merged] + firsts))
     everything = ordered if halves.size == x.size else np.sort(x.reshape(len(x), -1))
     # Every draw up to an interpolated quantile is up to the draw just below it.
     ends = [everything[:, int(q * (everything.shape[1] - 1)), None, None] for q in (0.05, 0.95)]
     tails = [_ess((halves <= end).astype(float)) for end in ends]
-    return [np.fmax(_r_hat(scores), _r_hat(folded)), _ess(scores), np.fmin(*tails)]
+    return [np.fmax(_r_hat(scores), _r_hat(folded.reshape(halves.shape))), _ess(scores), np.fmin(*tails)]
 
 
 def _split(x: np.ndarray) -> np.ndarray:
@@ -81,20 +88,19 @@ def _split(x: np.ndarray) -> np.ndarray:
     return np.concatenate([x[..., :half], x[..., -half:]], axis=1)
 
 
-def _normal_scores(x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Each draw's rank as a normal quantile, with ties sharing their mean rank; and the draws in order."""
-    flat = x.reshape(len(x), -1)
-    order = np.argsort(flat) + np.arange(0, flat.size, flat.shape[1])[:, None]
-    ordered = flat.ravel()[order]
-    begins = np.ones(flat.shape, bool)
-    np.not_equal(ordered[:, 1:], ordered[:, :-1], out=begins[:, 1:])
-    starts = np.flatnonzero(begins)
-    lengths = np.diff(starts, append=flat.size)
-    scores = np.empty(flat.size)
-    scores[order.ravel()] = np.repeat(
-        _quantiles(flat.shape[1])[2 * (starts % flat.shape[1]) + lengths - 1], lengths
-    )
-    return scores.reshape(x.shape), ordered
+def _normal_scores(ordered: np.ndarray, places: np.ndarray) -> np.ndarray:
+    """For sorted rows, each rank as a normal quantile, put in its place. Ties share their mean rank."""
+    size, places = ordered.shape[1], places.ravel()
+    quantiles, scores = _quantiles(size), np.empty(ordered.size)
+    scores[places.reshape(ordered.shape)] = quantiles[::2]
+    repeats = np.zeros(ordered.shape, bool)
+    np.equal(ordered[:, 1:], ordered[:, :-1], out=repeats[:, 1:])
+    if len(tied := np.flatnonzero(repeats)):
+        is_second = np.diff(tied, prepend=-2) > 1
+        runs, starts = np.cumsum(is_second) - 1, tied[is_second] - 1
+        shared = quantiles[2 * (starts % size) + np.bincount(runs)]
+        scores[places[starts]], scores[places[tied]] = shared, shared[runs]
+    return scores
 
 
 @lru_cache(maxsize=4)
