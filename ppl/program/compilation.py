@@ -1,5 +1,6 @@
 """Compiled code, cached by the structure of what it computes, so that new data compiles nothing."""
 
+import math
 import threading
 from collections import OrderedDict
 from collections.abc import Callable, Hashable, Mapping, Sequence
@@ -141,6 +142,18 @@ def work(block: Block) -> int:
         if op.name == "dot_general":  # a product's terms cost a fraction of an element each
             total += max(value.size for value in op.inputs) // 2
         total += sum(value.size for value in op.outputs) + repeats * sum(map(work, op.bodies))
+    return total
+
+
+def matrix_work(block: Block) -> int:
+    """What its products of matrices and its factorisations cost beyond `work`, in the time of an element."""
+    total = 0
+    for op in block.ops:
+        if op.name == "dot_general" and min(value.ndim for value in op.inputs) > 1:
+            summed = math.prod(op.inputs[0].shape[axis] for axis in op.params["dimension_numbers"][0][0])
+            total += op.outputs[0].size * summed // 5
+        elif op.name in ("cholesky", "triangular_solve"):
+            total += op.outputs[0].size * op.inputs[0].shape[-1] // 10
     return total
 
 

@@ -8,15 +8,18 @@ import jax.numpy as jnp
 import numpy as np
 
 from ppl.core.errors import ModelError
+from ppl.distributions import constraints
 from ppl.distributions.constraints import Constraint
 from ppl.handlers import Handler, Site, trace
 from ppl.handlers.stack import Forward, isolated
 from ppl.program.compilation import run_batched
 from ppl.program.evaluation import stage
 from ppl.program.program import Node, Program
+from ppl.program.slicing import slice_between
 
 _JACOBIAN = " (jacobian)"
 _LARGEST_COUNT = 2.0**53
+_MOST_COPIED = 2**20
 
 
 class Unconstrained:
@@ -50,9 +53,22 @@ class Unconstrained:
         return values, total
 
     def sites(self, positions: np.ndarray) -> dict[str, np.ndarray]:
-        """The sites' values for each row of `positions`."""
-        rows = run_batched(self.constrain.block, [positions], len(positions))
-        return self.constrain.layout.unflatten(rows)[0]
+        """The sites' values for each row of `positions`. A large site with no constraint gets a view."""
+        block, count = self.constrain.block, len(positions)
+        outputs, _ = self.constrain.layout.unflatten(block.outputs)
+        values = {
+            node.name: np.asarray(positions[:, self.slices[node.name]], node.value.dtype).reshape(
+                count, *node.shape
+            )
+            for node in self.nodes
+            if node.law.fixed is constraints.real
+            and node.missing is None
+            and node.value.size * count > _MOST_COPIED
+        }
+        if others := [name for name in outputs if name not in values]:
+            needed = slice_between(block.inputs, [outputs[name] for name in others])
+            values.update(zip(others, run_batched(needed, [positions], count), strict=True))
+        return {name: values[name] for name in outputs}
 
     def inverse(self, name: str, value: Any) -> np.ndarray:
         """The coordinates of a site's value."""

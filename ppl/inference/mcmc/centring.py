@@ -22,6 +22,8 @@ from ppl.program.ir import Value
 
 _WEIGHTS = np.array([0.0, 0.25, 0.5, 0.75, 1.0])
 _LEAST_SPREAD = 0.15  # of the log scale, below which there is no funnel to remove
+_MEDIAN_SQUARE = 0.455  # of a standard normal
+_MOST_EXCESS = 3.0
 _FEWEST_DRAWS = 16
 _MOST_ROWS = 256
 _MOST_LEVELS = 8
@@ -97,7 +99,7 @@ class Centring:
             self.frame(np.zeros((1, self.target.coordinates.dimension)))
 
     def centred(self, positions: np.ndarray) -> np.ndarray:
-        return self.frame(positions).position if self.settings.any() else positions
+        return self.frame(positions).position if self.settings.any() and len(positions) else positions
 
     def refit(self, positions: np.ndarray, gradients: np.ndarray) -> np.ndarray | None:
         """Choose new settings from some draws. If they differ, gives the draws in the new coordinates."""
@@ -106,7 +108,7 @@ class Centring:
         frame, old = self.frame(positions), self.settings[0]
         z, is_funnel = frame.position[:, self.columns], frame.log_scale.std(0) > _LEAST_SPREAD
         slope = gradients[:, self.columns] * np.exp(-old * frame.log_scale)
-        weights = np.where(is_funnel, _best_weights(z, slope, frame), old)
+        weights = np.where(is_funnel | (old > 0), _best_weights(z, slope, frame), old)
         if np.array_equal(weights, old):
             return None
         offsets = (1 - weights) * z.mean(0)
@@ -126,13 +128,19 @@ class Centring:
 
 
 def _best_weights(z: np.ndarray, slope: np.ndarray, frame: Frame) -> np.ndarray:
-    """The spread of u times that of its gradient is least, and one, where u is Gaussian and independent."""
+    """The spread of u times that of its gradient is least, and one, where u is Gaussian and independent.
+
+    An element on a ridge is wide, though its data pin it down given the others. Any weight would bend that
+    ridge, so none may far exceed the prior's share in the element's conditional precision.
+    """
     deviation, losses = z - z.mean(0), []
     with np.errstate(all="ignore"):
+        precision = np.median(np.square(slope * np.exp(frame.log_scale)), 0) / _MEDIAN_SQUARE
         for weight in _WEIGHTS:
             stretch = np.exp(weight * (frame.log_scale - frame.log_scale.mean(0)))
             u = ((1 - weight) * deviation + weight * (z - frame.loc)) / stretch
-            losses.append(u.std(0) * (slope * stretch).std(0))
+            loss = u.std(0) * (slope * stretch).std(0)
+            losses.append(np.where(weight * precision > _MOST_EXCESS, np.inf, loss))
     return _WEIGHTS[np.nan_to_num(losses, nan=np.inf).argmin(0)]
 
 

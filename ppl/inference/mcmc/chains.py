@@ -17,6 +17,7 @@ from ppl.inference.runner import Runner
 
 _CHUNK_SECONDS = 0.25  # of estimated work, between chances to stop or to keep a checkpoint
 _CALL_SECONDS = 1e-3  # of estimated work, below which chains had better share a call
+_FEWEST_POOLED, _MOST_POOLED_ELEMENTS = 64, 2**22
 
 
 @dataclass
@@ -30,6 +31,8 @@ class Chains:
     pace: np.ndarray  # steps to a transition, of late
     steps_taken: np.ndarray
     skew: Skew | None = None  # the metric is of the coordinates that this bends, but the points are not
+    curvature: float = 0.0  # that of `nuts.leapfrog`: 1 once the metric is known to fit
+    depth: int | None = None  # the most doublings of a trajectory, if that is less than the kernel's
 
     @classmethod
     def start(
@@ -45,7 +48,8 @@ class Chains:
         """Some of the chains. Those of a slice share their arrays with these, so that both move."""
         metric = self.metric if self.metric.scale.ndim == 1 else Metric(*(each[rows] for each in self.metric))
         points, others = (each[rows] for each in self.points), (self.pace[rows], self.steps_taken[rows])
-        return Chains(Point(*points), metric, self.step[rows], self.generators[rows], *others, self.skew)
+        shared = self.skew, self.curvature, self.depth
+        return Chains(Point(*points), metric, self.step[rows], self.generators[rows], *others, *shared)
 
     def move_to(self, points: Point) -> None:
         for own, new in zip(self.points, points, strict=True):
@@ -80,24 +84,29 @@ class Driver:
         heights, gradients = map(np.concatenate, zip(*parts, strict=True))
         return heights, gradients
 
-    def adapt(self, group: Chains, count: int, target: float, depth: int | None = None) -> Draws:
+    def adapt(self, group: Chains, count: int, target: float, stride: int = 1) -> Draws:
         """Move one group on, tuning each step towards the `target` acceptance."""
-        return joined(list(self._chunks(group, range(count), target, depth)), axis=1)
+        return joined(list(self._chunks(group, range(count), target, stride)), axis=1)
 
     def adapt_all(self, chains: Chains, count: int, target: float) -> Draws:
+        """In very many dimensions, only some of the positions and gradients are kept."""
+        most = max(_FEWEST_POOLED, _MOST_POOLED_ELEMENTS // self.kernel.dimension)
+        stride = min(-(-count * len(chains) // most), count)
         groups = self.groups(len(chains), count * chains.pace.mean())
-        return joined(self.runner.map(lambda rows: self.adapt(chains[rows], count, target), groups), axis=0)
+        parts = self.runner.map(lambda rows: self.adapt(chains[rows], count, target, stride), groups)
+        return joined(parts, axis=0)
 
     def draw_all(self, chains: Chains, into: Draws, done: np.ndarray, end: int, stride: int) -> None:
         """Go on from `done` transitions to `end`, filling in `into` and counting in `done` as they come.
 
-        That has room for no gradients, and for the position of each `stride`-th transition.
+        That has room for no gradients, and for each `stride`-th position, in the model's own coordinates.
         """
 
         def fill(rows: slice, first: int) -> Iterator[None]:
-            for draws in self._chunks(chains[rows], range(first, end), stride=stride):
+            for draws in self._chunks(chains[rows], range(first, end), 0.0, stride):
                 last = first + draws.steps.shape[1]
-                into.position[rows, first // stride : last // stride] = draws.position
+                positions = self.coordinates.in_model(draws.position)
+                into.position[rows, first // stride : last // stride] = positions
                 for whole, part in zip(into[2:], draws[2:], strict=True):
                     whole[rows, first:last] = part
                 done[rows] = first = last
@@ -107,16 +116,15 @@ class Driver:
         groups = self.groups(len(chains), (end - first) * chains.pace.mean())
         self.runner.interleave(fill(rows, first) for rows in groups)
 
-    def _chunks(
-        self, group: Chains, numbers: range, target: float = 0.0, depth: int | None = None, stride: int = 0
-    ) -> Iterator[Draws]:
-        kernel, averaging, generator = self.kernel, Averaging.start(group.step, target), group.generators[0]
-        depth, done = min(depth or kernel.max_depth, kernel.max_depth), numbers.start
+    def _chunks(self, group: Chains, numbers: range, target: float, stride: int) -> Iterator[Draws]:
+        kernel, generator = self.kernel, group.generators[0]
+        averaging = Averaging.start(group.step, target, group.curvature)
+        depth, done = min(group.depth or kernel.max_depth, kernel.max_depth), numbers.start
         while done < numbers.stop:
             pace = group.pace.max() if kernel.is_vectorised else group.pace.sum()
             affordable = 1 + int(_CHUNK_SECONDS / (pace * kernel.seconds_per_step))
             count = min(kernel.capacity(len(group)), numbers.stop - done, affordable)
-            kept = slice((-done - 1) % stride, None, stride) if stride else None
+            kept = slice((-done - 1) % stride, None, stride)
             inputs = kept, group.points, group.metric, averaging, count, depth, group.skew
             move = partial(self._chunk, *inputs, generator)
             draws, averaging, ends = remember(move, inputs, kernel.arguments, generator=generator)
@@ -130,12 +138,12 @@ class Driver:
         if target:
             group.step[:] = np.exp(np.clip(averaging.mean_log_step, -60, 20))
 
-    def _chunk(self, kept: slice | None, *arguments: Any) -> _Chunk:
-        draws, averaging = self.kernel.run(*arguments)
+    def _chunk(self, kept: slice, points: Point, metric: Metric, start: Averaging, *others: Any) -> _Chunk:
+        """Gradients are kept only while adapting."""
+        draws, averaging = self.kernel.run(points, metric, start, *others)
         ends = Point(*(each[:, -1].copy() for each in (draws.position, draws.log_density, draws.gradient)))
-        if kept:
-            draws = draws._replace(position=draws.position[:, kept].copy(), gradient=np.empty(0))
-        return _Chunk(draws, averaging, ends)
+        wanted = draws.position[:, kept], draws.gradient[:, kept if np.any(start.target) else slice(0)]
+        return _Chunk(Draws(*map(np.ascontiguousarray, wanted), *draws[2:]), averaging, ends)
 
 
 def joined(parts: Sequence[Draws], axis: int) -> Draws:

@@ -56,12 +56,18 @@ class Record(NamedTuple):
 
 def judge(columns: Mapping[str, np.ndarray], record: Record, runner: Runner) -> ChainDiagnostics:
     """`columns` holds each site's draws, chain after chain, with a column for each element."""
-    together = np.hstack(list(columns.values()))
-    chains = together.reshape(len(record.energy), -1, together.shape[1])
-    jobs = np.array_split(chains, -(-together.shape[1] // _COLUMNS_TO_A_JOB), axis=-1)
-    statistics = np.hstack(runner.map(mixing, jobs))
-    ends = np.cumsum([each.shape[1] for each in columns.values()])[:-1]
-    worst = dict(zip(columns, map(worst_of, np.split(statistics, ends, axis=1)), strict=True))
+    edges = np.cumsum([0, *(each.shape[1] for each in columns.values())])
+
+    def measure(first: int) -> Mixing:
+        """Of some adjacent columns, of one site or several."""
+        ranges = np.maximum([first, first + _COLUMNS_TO_A_JOB] - edges[:-1, None], 0)
+        together = np.hstack(
+            [rows[:, slice(*own)] for rows, own in zip(columns.values(), ranges, strict=True)]
+        )
+        return mixing(together.reshape(len(record.energy), -1, together.shape[1]))
+
+    statistics = np.hstack(runner.map(measure, range(0, edges[-1], _COLUMNS_TO_A_JOB)))
+    worst = dict(zip(columns, map(worst_of, np.split(statistics, edges[1:-1], axis=1)), strict=True))
     problems = list(mixing_problems(worst))
     if escaped := [name for name, rows in columns.items() if _has_escaped(rows)]:
         problems.append(

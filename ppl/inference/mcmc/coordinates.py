@@ -42,7 +42,8 @@ class Coordinates:
         return self.target.log_density(x) + total
 
     def in_model(self, positions: np.ndarray) -> np.ndarray:
-        return self.centring.centred(self._rescaled(positions, self.rescaling.settings))
+        rows = self._rescaled(positions.reshape(-1, positions.shape[-1]), self.rescaling.settings)
+        return self.centring.centred(rows).reshape(positions.shape)
 
     def refit(self, positions: np.ndarray, gradients: np.ndarray) -> np.ndarray | None:
         """Choose new arguments from some draws. If they differ, gives the draws in the new coordinates."""

@@ -29,6 +29,7 @@ class Paths:
         seed: Array,
         depth: Array,
         _: int,
+        curvature: Any = 0.0,
     ) -> tuple[Point, Move]:
         chance = uniform(seed, 0)
         if self.steps is None:
@@ -37,7 +38,7 @@ class Paths:
             count, step = jnp.asarray(self.steps), step * (0.7 + 0.6 * chance)
 
         def advance(_: Any, state: tuple[Point, Array]) -> tuple[Point, Array]:
-            return leapfrog(evaluate, state[0].position, state[1], state[0].gradient, step)
+            return leapfrog(evaluate, state[0].position, state[1], state[0].gradient, step, curvature)
 
         end, last_momentum = lax.fori_loop(0, count, advance, (start, momentum))
         before = 0.5 * momentum @ momentum - start.log_density

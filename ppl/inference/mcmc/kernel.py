@@ -11,24 +11,27 @@ from jax import Array, lax
 
 from ppl.core import runtime
 from ppl.inference.mcmc import nuts
-from ppl.inference.mcmc.metric import MOST_DENSE_DIMENSION, MOST_DIRECTIONS, Metric
+from ppl.inference.mcmc.metric import GROUP, MOST_DENSE_DIMENSION, Metric, most_directions
 from ppl.inference.mcmc.nuts import Move, Point, row_of, with_row
 from ppl.inference.mcmc.skew import Skew
-from ppl.program.compilation import compile_around, work
+from ppl.program.compilation import compile_around, matrix_work, work
 from ppl.program.ir import Block
 
 Transition = Callable[..., tuple[Point, Move]]  # hashable, with the arguments of `nuts.transition`
 
+LONGEST_ROTATION = 1.35  # the step, of which three make a little over half an orbit
 _ROWS = 128, 1024  # the range of a call's capacity, where memory and time allow
 _USUAL_CHUNK_ELEMENTS, _MOST_CHUNK_ELEMENTS = 2**14, 2**20
 _MOST_CHUNK_WORK = 2**28
 _MOST_LANES = 12
-_GROUP = 8  # directions applied at a time
 _ANYTHING_IS_BETTER = -1e30
 
 
 class Averaging(NamedTuple):
-    """The state of dual averaging (Hoffman and Gelman 2014). With a `target` of 0, the step stays fixed."""
+    """The state of dual averaging (Hoffman and Gelman 2014). With a `target` of 0, the step stays fixed.
+
+    `curvature` is that of `nuts.leapfrog`. A rotation loses no energy at any length, so it has a limit.
+    """
 
     target: Any
     count: Any
@@ -36,18 +39,20 @@ class Averaging(NamedTuple):
     log_step: Any
     mean_log_step: Any
     centre: Any
+    curvature: Any
 
     @classmethod
-    def start(cls, step: Any, target: float = 0.0) -> "Averaging":
-        return cls(target, 0.0, 0.0, np.log(step), np.log(step), np.log(step) + 1)
+    def start(cls, step: Any, target: float = 0.0, curvature: float = 0.0) -> "Averaging":
+        return cls(target, 0.0, 0.0, np.log(step), np.log(step), np.log(step) + 1, curvature)
 
     def updated(self, acceptance: Array) -> "Averaging":
         count = self.count + 1
         shortfall = self.shortfall + (self.target - acceptance - self.shortfall) / (count + 10)
         root = jnp.sqrt(count)
         log_step = jnp.where(self.target > 0, self.centre - root * 20 * shortfall, self.log_step)
+        log_step = jnp.where(self.curvature > 0, jnp.minimum(log_step, np.log(LONGEST_ROTATION)), log_step)
         mean = self.mean_log_step + (log_step - self.mean_log_step) / (root * jnp.sqrt(root))
-        return Averaging(self.target, count, shortfall, log_step, mean, self.centre)
+        return Averaging(self.target, count, shortfall, log_step, mean, self.centre, self.curvature)
 
 
 class Draws(NamedTuple):
@@ -80,7 +85,7 @@ class Kernel:
         position, *further = block.inputs
         self.arguments = tuple(np.zeros(value.shape) for value in further)
         self.dimension, self.dtype, self.max_depth = position.size, position.dtype, max_depth
-        self.gradient_cost = work(block)
+        self.gradient_cost = work(block) + matrix_work(block)
         # An estimate, since a measured time would make the draws depend on the machine.
         self.seconds_per_step = 3e-7 + 1e-8 * self.dimension + 3e-10 * self.gradient_cost
         self.is_vectorised = runtime.on_accelerator()
@@ -168,13 +173,13 @@ class Kernel:
             scales[:chains] = metric.displacement(np.eye(size))
         else:
             scales = np.zeros((self.lanes, size), self.dtype)
-            directions, excess = (np.zeros((MOST_DIRECTIONS, each), self.dtype) for each in (size, 1))
+            directions, excess = (np.zeros((most_directions(size), each), self.dtype) for each in (size, 1))
             scales[:chains] = metric.scale
             if rank:
                 directions[:rank], excess[:rank, 0] = metric.directions, metric.stretches - 1
-            shared = directions.reshape(-1, _GROUP, size), excess.reshape(-1, _GROUP)
+            shared = directions.reshape(-1, GROUP, size), excess.reshape(-1, GROUP)
         further = tuple(np.asarray(array, self.dtype) for array in self.arguments)
-        counts = np.array([chains, count, depth, -(-rank // _GROUP)], np.uint32)
+        counts = np.array([chains, count, depth, -(-rank // GROUP)], np.uint32)
         noise = np.zeros((self.rows, size), self.dtype), np.ones(self.rows, np.uint32)
         return further, shared, counts, starts, scales, *noise
 
@@ -215,7 +220,9 @@ def _in_turn(
         point = Point(last[:size], last[2 * size], last[size : 2 * size])
         tuning = Averaging(*last[2 * size + 1 : -len(Move._fields)])
         noise = row_of(momenta, row), jnp.exp(tuning.log_step), row_of(seeds, row)
-        point, move = transition(evaluate, point, *noise, counts[2].astype(np.int32), levels)
+        point, move = transition(
+            evaluate, point, *noise, counts[2].astype(np.int32), levels, tuning.curvature
+        )
         numbers = jnp.array([point.log_density, *tuning.updated(move.acceptance), *move], float)
         record = jnp.concatenate([point.position, point.gradient, numbers])
         following = lax.div(row + 1, counts[1])
@@ -242,6 +249,7 @@ def _all_at_once(*inputs: Any) -> Array:
 
 def _stretched(directions: Array, excess: Array, groups: Array, vector: Array) -> Array:
     def add(group: Array, result: Array) -> Array:
-        return result + (excess[group] * (directions[group] @ vector)) @ directions[group]
+        rows = row_of(directions, group)  # sums read it where it lies, and products would copy it
+        return result + ((row_of(excess, group) * (rows * vector).sum(1))[:, None] * rows).sum(0)
 
     return lax.fori_loop(0, groups, add, vector)

@@ -8,12 +8,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-MOST_DIRECTIONS = 96
 MOST_DENSE_DIMENSION = 96  # up to which a sampler applies the metric as one matrix
-_MOST_FIT_ELEMENTS = 2**22
-_MOST_FIT_DIMENSION = 512
+GROUP = 8  # directions that a sampler applies at a time
+_MOST_DIRECTION_ELEMENTS = 2**19
+_EARLY_RANKS = 4, 4, 16
 _RIDGE = 1e-5
-_MOST_NOISE = 0.7
+_MOST_NOISE, _LOW_RANK_NOISE = 0.7, 0.2
+_ROUGHNESS = 0.05  # the squared error in a whitened precision that no linear map removes
 _SCALE_RANGE = 1e-20, 1e20
 
 
@@ -75,21 +76,54 @@ def fit_diagonal(draws: np.ndarray, gradients: np.ndarray, previous: Metric) -> 
 def fit_in_full(draws: np.ndarray, gradients: np.ndarray, previous: Metric) -> Metric:
     """The fit in every direction that the draws show, those that it stretches or shrinks most first."""
     fitted, (count, size) = fit_diagonal(draws, gradients, previous), draws.shape[-2:]
-    most_rows = (
-        count if size <= _MOST_FIT_DIMENSION else min(_MOST_FIT_DIMENSION // 2, _MOST_FIT_ELEMENTS // size)
-    )
-    stride, units = -(-count // max(most_rows, 1)), _for_rows(fitted.scale)
-    x, g = _centred(draws[..., ::stride, :]) / units, _centred(gradients[..., ::stride, :]) * units
-    if size == 1 or x.shape[-2] < 3:
+    if size == 1 or count < 3:
         return fitted
+    units = _for_rows(fitted.scale)
+    x, g = _centred(draws) / units, _centred(gradients) * units
     is_tame = np.maximum(np.abs(x), np.abs(g)).max((-2, -1), keepdims=True) < 1e100
-    variances, directions = _principal_directions(np.where(is_tame, x, 0), np.where(is_tame, g, 0))
+    x, g = np.where(is_tame, x, 0), np.where(is_tame, g, 0)
+    if size > MOST_DENSE_DIMENSION:
+        return _fit_low_rank(x, g, fitted.scale)
+    variances, directions = _principal_directions(x, g)
     # The directions that are later left out must be of unit width, as the others are made to be.
-    usual = variances[..., size // 2, None] if x.shape[-2] > size else 1
-    variances = variances / usual
+    usual = variances[..., size // 2, None] if count > size else 1
+    return _ordered(fitted.scale * np.sqrt(usual), directions, variances / usual)
+
+
+def _fit_low_rank(x: np.ndarray, g: np.ndarray, scale: np.ndarray) -> Metric:
+    """For draws and gradients in units of `scale`. Their sum is zero wherever the metric is already right.
+
+    So the directions are the principal ones of that sum. One long ridge inflates the scales of all the
+    coordinates that it crosses, so those are fitted again once the first few directions are known.
+    """
+    count, size = x.shape
+    most = max(1, min(most_directions(size) + 16, count // 3))
+    for rank in (*(each for each in _EARLY_RANKS if each < most), most):
+        residuals = x + g
+        basis = residuals[:: count // rank][:rank].T
+        for _ in range(2):
+            basis = residuals.T @ np.linalg.qr(residuals @ basis)[0]
+        basis = np.linalg.qr(basis)[0]
+        variances, directions = _principal_directions(x @ basis, g @ basis)
+        fitted = _ordered(scale, directions @ basis.T, variances)
+        if rank < most:
+            whitened = (
+                _stretched(*each, fitted.directions, fitted.stretches**power)
+                for *each, power in ((x, -1), (g, 1))
+            )
+            change = fit_diagonal(*whitened, Metric.diagonal(np.ones(size))).scale
+            x, g, scale = x / change, g * change, scale * change
+    return fitted
+
+
+def _ordered(scale: np.ndarray, directions: np.ndarray, variances: np.ndarray) -> Metric:
     order = np.argsort(-np.abs(np.log(variances)))
     index = (np.arange(len(order))[:, None], order) if order.ndim == 2 else order
-    return Metric(fitted.scale * np.sqrt(usual), directions[index], np.sqrt(variances[index]))
+    return Metric(scale, directions[index], np.sqrt(variances[index]))
+
+
+def most_directions(size: int) -> int:
+    return GROUP * max(1, min(_MOST_DIRECTION_ELEMENTS // size, MOST_DENSE_DIMENSION) // GROUP)
 
 
 def pruned(metric: Metric, count: int, gradient_cost: float) -> Metric:
@@ -98,14 +132,19 @@ def pruned(metric: Metric, count: int, gradient_cost: float) -> Metric:
     A trajectory's length follows the widest direction left, and its step the narrowest ones.
     """
     *stack, size = metric.scale.shape
-    noise = min(np.sqrt(size / count), _MOST_NOISE)  # the spread of log variances from sampling alone
+    is_dense = size <= MOST_DENSE_DIMENSION
+    # The spread of log variances from sampling alone. A low-rank fit errs towards none.
+    noise = min(np.sqrt(size / count), _MOST_NOISE if is_dense else _LOW_RANK_NOISE)
     logs = 2 * np.log(metric.stretches[..., ::-1])
     left = np.ones((*stack, logs.shape[-1] + 1))
     left[..., 1:] = np.exp(np.sign(logs) * np.maximum(np.abs(logs) - noise, 0))
-    widest, stiffness = np.maximum.accumulate(left, -1), size + np.cumsum(left**-2 - 1, -1)
+    widest, stiffness = (
+        np.maximum.accumulate(left, -1),
+        1 + _ROUGHNESS * size + np.cumsum((1 / left - 1) ** 2, -1),
+    )
     steps, ranks = (np.sqrt(widest) * stiffness**0.25)[..., ::-1], np.arange(left.shape[-1])
-    upkeep = size * (10 + (size if size <= MOST_DENSE_DIMENSION else ranks))
-    rank = (steps * (gradient_cost + upkeep))[..., : MOST_DIRECTIONS + 1].argmin(-1, keepdims=True)
+    upkeep = size * (20 + (size if is_dense else -(-ranks // GROUP) * GROUP))
+    rank = (steps * (gradient_cost + upkeep))[..., : most_directions(size) + 1].argmin(-1, keepdims=True)
     most = rank.max()
     stretches = np.where(ranks[:most] < rank, metric.stretches[..., :most], 1)
     return Metric(metric.scale, metric.directions[..., :most, :].copy(), stretches)

@@ -61,10 +61,20 @@ class _Tree(NamedTuple):
 
 
 def leapfrog(
-    evaluate: Callable[[Array], Point], position: Array, momentum: Array, gradient: Array, step: Array
+    evaluate: Callable[[Array], Point],
+    position: Array,
+    momentum: Array,
+    gradient: Array,
+    step: Array,
+    curvature: Any = 0.0,
 ) -> tuple[Point, Array]:
+    """The drift is shortened so that on a Gaussian whose precision is `curvature`, the step is a rotation.
+
+    Energy is then lost only to the target's departure from that Gaussian, and not to each of its dimensions.
+    This is the splitting of Casas, Sanz-Serna and Shaw (2022), in which the Gaussian's mean cancels.
+    """
     halfway = momentum + 0.5 * step * gradient
-    point = evaluate(position + step * halfway)
+    point = evaluate(position + step / (1 + 0.25 * curvature * step**2) * halfway)
     return point, halfway + 0.5 * step * point.gradient
 
 
@@ -76,6 +86,7 @@ def transition(
     seed: Array,
     depth: Array,
     most_depth: int,
+    curvature: Any = 0.0,
 ) -> tuple[Point, Move]:
     """One move of fewer than 2 ** `depth` steps."""
     initial_energy = 0.5 * momentum @ momentum - start.log_density
@@ -88,7 +99,8 @@ def transition(
         near = row_of(tree.ends, side)
 
         def add_leaf(new: _Subtree) -> _Subtree:
-            point, momentum = leapfrog(evaluate, new.position, new.momentum, new.gradient, signed_step)
+            end = new.position, new.momentum, new.gradient
+            point, momentum = leapfrog(evaluate, *end, signed_step, curvature)
             position, log_density, gradient = point
             energy = 0.5 * momentum @ momentum - log_density
             gain = jnp.where(jnp.isfinite(energy), initial_energy - energy, -jnp.inf)

@@ -2,11 +2,12 @@
 
 import math
 from dataclasses import replace
+from itertools import pairwise
 
 import numpy as np
 
 from ppl.inference.mcmc import warmup
-from ppl.inference.mcmc.chains import Driver
+from ppl.inference.mcmc.chains import Chains, Driver
 from ppl.inference.mcmc.checks import FEWEST_EFFECTIVE, MOST_DIVERGENT, ChainDiagnostics, Record, judge
 from ppl.inference.mcmc.engine import NUTS, ChainSampler
 from ppl.inference.mcmc.kernel import Draws
@@ -18,7 +19,8 @@ from ppl.results.convergence import ess_mean, mixing
 STRICTER_TARGETS = (0.93, 0.98, 0.995)
 MOST_STRIDE = 32
 _FEW_STALLS = 0.005  # as a share of the transitions
-_STAGES = 4  # of a stretch of sampling, after each of which divergences may end it
+_STAGES = 0.125, 0.25, 0.5, 0.75, 1  # of a stretch of sampling. Failures are counted after each.
+_SHORTENING = 0.8
 _SPARE_SECONDS = 3.0  # of estimated work that may go to making good draws more independent
 _FIXED_SECONDS = 2.0  # about what imports and compilation take
 _NEGLIGIBLE_CORRELATION = 0.1
@@ -34,29 +36,29 @@ _STATISTICS = {
 class Run:
     """Each chain keeps one draw in every `stride` transitions, so a longer run needs no more memory."""
 
-    def __init__(self, driver: Driver, target: Target, findings: Findings, settings: ChainSampler) -> None:
-        self.driver, self.target, self.findings, self.settings = driver, target, findings, settings
-        self.chains = findings.chains
+    def __init__(self, driver: Driver, target: Target, chains: Chains, settings: ChainSampler) -> None:
+        self.driver, self.target, self.chains, self.settings = driver, target, chains, settings
         self.repair = isinstance(settings, NUTS) and settings.repair
         self.stricter = [each for each in STRICTER_TARGETS if self.repair and each > settings.target_accept]
         self.acceptance, self.seems_gaussian = settings.target_accept, False
-        self._make_room(1)
+        self._make_room()
 
-    def _make_room(self, stride: int) -> None:
+    def _make_room(self) -> None:
         """`draws` has no gradients, and holds so many transitions of each chain as `done` says."""
         shape = len(self.chains), self.settings.draws
-        statistics = np.zeros((len(Draws._fields) - 2, shape[0], shape[1] * stride))
-        self.done, self.stride = np.zeros(shape[0], int), stride
+        statistics = np.zeros((len(Draws._fields) - 2, *shape))
+        self.done, self.stride = np.zeros(shape[0], int), 1
+        self.steps: dict[int, float] = {}  # by the first transition that took each
         self.draws = Draws(np.empty((*shape, self.driver.kernel.dimension)), np.empty(0), *statistics)
 
-    def sample(self) -> tuple[dict[str, np.ndarray], ChainDiagnostics]:
+    def sample(self, findings: Findings) -> tuple[dict[str, np.ndarray], ChainDiagnostics]:
         """The sites' draws, a row for each, and the verdict on them."""
-        self.seems_gaussian = warmup.tune(self.driver, self.findings, self.settings.warmup, self.acceptance)
+        self.seems_gaussian = warmup.tune(self.driver, findings, self.settings.warmup, self.acceptance)
         while True:
             if not self._fill():
                 self.acceptance = self.acceptance if self.seems_gaussian else self.stricter.pop(0)
                 self.seems_gaussian = False
-                self._make_room(1)
+                self._make_room()
                 warmup.retune(self.driver, self.chains, self.settings.warmup, self.acceptance)
                 continue
             self.driver.runner.begin("checking")
@@ -69,11 +71,11 @@ class Run:
             self._lengthen(factor)
 
     def _lengthen(self, factor: int) -> None:
-        (position, _, *statistics), done = self.draws, self.done
-        self._make_room(self.stride * factor)
-        for whole, part in zip(self.draws, (position[:, factor - 1 :: factor], _, *statistics), strict=True):
-            whole[tuple(map(slice, part.shape))] = part
-        self.done = done
+        position, _, *statistics = self.draws
+        for chain in position:
+            chain[: len(chain) // factor] = chain[factor - 1 :: factor]
+        longer = (np.pad(each, ((0, 0), (0, (factor - 1) * each.shape[1]))) for each in statistics)
+        self.draws, self.stride = Draws(position, _, *longer), self.stride * factor
 
     def cut_short(self) -> bool:
         """End an interrupted run at the last draw that all the chains have made, if there is one."""
@@ -92,8 +94,7 @@ class Run:
         return values, replace(diagnostics, problems=(problem, *diagnostics.problems))
 
     def _judged(self, runner: Runner) -> tuple[dict[str, np.ndarray], ChainDiagnostics]:
-        positions = self.draws.position.reshape(-1, self.driver.kernel.dimension)
-        values = self.target.sites(self.driver.coordinates.in_model(positions))
+        values = self.target.sites(self.draws.position.reshape(-1, self.driver.kernel.dimension))
         return values, judge(self.target.moving_elements(values), self._record(), runner)
 
     def repairs(self) -> list[str]:
@@ -103,6 +104,8 @@ class Run:
                 "Transitions diverged or stalled, so the run began again at a target acceptance of "
                 f"{self.acceptance}."
             )
+        if len(set(self.steps.values())) > 1:
+            notes.append("A few transitions diverged or stalled, so the rest took shorter steps.")
         if self.stride > 1:
             notes.append(
                 f"Successive draws were correlated, so one in {self.stride} was kept of a longer run."
@@ -115,33 +118,43 @@ class Run:
             name: getattr(self.draws, own)[:, self.stride - 1 :: self.stride]
             for name, own in _STATISTICS.items()
         }
-        step = np.full(kept["lp"].shape, self.chains.step[0])
+        numbers = np.arange(1, kept["lp"].shape[1] + 1) * self.stride
+        steps = np.array([*self.steps.values()])[np.searchsorted([*self.steps], numbers) - 1]
         return kept | {
             "diverging": kept["diverging"] > 0,
             "n_steps": kept["n_steps"].astype(int),
-            "step_size": step,
+            "step_size": np.tile(steps, (len(self.chains), 1)),
         }
 
     def _fill(self) -> bool:
-        """Draw up to the full length, unless so many transitions fail that smaller steps are due."""
+        """Draw up to the full length, unless so many transitions fail that the run must begin again.
+
+        While they are still few, a stage that has more than its share of them only shortens the step.
+        """
         total, done = self.settings.draws * self.stride, int(self.done[0])
         self.driver.runner.begin("sampling", len(self.chains) * (total - done))
-        stages = _STAGES if self.stricter and not self.seems_gaussian else 1
-        for end in sorted(
-            {done + math.ceil((total - done) * (stage + 1) / stages) for stage in range(stages)}
+        stages = _STAGES if self.stricter and not self.seems_gaussian else (1,)
+        for first, end in pairwise(
+            sorted({done + math.ceil((total - done) * each) for each in (0, *stages)})
         ):
+            self.steps[first] = self.chains.step[0]
             self.driver.draw_all(self.chains, self.draws, self.done, end, self.stride)
-            if self._is_rough(end):
+            if not (self.stricter or self.seems_gaussian):
+                continue
+            if self._failures(slice(end), total) > 1:
                 return False
+            if end < total and self._failures(slice(first, end), max(end - first, total / 4)) > 0.75:
+                self.chains.step *= _SHORTENING
+                self.chains.depth = None
         return True
 
-    def _is_rough(self, end: int) -> bool:
-        """The long steps that suit a Gaussian must not diverge at all."""
-        record, count = self._record(), self.draws.energy.size
-        if not (self.stricter or self.seems_gaussian):
-            return False
-        most = 0 if self.seems_gaussian else MOST_DIVERGENT * count
-        return record.diverged.sum() > most or record.stalled[:, :end].sum() > _FEW_STALLS * count
+    def _failures(self, transitions: slice, length: float) -> float:
+        """As a share of what so long a run may have. A Gaussian's long steps must never diverge."""
+        record, count = self._record(), length * len(self.chains)
+        diverged, stalled = (each[:, transitions].sum() for each in (record.diverged, record.stalled))
+        if self.seems_gaussian and diverged:
+            return math.inf
+        return max(diverged / MOST_DIVERGENT, stalled / _FEW_STALLS) / count
 
     def _cheap_lengthening(self) -> int:
         """How many times as long the run should be, for the most effective draws in a second of waiting."""

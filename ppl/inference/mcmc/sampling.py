@@ -45,13 +45,13 @@ def sample_posterior(problem: Problem, settings: ChainSampler) -> Posterior:
         starts = starting.find_starts(target, driver.evaluate, scouts, settings.init or {}, generator)
         acceptance = scouting.ACCEPTANCE if settings.uses_gradients else settings.target_accept
         findings = scouting.scout(driver, starts, settings.chains, generator, acceptance)
-        run = Run(driver, target, findings, settings)
+        run = Run(driver, target, findings.chains, settings)
         note = (
             f"{findings.dropped} of {len(starts.position)} starts were dropped for ending far from the mass."
         )
         notes = [note] if findings.dropped else []
         try:
-            values, diagnostics = run.sample()
+            values, diagnostics = run.sample(findings)
         except KeyboardInterrupt:
             if not run.cut_short():
                 raise

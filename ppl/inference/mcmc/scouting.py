@@ -50,7 +50,7 @@ def scout(
     """`count` chains from the scouts that end furthest apart, so that R-hat sees any further modes."""
     margin = 10 + 2 * np.sqrt(driver.kernel.dimension)
     units = Metric.diagonal(1 / np.sqrt(np.maximum(np.abs(starts.gradient), 1)))
-    scouts = Chains.start(starts, units, np.full(len(units.scale), 0.1), generator)
+    scouts = replace(Chains.start(starts, units, np.full(len(units.scale), 0.1), generator), depth=_DEPTH)
     driver.runner.begin("searching")
     parts = driver.runner.map(
         lambda rows: list(_explore(driver, scouts[rows], acceptance, margin / 4)),
@@ -72,7 +72,7 @@ def _explore(driver: Driver, group: Chains, acceptance: float, least_growth: flo
     """Run each scout, under a metric of its own, until the mass that it has found stops growing."""
     kernel, earlier, masses = driver.kernel, list[Draws](), np.empty((len(group), 0))
     for window, length in enumerate(_WINDOWS, 1):
-        draws = driver.adapt(group, length, acceptance, _DEPTH)
+        draws = driver.adapt(group, length, acceptance)
         position, gradient, *_ = joined([*earlier, draws], axis=1)
         if not gradient.any():
             metric = fit_covariance(position, group.metric)

@@ -26,7 +26,7 @@ class Walks:
         step: Array,
         seed: Array,
         depth: Array,
-        _: int,
+        *_: Any,
     ) -> tuple[Point, Move]:
         size = momentum.size
         count = jnp.where(depth > 1, self.steps or _STEPS_TO_A_DIMENSION * (size + 1), 1)

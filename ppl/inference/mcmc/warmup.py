@@ -1,6 +1,5 @@
 """Tuning the coordinates, one metric and one step for all the chains."""
 
-import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -10,14 +9,13 @@ from ppl.inference.mcmc.metric import MOST_DENSE_DIMENSION, fit_covariance, fit_
 from ppl.inference.mcmc.nuts import Point
 from ppl.inference.mcmc.scouting import Findings
 from ppl.inference.mcmc.skew import fit_skew
+from ppl.inference.mcmc.stepping import calibrate_step, settle_step
 
 _SHARES = (0.06, 0.1, 0.2, 0.44, 0.2)  # of the warm-up, for each window; the last tunes the step alone
 _MOST_MOVED = 256  # draws whose gradients are taken again after a change of coordinates
 _FEWEST_TESTED = 64  # draws, and three for each dimension, from which the misfit can be trusted
 _MOST_MISFIT = 0.15  # in any one coordinate of a posterior that counts as Gaussian
 _LEAST_GAIN = 0.05  # in the whole misfit, for coordinates to be bent
-_LONGEST_STEP = 1.15  # on a standard normal, where leapfrog is stable up to 2
-_LEAST_TURN, _MOST_TURN = 2.9, 4.9  # radians of an orbit
 
 
 def tune(driver: Driver, findings: Findings, length: int, target: float) -> bool:
@@ -28,16 +26,16 @@ def tune(driver: Driver, findings: Findings, length: int, target: float) -> bool
     for window in windows:
         if not is_exact:
             is_exact = _refit(driver, chains, *_pooled_draws(driver, chains, window, target))
-    (_calibrate_step if is_exact else _settle_step)(driver, chains, last, target)
+    (calibrate_step if is_exact else settle_step)(driver, chains, last, target)
     return is_exact
 
 
 def retune(driver: Driver, chains: Chains, length: int, target: float) -> None:
     """Repeat the end of the warm-up for shorter steps."""
-    window, last = _lengths(length, _SHARES[-2:])
+    (window, last), chains.depth = _lengths(length, _SHARES[-2:]), None
     driver.runner.begin("warming up", len(chains) * (window + last))
     _refit(driver, chains, *_pooled_draws(driver, chains, window, target))
-    _settle_step(driver, chains, last, target)
+    settle_step(driver, chains, last, target)
 
 
 def _lengths(length: int, shares: Sequence[float]) -> list[int]:
@@ -49,32 +47,13 @@ def _pooled_draws(driver: Driver, chains: Chains, count: int, target: float) -> 
     return np.concatenate(draws.position), np.concatenate(draws.gradient)
 
 
-def _settle_step(driver: Driver, chains: Chains, count: int, target: float) -> None:
-    driver.adapt_all(chains, count, target)
-    chains.step[:] = np.exp(np.median(np.log(chains.step)))
-
-
-def _calibrate_step(driver: Driver, chains: Chains, count: int, target: float) -> None:
-    """On a standard normal, the longest step that meets the target and suits the doubling of trajectories.
-
-    One whose 2 ** k - 1 steps fall just short of half an orbit must double again, and then comes back to
-    where it began. A somewhat shorter step moves twice as far for each gradient.
-    """
-    trial = chains.step[:] = min(1.0, 3 * math.sqrt(1 - target) / driver.kernel.dimension**0.25)
-    rejection = max(1 - driver.adapt_all(chains, count, 0.0).acceptance.mean(), 1e-6)
-    step = min(trial * ((1 - target) / rejection) ** 0.45, 1.3 * trial, _LONGEST_STEP)
-    angle = 2 * math.asin(step / 2)
-    steps = 2 ** math.ceil(math.log2(_LEAST_TURN / angle + 1)) - 1
-    chains.step[:] = 2 * math.sin(min(angle, _MOST_TURN / steps) / 2)
-
-
 def _refit(driver: Driver, chains: Chains, positions: np.ndarray, gradients: np.ndarray) -> bool:
     """Choose the coordinates and the metric, and say whether they make the draws look standard normal."""
     positions, gradients = _recentred(driver, chains, positions, gradients)
     if not gradients.any():
         chains.metric = fit_covariance(positions, chains.metric)
         return False
-    count, size = positions.shape
+    (count, size), chains.curvature = positions.shape, 1.0
     full, chains.skew = fit_in_full(positions, gradients, chains.metric), None
     if size <= MOST_DENSE_DIMENSION and count >= max(3 * size, _FEWEST_TESTED):
         misfit = misfits(full, positions, gradients)

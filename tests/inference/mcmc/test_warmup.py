@@ -5,8 +5,9 @@ from scipy import special, stats
 import ppl
 from ppl import dist
 from ppl.inference.mcmc.metric import Metric, fit_metric
-from ppl.inference.mcmc.nuts import Point
+from ppl.inference.mcmc.nuts import Point, leapfrog
 from ppl.inference.mcmc.skew import Skew, fit_skew
+from ppl.results.convergence import mcse_mean
 
 
 def rate(shape):
@@ -59,3 +60,45 @@ def test_lopsided_and_gaussian_posteriors_both_get_nearly_independent_draws(shap
         assert abs(below - level) < 4 * np.sqrt(0.05 * 0.95 / posterior.diagnostics.ess_tail)
     warm_up = posterior.diagnostics.gradient_evaluations - posterior.moves["n_steps"].sum()
     assert (warm_up < 5000) == (shape > 1)
+
+
+def test_a_step_rotates_a_standard_normal_about_any_mean():
+    mean, position, momentum = np.random.default_rng(0).normal(size=(3, 5))
+    end, last = leapfrog(lambda x: Point(x, 0, mean - x), position, momentum, mean - position, 1.3, 1.0)
+    turned = (position - mean + 1j * momentum) * np.exp(-2j * np.arctan(0.65))
+    np.testing.assert_allclose(end.position - mean + 1j * last, turned)
+
+
+def test_a_ridge_is_found_from_fewer_draws_than_dimensions():
+    generator, size = np.random.default_rng(0), 600
+    ridge = np.arange(size) < 200
+    covariance = np.diag(generator.lognormal(size=size)) + 30 * np.outer(ridge, ridge)
+    x = generator.standard_normal((150, size)) @ np.linalg.cholesky(covariance).T
+    metric = fit_metric(x, -x @ np.linalg.inv(covariance), Metric.diagonal(np.ones(size)), 1e4)
+    root = metric.displacement(np.eye(size))
+    assert len(metric.stretches) <= 8
+    assert np.linalg.cond(root @ np.linalg.solve(covariance, root.T)) < 4
+
+
+def test_crossed_effects_match_their_closed_form_in_few_steps():
+    generator = np.random.default_rng(0)
+    people, items = generator.integers(280, size=4000), generator.integers(12, size=4000)
+    design = np.hstack([np.ones((4000, 1)), np.eye(280)[people], np.eye(12)[items]])
+    y = design @ generator.normal(size=293) + generator.normal(size=4000)
+
+    def model():
+        person = ppl.sample("person", dist.Normal(np.zeros(280), 1))
+        item = ppl.sample("item", dist.Normal(np.zeros(12), ppl.sample("spread", dist.LogNormal(0, 0.5))))
+        ppl.observe("y", dist.Normal(ppl.sample("a", dist.Normal(0, 1)) + person[people] + item[items], 1), y)
+
+    posterior = ppl.infer(model, engine=ppl.NUTS(), seed=0)
+    assert posterior.diagnostics.divergences == 0 and posterior.moves["n_steps"].mean() < 12
+    logs, gram, pull, heights, means = np.linspace(-1.5, 1.5, 31), design.T @ design, design.T @ y, [], []
+    for log in logs:
+        precision = gram + np.diag([*np.ones(281), *np.full(12, np.exp(-2 * log))])
+        means.append(np.linalg.solve(precision, pull))
+        heights.append(0.5 * (pull @ means[-1] - np.linalg.slogdet(precision)[1]) - 12 * log - 2 * log**2)
+    draws = np.concatenate(
+        [posterior.draws(name).reshape(4, 1000, -1) for name in ("a", "person", "item")], -1
+    )
+    assert np.all(np.abs(draws.mean((0, 1)) - special.softmax(heights) @ means) < 4.5 * mcse_mean(draws))
