@@ -22,7 +22,7 @@ _NAME = rf'{STRING}|[^\s,"]+'
 def names_in(text: str, count: int | None) -> list[str]:
     """The names in a list. Commas, where they give the right `count`, let bare names hold spaces."""
     if '"' not in text:
-        names = [name.strip() for name in text.split(",")]
+        names = list(map(str.strip, text.split(",")))
         if len(names) == count and all(names):
             return names
     return [unquote(name) for name in re.findall(_NAME, text)]

@@ -19,8 +19,12 @@ _KINDS: dict[str, Kind] = {
     "utility": "utility",
 }
 _ITEM = re.compile(rf'{STRING}|[^\s,()"]+')
+_VALUE = rf'(?:[^;"{{}}=]++|{STRING}|==|(?<=[!<>])=)++'
+_ATTRIBUTE = re.compile(rf"(\w++)\s*+=\s*+({_VALUE});\s*")
+_READ = "states", "state_values", "subtype", "data", "model_data", "ppl_name"
 
-# As in BIF, a token is a whole value, however long, with the space that follows it.
+# As in BIF, a token is a whole run of attributes, with the space that follows it. The rule for a single one
+# is reached only by one that is malformed, and says what it lacks.
 _GRAMMAR = Grammar(
     rf"""
     start: _item+ | _CLASS NAME _OPEN (_item | attribute)* _CLOSE
@@ -28,7 +32,7 @@ _GRAMMAR = Grammar(
     net: _NET _OPEN attribute* _CLOSE
     node: KIND NAME _OPEN attribute* _CLOSE
     potential: _POTENTIAL HEAD _OPEN attribute* _CLOSE
-    attribute: KEY VALUE _END
+    ?attribute: RUN | KEY VALUE _END
 
     _CLASS: /class\b\s*/i
     _NET: /net\b\s*/i
@@ -36,8 +40,9 @@ _GRAMMAR = Grammar(
     KIND: /(?:(?:discrete|continuous|temporal)\s+)*+(?:node|decision|utility|function|instance)\b\s*/i
     NAME: /[^\s{{}}()|;=:]++\s*(?::[^{{}}]*+)?/
     HEAD: /\([^(){{}}]*+\)\s*/
+    RUN.3: /(?:\w++\s*+=\s*+{_VALUE};\s*)++/
     KEY.2: /\w++\s*+=\s*/
-    VALUE: /(?:[^;"{{}}=]++|{STRING}|==|(?<=[!<>])=)++/
+    VALUE: /{_VALUE}/
     _OPEN: /\{{\s*/
     _CLOSE: /\}}[\s;]*/
     _END: /;\s*/
@@ -50,6 +55,7 @@ _GRAMMAR = Grammar(
         "KIND": "'node', 'decision', 'utility'",
         "NAME": "a name",
         "HEAD": "'(child | parents)'",
+        "RUN": "'attribute ='",
         "KEY": "'attribute ='",
         "VALUE": "a value",
         "_OPEN": "'{'",
@@ -90,12 +96,12 @@ def _children(blocks: list[Any], rule: str) -> list[list[Any]]:
 
 def _attributes(body: list[Any]) -> dict[str, Span]:
     attributes = {}
-    for attribute in body:
-        key, value = attribute.children
-        name = key.partition("=")[0].strip().lower()
-        if name in attributes and name in ("states", "data"):
-            raise Span.of(key).error(f"Expected {name!r} only once.")
-        attributes[name] = Span.of(value)
+    for run in map(Span.of, body):
+        for match in _ATTRIBUTE.finditer(run.value):
+            if (name := match[1].lower()) in attributes and name in ("states", "data"):
+                raise run.part(match.start()).error(f"Expected {name!r} only once.")
+            if name in _READ:
+                attributes[name] = run.part(*match.span(2))
     return attributes
 
 

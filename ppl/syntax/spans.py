@@ -35,7 +35,7 @@ class Span(NamedTuple):
 
     @classmethod
     def group(cls, match: re.Match[str], name: str) -> "Span":
-        return cls(match[name], 1, 1, match.string, match.start(name))
+        return tuple.__new__(cls, (match[name], 1, 1, match.string, match.start(name)))
 
     @property
     def position(self) -> tuple[int, int]:

@@ -95,7 +95,9 @@ class Structure:
     def has_zero(self, number: int) -> bool:
         if number not in self._has_zero:
             factor = self.factors[number]
-            self._has_zero[number] = not np.min(factor.table) > (-np.inf if factor.log else 0)
+            self._has_zero[number] = not np.minimum.reduce(factor.table, None) > (
+                -np.inf if factor.log else 0
+            )
         return self._has_zero[number]
 
     def needed(self, variables: Iterable[int], only: Callable[[int], bool] | None = None) -> list[int]:
