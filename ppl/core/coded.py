@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Collection, Hashable, Sequence
 from itertools import count
 from numbers import Real
+from operator import itemgetter
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -83,7 +84,10 @@ def numbering() -> defaultdict[Any, int]:
 def numbered(keys: Sequence[Hashable]) -> tuple[Collection[Any], np.ndarray]:
     """The distinct keys, and each key's place among them."""
     numbers = numbering()
-    return numbers, np.fromiter(map(numbers.__getitem__, keys), np.intp, len(keys))
+    codes = itemgetter(*keys)(numbers) if len(keys) > 1 else [numbers[key] for key in keys]  # beats `map`
+    if len(numbers) < 128:
+        return numbers, np.frombuffer(bytearray(codes), np.int8)
+    return numbers, np.array(codes, np.intp)
 
 
 def as_coded(column: np.ndarray) -> Coded:

@@ -1,14 +1,14 @@
 """The one table reader: a data frame, a mapping of columns or a CSV file, as NumPy columns."""
 
 import sys
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from numbers import Integral, Real
 from os import PathLike
 from typing import Any
 
 import numpy as np
 
-from ppl.core.coded import Coded, as_coded
+from ppl.core.coded import Coded, as_coded, numbered
 from ppl.core.errors import DataError
 from ppl.core.names import listing
 
@@ -64,9 +64,10 @@ def read_coded(
     return columns
 
 
-def _named(table: Any, only: Collection[str] | None) -> list[tuple[str, Any]]:
-    columns = table if isinstance(table, Mapping) else _frame_columns(table)
-    return [(str(name), values) for name, values in columns.items() if only is None or str(name) in only]
+def _named(table: Any, only: Collection[str] | None) -> Iterator[tuple[str, Any]]:
+    for name, values in table.items() if isinstance(table, Mapping) else _frame_columns(table):
+        if only is None or str(name) in only:
+            yield str(name), values
 
 
 def _check_lengths(columns: Mapping[str, np.ndarray]) -> None:
@@ -84,7 +85,7 @@ def _coded(name: str, values: Any) -> Coded:
     dtype = getattr(held, "dtype", None)
     if getattr(dtype, "kind", "") == "O" and hasattr(held, "factorize"):
         declared = hasattr(held, "categories")
-        codes, distinct = (held.codes, held.categories) if declared else held.factorize()
+        codes, distinct = (held.codes, held.categories) if declared else _factorised(held)
         listed = np.asarray(distinct, object).tolist()
         cells, is_text = np.fromiter([*listed, None], object), {*map(type, listed)} <= {str} and all(listed)
         return Coded(cells if is_text else _from_objects(cells, as_text=True), codes, declared)
@@ -98,12 +99,23 @@ def _coded(name: str, values: Any) -> Coded:
     return as_coded(_column(name, values, as_text=True))
 
 
-def _frame_columns(frame: Any) -> dict[str, Any]:
+def _factorised(array: Any) -> tuple[np.ndarray, Any]:
+    """Python's own objects are numbered faster by a `dict`, which leaves pandas only the distinct ones."""
+    import pandas as pd
+
+    if not isinstance(array, pd.arrays.NumpyExtensionArray):
+        return array.factorize()
+    met, codes = numbered(np.asarray(array).tolist())
+    merged, distinct = pd.factorize(np.fromiter(met, object, len(met)))
+    return (codes if len(distinct) == len(met) else merged.take(codes)), distinct
+
+
+def _frame_columns(frame: Any) -> Iterable[tuple[Any, Any]]:
     if _is_pandas(frame):
-        if len(columns := dict(frame.items())) < len(frame.columns):
+        if not frame.columns.is_unique:
             repeated = frame.columns[frame.columns.duplicated()].unique()
             raise DataError(f"The table has several columns named {listing(repeated)}. Rename them.")
-        return columns
+        return list(frame.items())
     if not is_frame(frame):
         raise DataError(
             f"A {type(frame).__name__} is not a table. "
@@ -114,7 +126,7 @@ def _frame_columns(frame: Any) -> dict[str, Any]:
     table = nw.from_native(frame)
     if isinstance(table, nw.LazyFrame):
         table = table.collect()
-    return {column.name: column.to_native() for column in table.iter_columns()}
+    return ((column.name, column.to_native()) for column in table.iter_columns())
 
 
 def _is_pandas(value: object) -> bool:
