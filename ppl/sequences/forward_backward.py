@@ -239,7 +239,7 @@ def _backward(domain: Domain, forward: Forward, chain: Chain, length: Length, pa
         return domain.to_plain(domain.times(slope, initial))
 
     def step(carry: tuple[Array, Any, Any], inputs: tuple[Array, ...]) -> tuple[Any, Any]:
-        (slope, starts, moves), (transposed, transition, filtered, gain, is_end) = carry, inputs
+        (slope, starts, moves), (filtered, gain, transposed, transition, is_end) = carry, inputs
         future = jnp.where(is_end, domain.one, domain.dot(slope, transposed))
         if pairs and chain.ends is not None:
             starts += jnp.where(is_end, count_starts(slope), 0)
@@ -250,13 +250,13 @@ def _backward(domain: Domain, forward: Forward, chain: Chain, length: Length, pa
 
     def ahead(inputs: tuple[Array, ...]) -> Array:
         """Slopes average to one over the predicted distribution, so a start cuts off what follows it."""
-        transposed, _, _, gain, is_end = inputs
+        _, gain, transposed, _, is_end = inputs
         moves = jnp.where(is_end[:, None, None], _rescaled(domain, chain.log_initial)[0][:, None], transposed)
         return parallel.messages(jnp.zeros(states), jnp.roll(moves, -1, 0), gain, _log_sum, rescale=False)
 
     initial, transition = opened(chain.log_initial, (-1,)), opened(chain.log_transition, (-2, -1))
     transposed = _rescaled(domain, chain.log_transition.mT, (-2, -1))[0]
-    inputs = (per_step(transposed, 2), per_step(transition, 2), *forward[2:], last_steps(chain, length))
+    inputs = (*forward[2:], per_step(transposed, 2), per_step(transition, 2), last_steps(chain, length))
     totals = jnp.zeros(states), jnp.zeros((states, states)) if pairs == "total" else None
     last = (jnp.full(states, domain.zero, initial.dtype), *totals)
     run = partial(parallel.leap, ahead) if domain.at_once else sweep

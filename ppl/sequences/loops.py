@@ -85,7 +85,8 @@ def sweep(
 ) -> tuple[Any, Any]:
     """`lax.scan` over `prepare(inputs)`. With a `length`, later outputs are zero, and `grad` fails.
 
-    Long inputs are then taken in blocks that fit the cache, so `prepare` must treat each step alone.
+    Long inputs are then taken in blocks that fit the cache, so `prepare` must treat each step alone. If the
+    first output is shaped like the first input it takes that memory, since fresh pages are dear.
     """
     inputs = _map_inputs(inputs, Constant, Runs.expand, lambda array: array)
     if length is None:
@@ -101,28 +102,47 @@ def sweep(
     width = max(widths, default=0)
     rows = size if size * width <= _LARGE_BYTES else max(_BLOCK_BYTES // width, 1)
 
-    def run(state: Any, block: Any, first: Array | int, stop: Array | int) -> tuple[Any, Any]:
+    def run(state: Any, block: Any, outputs: Any, first: Array | int, stop: Array | int) -> tuple[Any, Any]:
         def advance(done: Array, carry: tuple[Any, Any]) -> tuple[Any, Any]:
             t = first + stop - 1 - done if reverse else done
             state, output = step(carry[0], read(block, t))
             return state, _write(carry[1], t, output)
 
-        return lax.fori_loop(first, stop, advance, (state, _buffers(shapes, rows)))
+        return lax.fori_loop(first, stop, advance, (state, outputs))
 
     if rows >= size:
-        return run(state, prepare(inputs), 0, length)
-    # Any short block is run first, so that the next overwrites the rows that it leaves blank.
+        return run(state, prepare(inputs), _buffers(shapes, size), 0, length)
+    # Any short block is run first, so that the next overwrites the rows that it leaves as they were.
     lead = 0 if reverse else -size % rows
     blocks = (length + lead + rows - 1) // rows
+    outputs, spent = _buffers(shapes, size), _timed(inputs)[:1]
+    in_place = any(
+        old is first_leaf(inputs) and (old.shape, old.dtype) == (new.shape, new.dtype)
+        for old, new in zip(spent, jax.tree.leaves(outputs), strict=False)
+    )
+    if in_place:
+        is_real = jnp.expand_dims(jnp.arange(size) < length, range(1, spent[0].ndim))
+        outputs = with_first_leaf(outputs, jnp.where(is_real, spent[0], first_leaf(outputs)))
 
     def advance_block(done: Array, carry: tuple[Any, Any]) -> tuple[Any, Any]:
         first = (blocks - 1 - done if reverse else done) * rows - lead
         start, stop = jnp.clip(first, 0, size - rows), jnp.minimum(first + rows, length)
-        block = prepare(_block(inputs, start, rows))
-        state, outputs = run(carry[0], block, jnp.maximum(first - start, 0), stop - start)
-        return state, _write(carry[1], start, outputs)
+        block = _block(with_first_leaf(inputs, first_leaf(carry[1])) if in_place else inputs, start, rows)
+        blank = _buffers(shapes, rows)
+        blank = with_first_leaf(blank, first_leaf(block)) if in_place else blank
+        state, found = run(carry[0], prepare(block), blank, jnp.maximum(first - start, 0), stop - start)
+        return state, _write(carry[1], start, found)
 
-    return lax.fori_loop(0, blocks, advance_block, (state, _buffers(shapes, size)))
+    return lax.fori_loop(0, blocks, advance_block, (state, outputs))
+
+
+def first_leaf(tree: Any) -> Array:
+    return cast(Array, jax.tree.leaves(tree)[0])
+
+
+def with_first_leaf(tree: Any, first: Array) -> Any:
+    leaves, structure = jax.tree.flatten(tree)
+    return jax.tree.unflatten(structure, [first, *leaves[1:]])
 
 
 class Recursion(NamedTuple):
@@ -200,7 +220,7 @@ def settle(
         return done, row + 1, dear_state, _write(table, row, record), state, outputs
 
     def is_unfinished(carry: tuple[Any, ...]) -> Array:
-        has_failed = hasty and jnp.isnan(jax.tree.leaves(carry[2])[0].ravel()[0])
+        has_failed = hasty and jnp.isnan(first_leaf(carry[2]).ravel()[0])
         return (carry[0] < steps) & jnp.logical_not(has_failed)
 
     zero = jnp.zeros((), jnp.int32)

@@ -14,7 +14,7 @@ from jax import Array, lax
 
 from ppl.core import runtime
 from ppl.sequences.linalg import pick
-from ppl.sequences.loops import Length, read
+from ppl.sequences.loops import Length, first_leaf, read, with_first_leaf
 
 Element = TypeVar("Element")
 
@@ -43,7 +43,7 @@ def prefixes(join: Callable[[Element, Element], Element], elements: Element) -> 
 
     Doubling the reach in a loop compiles `join` once, where `lax.associative_scan` does so at every level.
     """
-    size = len(jax.tree.leaves(elements)[0])
+    size = len(first_leaf(elements))
 
     def extend(done: Element, reach: Array) -> tuple[Element, None]:
         earlier = jnp.arange(size) - reach
@@ -72,18 +72,12 @@ def leap(
     times = jnp.where(is_real, steps - 1 - times, times) if reverse else times
     taken = jax.vmap(partial(read, inputs))(times)
     scanned = ahead(taken)
-    before = jnp.concatenate([jax.tree.leaves(state)[0][None], scanned[:-1]])
-    found = jax.vmap(lambda start, slices: step(restarted(state, start), slices))(before, taken)
+    before = jnp.concatenate([first_leaf(state)[None], scanned[:-1]])
+    found = jax.vmap(lambda start, slices: step(with_first_leaf(state, start), slices))(before, taken)
     (states, outputs), scanned = jax.tree.map(lambda part: _where(is_real, part, 0), (found, scanned))
-    stepped = jax.tree.leaves(states)[0]
-    last = restarted(jax.tree.map(lambda term: term.sum(0), states), pick(stepped, steps - 1))
+    stepped = first_leaf(states)
+    last = with_first_leaf(jax.tree.map(lambda term: term.sum(0), states), pick(stepped, steps - 1))
     return Leap(last, jax.tree.map(lambda part: part[times], outputs), scanned, stepped)
-
-
-def restarted(state: Any, first: Array) -> Any:
-    """`state` with another first leaf."""
-    leaves, structure = jax.tree.flatten(state)
-    return jax.tree.unflatten(structure, [first, *leaves[1:]])
 
 
 def messages(

@@ -13,7 +13,7 @@ from jax import Array, lax
 
 from ppl.sequences import loops, parallel
 from ppl.sequences.gaussian import plan_update, rounding, triangular
-from ppl.sequences.loops import Recursion, Runs, Schedule
+from ppl.sequences.loops import Recursion, Runs, Schedule, first_leaf, with_first_leaf
 
 _SLACK = 2**7  # times the rounding of one step
 
@@ -66,7 +66,7 @@ def settle(
     def in_turn() -> tuple[Any, Any, Runs, Any]:
         return loops.settle(dear, step, state, inputs, schedule, reverse=reverse)
 
-    if capacity != size or not parallel.pays(size, len(jax.tree.leaves(dear.state)[0])):
+    if capacity != size or not parallel.pays(size, len(first_leaf(dear.state))):
         return in_turn()
 
     def dear_step(before: Array, slices: Any) -> tuple[Array, Any]:
@@ -77,10 +77,10 @@ def settle(
         return step(before, *slices)
 
     def means(taken: Any) -> Array:
-        first = jax.tree.leaves(state)[0]
+        first = first_leaf(state)
 
         def moved(mean: Array, slices: Any) -> Array:
-            return jax.tree.leaves(cheap_step(parallel.restarted(state, mean), slices)[0])[0]
+            return first_leaf(cheap_step(with_first_leaf(state, mean), slices)[0])
 
         origin = jnp.zeros_like(first)
         maps = jax.vmap(lambda slices: (jax.jacfwd(moved)(origin, slices), moved(origin, slices)))(taken)

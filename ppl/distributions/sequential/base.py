@@ -190,7 +190,7 @@ class Sequential(Distribution):
                 sequences.append(array)
             else:
                 sequences += list(array.reshape(-1, self._split(array.shape)[1], *step))
-        if all(math.isnan(sequence.flat[0]) and np.isnan(sequence).all() for sequence in sequences):
+        if math.isnan(sequences[0].item(0)) and all(np.isnan(sequence).all() for sequence in sequences):
             raise DataError("Every value of y is missing, so there is nothing to fit.")
         return sequences
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import copy
-import math
 from collections.abc import Collection
 from typing import TYPE_CHECKING
 
@@ -50,25 +49,15 @@ def baum_welch(
         model, search = copy.copy(model), EmissionSearch(start.emission, floor)
         model.emission = search.start
 
-    hasty = True
-
-    def run(old: HiddenMarkov, limits: np.ndarray) -> Results:
-        nonlocal hasty
-        if search:
-            (value, new, weights), floored = (
-                old._run(_step, y, floor, *ends, fixed=held, hasty=hasty)[0],
-                None,
-            )
-            if np.isfinite(value):
-                new.emission, floored = search.improve(old.emission, pad(y, 0, size), weights)
-            done = Results(*jax.tree.flatten(em.single(value, new, floored)))
-        else:
+    def run(old: HiddenMarkov, limits: np.ndarray, hasty: bool) -> Results:
+        if not search:
             plan = old._plan(_burst, y, least, limits, *ends, fixed=held, hasty=hasty)
-            done = Results(plan(y, least, limits, *ends), plan.function.structure)
-        if hasty and math.isnan(sum(done.leaves[0].tolist())):
-            hasty = False
-            return run(old, limits)
-        return done
+            return Results(plan(y, least, limits, *ends), plan.function.structure)
+        value, new, weights = old._run(_step, y, floor, *ends, fixed=held, hasty=hasty)[0]
+        floored = None
+        if np.isfinite(value):
+            new.emission, floored = search.improve(old.emission, pad(y, 0, size), weights)
+        return Results(*jax.tree.flatten(em.single(value, new, floored)))
 
     def explain() -> None:
         for sequence in sequences:

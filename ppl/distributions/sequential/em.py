@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any, NamedTuple, TypeVar
 
 import jax
@@ -20,6 +20,7 @@ Model = TypeVar("Model")
 MAX_ITERATIONS = 2000
 TOLERANCE = 1e-9
 
+_INTEGERS = (int, np.integer)
 _MOST_AT_ONCE = 16
 _WORK_AT_ONCE = 2**24  # bounds the wait for Ctrl-C
 
@@ -88,55 +89,57 @@ def single(value: Numeric, better: Any, notes: Any) -> Burst:
 
 
 def iterate(
-    run: Callable[[Model, np.ndarray], Results],
+    run: Callable[[Model, np.ndarray, bool], Results],
     explain: Callable[[], object],
     start: Model,
     steps: int,
     work: int,
     max_iterations: int,
     tolerance: float | None,
+    hasty: bool = True,
 ) -> tuple[tuple[Model, Any], FitReport]:
-    """The last good estimate with its notes. `run(estimate, limits)` gives a `Burst`.
+    """The last good estimate with its notes. `run(estimate, limits, hasty)` gives a `Burst`.
 
     It stops once an iteration gains less than `tolerance` for each of the data's `steps`. If the start
     cannot have given the data, `explain` should raise an error that says why. `work` is roughly the numbers
-    that an iteration computes.
+    that an iteration computes. Runs are `hasty` until one gives NaN.
     """
-    if not isinstance(max_iterations, int | np.integer) or max_iterations < 1:
+    if not isinstance(max_iterations, _INTEGERS) or max_iterations < 1:
         raise ModelError(f"max_iterations must be a positive integer, not {max_iterations!r}.")
     if tolerance is not None and not tolerance >= 0:
         raise ModelError(f"tolerance must be a non-negative number or None, not {tolerance!r}.")
+    enough = -math.inf if tolerance is None else tolerance * steps
+    at_once = min(_MOST_AT_ONCE, 1 + _WORK_AT_ONCE // work)
+    history: list[float] = []
+    values: list[float] = []  # those of the latest burst that are yet to be judged
+    best = proposal = complaint = None
+    gain = math.inf
 
-    def iterations() -> Iterator[tuple[float, tuple[Results, int]]]:
-        estimate, left = start, max_iterations + 1
-        enough = -math.inf if tolerance is None else tolerance * steps
-        while left:
-            done = run(estimate, np.array([min(left, _MOST_AT_ONCE, 1 + _WORK_AT_ONCE // work), enough]))
-            for index, value in enumerate(done.leaves[0][: done.leaves[-1]].tolist()):
-                yield value, (done, index)
-            estimate, left = done.row(index).found[0], left - index - 1
-
-    results = iterations()
-    first, proposal = next(results)
-    if not math.isfinite(first):
-        explain()
-    history, best, converged, complaint = [first], None, False, None
-    for iteration in range(1, max_iterations + 1):
-        value, following = next(results)
-        gain, noise = value - history[-1], 1e-7 * (abs(value) + steps)
-        # The first iteration alone may lose, by lifting a variance to its floor.
-        if not math.isfinite(value) or (iteration > 1 and gain < -noise):
-            complaint = f"broke down at iteration {iteration}, most likely as a variance collapsed"
-            converged = False
-            break
-        best, proposal = proposal, following
+    for iteration in range(max_iterations + 1):
+        while not values:
+            estimate = Results.row(*proposal).found[0] if proposal else start
+            done = run(estimate, np.array([min(max_iterations + 1 - iteration, at_once), enough]), hasty)
+            values, first = done.leaves[0].tolist()[: done.leaves[-1]], iteration
+            if hasty and math.isnan(sum(values)):
+                values, hasty = [], False
+        value = values.pop(0)
+        if iteration:
+            gain = value - history[-1]
+            # The first iteration alone may lose, by lifting a variance to its floor.
+            if not math.isfinite(value) or (iteration > 1 and gain < -1e-7 * (abs(value) + steps)):
+                complaint = f"broke down at iteration {iteration}, most likely as a variance collapsed"
+                break
+            gain = gain if iteration > 1 else abs(gain)
+        elif not math.isfinite(value):
+            explain()
+        best, proposal = proposal, (done, iteration - first)
         history.append(value)
-        converged = (gain if iteration > 1 else abs(gain)) <= (tolerance or 0) * steps
-        if converged and tolerance is not None:
+        if iteration and gain <= enough:
             break
     else:
         if tolerance is not None:
             complaint = f"still gained {gain:.3g} in iteration {max_iterations}. Raise `max_iterations=`"
     if complaint:
         warn(f"The fit has not converged: it {complaint}.")
-    return Results.row(*best).found if best else (start, None), FitReport(np.array(history), converged)
+    report = FitReport(np.array(history), not complaint and gain <= max(enough, 0))
+    return Results.row(*best).found if best else (start, None), report

@@ -161,27 +161,25 @@ class LinearGaussian(Sequential):
         start = jax.tree.map(np.asarray, self._for_axes(sequences[0].shape))
         groups = stacked_by_size(sequences)
         model, capacity = start._padded(padded_size(len(sequences[0]))), max(map(self._capacity, sequences))
-        hasty = self._may_hasten()
 
-        def run(parts: dict[str, Numeric], limits: np.ndarray) -> Results:
-            nonlocal capacity, hasty
+        def run(parts: dict[str, Numeric], limits: np.ndarray, hasty: bool) -> Results:
+            nonlocal capacity
             while True:
                 burst = call_now(
                     state_space.em_burst, model, parts, limits, groups, capacity=capacity, hasty=hasty
                 )
-                if (used := burst.tree().found[1].max()) > capacity:
-                    capacity = _room_for(used)
-                elif hasty and np.isnan(burst.leaves[0]).any():
-                    hasty = False
-                else:
+                if (used := burst.tree().found[1].max()) <= capacity:
                     return burst
+                capacity = _room_for(used)
 
         def explain() -> list[StateMoments]:
             return [self.filter(sequence) for sequence in sequences]
 
         parts, steps = {name: getattr(start, name) for name in free}, sum(map(len, sequences))
         work = steps * self.initial_cov.size
-        (parts, _), start._report = em.iterate(run, explain, parts, steps, work, max_iterations, tolerance)
+        (parts, _), start._report = em.iterate(
+            run, explain, parts, steps, work, max_iterations, tolerance, self._may_hasten()
+        )
         vars(start).update(jax.tree.map(np.array, parts))
         return start
 

@@ -68,7 +68,9 @@ class _Layout:
         arrays = []
         for place, shape, dtype in self.places:
             array = packed[place].reshape(shape) if len(shape) > 1 else packed[place]
-            arrays.append(array if dtype is None else array.astype(dtype))
+            if dtype is not None:  # a scalar's `astype` makes an array and a scalar again
+                array = dtype.type(array) if isinstance(array, float) else array.astype(dtype)
+            arrays.append(array)
         for index in self.alone:
             arrays.insert(index, others.pop(0))
         return arrays
