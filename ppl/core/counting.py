@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cached_property, lru_cache
-from itertools import accumulate, zip_longest
+from itertools import accumulate, chain, pairwise, zip_longest
 from math import prod
 from typing import Any, NamedTuple, TypeVar
 
@@ -282,13 +282,14 @@ class Sample:
         bounds = [0, *accumulate([prod(map(size_of, scope)) for scope in scopes])]
         kind = np.min_scalar_type(bounds[-1])
         order = sorted(range(len(scopes)), key=list(map(len, scopes)).__getitem__, reverse=True)
-        first, *axes = zip_longest(*map(scopes.__getitem__, order))
-        keys = self.codes.take(first, axis=0).astype(kind)
-        for axis in axes:
-            variables = axis[: len(axis) - axis.count(None)]
-            longer = keys[: len(variables)]
-            longer *= np.array(list(map(size_of, variables)), kind)[:, None]
-            longer += self.codes.take(variables, axis=0).astype(kind)
+        axes = [axis[: len(axis) - axis.count(None)] for axis in zip_longest(*map(scopes.__getitem__, order))]
+        variables = np.fromiter(chain.from_iterable(axes), np.intp)
+        codes = self.codes.take(variables, axis=0).astype(kind)
+        sizes, keys = np.take(self.sizes, variables).astype(kind)[:, None], codes[: len(scopes)]
+        for start, end in pairwise(accumulate(map(len, axes))):
+            longer = keys[: end - start]
+            longer *= sizes[start:end]
+            longer += codes[start:end]
         keys += np.array(list(map(bounds.__getitem__, order)), kind)[:, None]
         return self._tally(keys, bounds[-1])
 

@@ -60,7 +60,8 @@ class Records:
     def _blocks(self, content: bytes, start: int) -> Iterator[np.ndarray]:
         size = max(_BYTES_AT_ONCE, _BYTES_A_COLUMN * self._width)
         while start < len(content):
-            end = next(_LINE_END.finditer(content, start + size)).end()
+            left = len(content) - start
+            end = next(_LINE_END.finditer(content, start + left // max(round(left / size), 1))).end()
             lines = content[start:end]
             if b"\r" in lines:
                 lines = lines.replace(b"\r\n", b"\n").replace(b"\r", b"\n")

@@ -55,10 +55,7 @@ def read_coded(
     if isinstance(table, str | PathLike):
         from ppl.core import csv_cells, csv_files
 
-        def interpret(name: str, text: Coded, delimiter: str) -> Coded:
-            return csv_cells.as_states(text, delimiter, declared.get(name, ()))
-
-        return csv_files.read_csv(table, only, "drop", interpret)
+        return csv_files.read_csv(table, only, "drop", csv_cells.states_reader(declared))
     columns = {name: _coded(name, values) for name, values in _named(table, only)}
     _check_lengths({name: column.codes for name, column in columns.items()})
     return columns
