@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from dataclasses import dataclass
 from functools import cached_property
 from graphlib import CycleError, TopologicalSorter
 from os import PathLike
@@ -11,7 +10,7 @@ from typing import TYPE_CHECKING
 
 from ppl.core.errors import ModelError
 from ppl.core.names import as_names, listing, require_known
-from ppl.graphs.diagram import Diagram, Names
+from ppl.core.records import Frozen
 from ppl.graphs.sets import Edge, OrderedSet, SymmetricEdges
 from ppl.syntax.graph import Link, format_graph, parse_graph
 
@@ -20,6 +19,7 @@ if TYPE_CHECKING:
     import networkx as nx
 
     from ppl.graphs.criteria import Criteria
+    from ppl.graphs.diagram import Diagram, Names
     from ppl.graphs.junction import JunctionTree
     from ppl.graphs.separation import Independence
     from ppl.results import Posterior
@@ -27,8 +27,7 @@ if TYPE_CHECKING:
 Nodes = str | Iterable[str]
 
 
-@dataclass(frozen=True, init=False, eq=False, repr=False)
-class Graph:
+class Graph(Frozen):
     """An immutable graph over named nodes, with no directed cycle.
 
     `a -> b` is a direct cause and `a <-> b` a hidden common cause. `a -- b` is a symmetric tie, as in a
@@ -268,6 +267,8 @@ class Graph:
 
     @cached_property
     def _diagram(self) -> Diagram:
+        from ppl.graphs.diagram import Diagram
+
         edges = self.directed_edges, self.bidirected_edges, self.undirected_edges
         return Diagram.of(self.topological_order, *edges)
 
