@@ -26,6 +26,7 @@ _EXPECTED_RUNS = 3
 _WHOLE = 1024  # entries, up to which a joint table costs less than the search for an order
 _DIRECT_PER_FACTOR = 15_000  # entries, up to which planning for a factor costs more than it saves
 _MOST_DIRECT = 2**20
+_MOST_DIRECT_FACTORS = 200  # with more, the search for an order takes most of the time either way
 
 
 class Marginals(NamedTuple):
@@ -74,6 +75,8 @@ class Planner:
         if math.prod(map(size, targets)) > _WHOLE or 1 in structure.sizes:  # the second bounds the axes
             return None
         numbers = framer.relevant([targets]) if targets else self.with_zeros
+        if len(numbers) > _MOST_DIRECT_FACTORS:
+            return None
         codes = dict(zip(self.observed, evidence, strict=False))
         factors = [structure.factors[number].given(codes) for number in numbers]
         scopes = [factor.scope for factor in factors]
