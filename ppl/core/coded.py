@@ -51,17 +51,19 @@ class Coded(NamedTuple):
     def places(self, name: str, states: Sequence[Hashable]) -> list[int]:
         """Like `positions`, but of the values."""
         known, empty = {str(state): position for position, state in enumerate(states)}, len(states)
-        places = [empty if v is None or v != v else known.get(str(v)) for v in self.values.tolist()]
-        return [self._place(name, states, code) if at is None else at for code, at in enumerate(places)]
-
-    def _place(self, name: str, states: Sequence[Hashable], code: int) -> int:
-        """Of a value that is not spelt as any state is."""
-        try:
-            return state_position(name, states, _as_state(self.values.item(code)))
-        except DataError as error:
-            if len(rows := np.flatnonzero(self.codes == code)):
-                raise DataError(f"In row {rows[0]} of the table, counting from 0: {error}") from None
-        return 0
+        values = self.values.tolist()
+        places: list[Any] = [
+            empty
+            if v is None or v != v
+            else known.get(text if (text := str(v)) in known else str(_as_state(v)))
+            for v in values
+        ]
+        if None in places and (strange := np.array([at is None for at in places]).take(self.codes)).any():
+            try:
+                state_position(name, states, _as_state(values[self.codes[row := strange.argmax()]]))
+            except DataError as error:
+                raise DataError(f"In row {row} of the table, counting from 0: {error}") from None
+        return [at or 0 for at in places]
 
 
 def recoded(columns: Sequence[np.ndarray], lookups: Sequence[list[int]], most: int) -> np.ndarray:

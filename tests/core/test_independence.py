@@ -2,7 +2,7 @@ from itertools import permutations
 
 import numpy as np
 import pytest
-from scipy import stats
+from scipy import special, stats
 
 import ppl
 from ppl.core.counting import Sample, distinct_rows
@@ -32,6 +32,7 @@ def test_every_way_of_counting_agrees_with_brute_force(rows, weighted):
         np.testing.assert_allclose(sample.merged.table(scope), brute(sample, scope))
         beside = np.concatenate([brute(sample, (v, *scope)) for v in range(len(SIZES))])
         np.testing.assert_allclose(sample.against(scope), beside)
+        np.testing.assert_allclose(sample.times_log(beside), special.xlogy(beside, beside), atol=1e-12)
     mixed = [(3,), (4, 3, 1, 6), (1, 0), (0,)]
     np.testing.assert_allclose(
         sample.joined_tables(mixed), np.concatenate([brute(sample, scope) for scope in mixed], axis=None)

@@ -211,6 +211,28 @@ def test_a_frame_is_coded_as_its_series_are():
     assert repr(read_coded(frame, {})) == repr(read_coded(dict(frame.items()), {}))
 
 
+def test_columns_with_like_values_keep_their_own_states(tmp_path):
+    (tmp_path / "t.csv").write_text("a,b,c\n1,1,1\n0,0,0\n")
+    columns = read_coded(tmp_path / "t.csv", {"b": ("1", "0")})
+    assert [column.states() for column in columns.values()] == [(0, 1), ("0", "1"), (0, 1)]
+
+
+@pytest.mark.parametrize("count", [3, 127, 128, 300])
+def test_few_or_many_states_are_coded_alike(tmp_path, count):
+    states = [f"s{number:03}" for number in range(count)]
+    frame = pd.DataFrame({"a": [*states[::-1], None, *states], "b": "x"})
+    frame.to_csv(tmp_path / "t.csv", index=False)
+    for table in frame, frame.astype("category"), frame.astype(object), tmp_path / "t.csv":
+        positions = read_coded(table, {})["a"].positions("a", states)
+        assert positions.tolist() == [*range(count)[::-1], count, *range(count)]
+
+
+def test_the_first_unknown_state_is_the_one_that_is_named(tmp_path):
+    (tmp_path / "t.csv").write_text("a\nx\n" + "\n".join("zyxwvutsrq"))
+    with pytest.raises(ppl.DataError, match=r"row 1 .* no state 'z'"):
+        read_coded(tmp_path / "t.csv", {})["a"].positions("a", ["x"])
+
+
 def test_lines_are_counted_through_repeats_and_quoted_line_breaks(read):
     for repeated in "1,x\n" * 4, '1,"x\ny"\n' * 2:
         with pytest.raises(ppl.DataError, match="line 7: '5%'"):
@@ -219,7 +241,8 @@ def test_lines_are_counted_through_repeats_and_quoted_line_breaks(read):
 
 @pytest.mark.parametrize("seed", range(14))
 def test_any_cells_are_split_as_the_csv_module_splits_them(read, seed, monkeypatch):
-    monkeypatch.setattr("ppl.core.csv_records._CELLS_AT_ONCE", 1)
+    for size in "_CELLS_AT_ONCE", "_BYTES_AT_ONCE", "_BYTES_A_COLUMN":
+        monkeypatch.setattr(f"ppl.core.csv_records.{size}", 150)
     rng = np.random.default_rng(seed)
     common = ["", "a", "#b", " c ", "à…", "東京", "eight ch", "eight cha", "x" * 30, *map(str, range(90))]
     rare = ["p,q", "two\nlines", '5" nail', '"', "y" * 70, "y" * 71]

@@ -11,6 +11,8 @@ from sklearn.metrics import mutual_info_score
 import ppl
 from ppl import Graph
 from ppl.learning.dataset import read_dataset
+from ppl.learning.structure.climbing import Climber
+from ppl.learning.structure.knowledge import Knowledge
 from ppl.learning.structure.scores import Score
 
 METHODS = ("hill_climb", "ges", "pc")
@@ -128,6 +130,23 @@ def test_gains_are_differences_of_scores_and_equivalent_graphs_tie(draw, score):
         expected = [fresh.local(3, parents ^ {other}) - fresh.local(3, parents) for other in others]
         np.testing.assert_allclose(scores.gains(3, parents)[others], expected, atol=1e-6)
     assert ppl.score("a -> b -> f", table, score) == pytest.approx(ppl.score("a <- b <- f", table, score))
+
+
+def test_the_best_move_is_the_best_of_all_that_leave_a_dag():
+    data, rng = read_dataset(binary(TRUTH, 300)), np.random.default_rng(0)
+    scores, pairs = Score(data, "bic"), list(permutations(range(5), 2))
+    climber = Climber(scores, Knowledge(data, (), (), None))
+    for _ in range(60):
+        barred, dag, moves = {pair for pair in pairs if rng.random() < 0.2}, climber.parents, []
+        barred = barred if rng.random() < 0.5 else set()
+        for head, tail in sorted({*pairs} - barred):
+            after = dict(enumerate(dag)) | {head: dag[head] ^ {tail}, tail: dag[tail] - {head}}
+            if nx.is_directed_acyclic_graph(nx.DiGraph(after)):
+                moves.append(after)
+        gain, move = climber.best_move(barred)
+        assert dict(enumerate(dag)) | move in moves
+        assert gain == pytest.approx(max(scores.gain(dag, after.values()) for after in moves), abs=1e-5)
+        climber.apply(move if rng.random() < 0.5 else moves[rng.integers(len(moves))])
 
 
 def test_scores_have_their_closed_forms():
