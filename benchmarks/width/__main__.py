@@ -1,81 +1,74 @@
 """`python -m benchmarks.width [PATTERN]` times default inference at a usual size and at ten times it.
 
-Each run is a new process, and has no peer. One identified site is judged: its chains must agree, and it must
-lie within four standard deviations of the value that made the data. The runs share a budget of time, and one
-that is stopped reports the memory that it had reached.
+Each run is a new process, beside one of NumPyro. One identified site is judged: its chains must agree, and it
+must lie within four standard deviations of the value that made the data.
 """
 
 import argparse
-import json
-import os
 import re
 import sys
-import threading
-import time
-import warnings
-from typing import Any
+import tempfile
+from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
 import ppl
-from benchmarks.harness import markdown_table, progress, run_json
-from benchmarks.width.models import CASES
+from benchmarks.harness import RunTimedOut, environment, markdown_table, progress, run_json, summary
+from benchmarks.width.models import CASES, Maker
 from ppl.results.convergence import mixing
 
-MAKERS = {make.__name__: make for make in CASES}
-HEADER = ["model", "rows", "parameters", "seconds", "peak MB", "judged site", "its ESS", "right"]
+HEADER = ["model", "rows", "parameters", "seconds", "peak MB", "ESS", "NumPyro's seconds", "its ESS", "ratio"]
 MOST_R_HAT = 1.05
+LEAST_PEER_SECONDS = 30
 
 
-def report(**found: Any) -> None:
-    """Print the result and end at once, even if the sampler's threads are still running."""
-    print(json.dumps(found), flush=True)
-    os._exit(0)
+class Fit(NamedTuple):
+    seconds: float
+    megabytes: float
+    ess: float  # zero for a wrong answer
 
 
-def fit(name: str, rows: int, limit: float) -> None:
-    model, site = MAKERS[name](rows), CASES[MAKERS[name]][1]
-    truth = ppl.simulate(model, draws=1, seed=0)
+def fit(python: str | Path, arguments: list[object], truth: np.ndarray, limit: float) -> Fit | None:
+    try:
+        found, seconds, peak = run_json(python, "benchmarks.width.worker", *arguments, timeout=limit)
+    except RunTimedOut:
+        return None
+    draws = np.array(found)
+    r_hat, ess, _ = mixing(draws)
+    is_right = (np.abs(draws.mean((0, 1)) - truth) < 4 * draws.std((0, 1))) & (r_hat < MOST_R_HAT)
+    return Fit(seconds, peak / 1e6, float(ess.min() * is_right.all()))
+
+
+def measure(make: Maker, rows: int, peer: Path, limit: float) -> list[object]:
+    truth, site = ppl.simulate(make(rows), draws=1, seed=0), CASES[make][1]
     size = sum(truth.draws(each).size for each in truth.variables if each != "y")
-    data, started = {"y": truth.draws("y")[0, 0]}, time.perf_counter()
-    timer = threading.Timer(limit, report, kwargs={"size": size})
-    timer.daemon = True
-    timer.start()
-    with warnings.catch_warnings(action="ignore", category=ppl.ConvergenceWarning):
-        found = ppl.infer(model, data, seed=0)
-    seconds = time.perf_counter() - started
-    timer.cancel()
-    r_hat, ess, _ = mixing(found.draws(site))
-    covers = np.abs(found.mean(site) - truth.mean(site)) < 4 * found.sd(site)
-    report(
-        size=size, seconds=seconds, ess=float(ess.min()), right=bool(np.all(covers & (r_hat < MOST_R_HAT)))
-    )
-
-
-def measure(name: str, rows: int, limit: float) -> list[object]:
-    found, _, peak = run_json(sys.executable, "benchmarks.width", name, "--rows", rows, "--budget", limit)
-    seconds = found.get("seconds", f"over {limit:.0f}")
-    verdict = [found["ess"], "yes" if found["right"] else "no"] if "seconds" in found else ["", ""]
-    return [name, f"{rows:,}", f"{found['size']:,}", seconds, peak / 1e6, CASES[MAKERS[name]][1], *verdict]
+    problem = [make.__name__, f"{rows:,}", f"{size:,}"]
+    with tempfile.NamedTemporaryFile(suffix=".npy") as outcomes:
+        np.save(outcomes.name, truth.draws("y")[0, 0])
+        job = [make.__name__, outcomes.name, site]
+        if not (ours := fit(sys.executable, ["ppl", *job], truth.mean(site), limit)):
+            return [*problem, f"over {limit:.0f}", "", "", "", "", 0.0]
+        limit = max(LEAST_PEER_SECONDS, ours.seconds)
+        if not (theirs := fit(peer, ["numpyro", *job], truth.mean(site), limit)):
+            return [*problem, *ours, f"over {limit:.0f}", "", ""]
+    ratio = ours.ess / ours.seconds / (theirs.ess / theirs.seconds) if theirs.ess else ""
+    return [*problem, *ours, theirs.seconds, theirs.ess, ratio]
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("pattern", nargs="?", default="")
-    parser.add_argument("--budget", type=float, default=270, help="seconds for all the runs together")
+    parser.add_argument("--limit", type=float, default=300, help="seconds for one run of ppl")
     parser.add_argument("--times", type=int, nargs="+", default=[1, 10], help="multiples of the usual size")
-    parser.add_argument("--rows", type=int, help=argparse.SUPPRESS)
     options = parser.parse_args()
-    if options.rows:
-        fit(options.pattern, options.rows, options.budget)
-    names = [name for name in MAKERS if re.search(options.pattern, name)]
-    runs = [(name, times * CASES[MAKERS[name]][0]) for times in options.times for name in names]
-    end, rows = time.perf_counter() + options.budget, {}
-    for done, run in enumerate(runs):
-        share = 2 / (len(runs) - done + 1)  # up to twice an even one, so some always remains
-        rows[run] = measure(*run, max(1.0, share * (end - time.perf_counter())))
-        progress(*rows[run])
-    print(markdown_table(HEADER, (rows[run] for run in sorted(rows, key=lambda run: names.index(run[0])))))
+    peer, table = environment("numpyro", ["numpyro", "scipy"]), []
+    for make, (rows, _) in CASES.items():
+        for times in options.times if re.search(options.pattern, make.__name__) else []:
+            table.append(measure(make, times * rows, peer, options.limit))
+            progress(*table[-1])
+    print(markdown_table(HEADER, table))
+    print(f"\n{summary([row[-1] for row in table if isinstance(row[-1], float)])}")
 
 
 if __name__ == "__main__":

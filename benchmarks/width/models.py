@@ -7,17 +7,11 @@ import jax.numpy as jnp
 import numpy as np
 
 import ppl
+from benchmarks.width.designs import features, groups, squared_distances
 from ppl import dist
 
 Model = Callable[..., Any]
-
-
-def features(rows: int, columns: int) -> np.ndarray:
-    return np.random.default_rng(0).normal(size=(rows, columns)) / np.sqrt(columns)
-
-
-def groups(rows: int, count: int, seed: int = 0) -> np.ndarray:
-    return np.random.default_rng(seed).integers(count, size=rows)
+Maker = Callable[[int], Model]
 
 
 def normals(name: str, *shape: int, scale: Any = 1.0) -> Any:
@@ -86,7 +80,7 @@ def survival(rows: int) -> Model:
 
 
 def gaussian_process(rows: int) -> Model:
-    distances = np.square(np.subtract.outer(*[np.linspace(0, 5, rows)] * 2))
+    distances = squared_distances(rows)
 
     def model(y: Any = None) -> None:
         kernel = spread("height") ** 2 * jnp.exp(-0.5 * distances / spread("length") ** 2)
