@@ -6,8 +6,10 @@ step estimates that number, and is taken by rotations if it is large.
 """
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
@@ -28,20 +30,22 @@ from ppl.sequences.linalg import eliminate, product, symmetric
 from ppl.sequences.loops import Recursion, Schedule, per_step
 
 _PROBES = 4
-_FEWEST_VARIABLES = 8  # states and outputs, below which a step is not worth compiling both ways
+_RETRY = 8  # steps, after one that was ill conditioned
+_FEWEST_VARIABLES = 24  # states and outputs, below which a step is not worth compiling both ways
 
 
 class _Prediction(NamedTuple):
     """A covariance that is the square of `[noise_root, moved]`. A hasty filter needs only `cov`."""
 
     cov: Array
-    is_accurate: Array
-    """Whether the update before it was well conditioned."""
+    failures: Array
+    """How many steps in a row have been rotated."""
     noise_root: Any = None
     moved: Any = None
 
 
 def pays(schedule: Schedule, variables: int) -> bool:
+    """Not under a derivative or on an accelerator, where a step would take both ways."""
     is_wanted = schedule.hasty or variables >= _FEWEST_VARIABLES
     return is_wanted and schedule.capacity is not None and not runtime.on_accelerator()
 
@@ -51,26 +55,31 @@ def recursion(model: Any, seen: Array, keep: Callable[[Gain, Array], Any], hasty
 
     def step(before: _Prediction, inputs: Any) -> tuple[_Prediction, Any, Any]:
         (transition, transition_cov, emission, emission_cov, *roots), seen = inputs
-        gain, cov, condition = plan_update(before.cov, emission, emission_cov, seen)
-        is_accurate = condition <= most_loss(condition)
+        factorise = partial(plan_update, before.cov, emission, emission_cov, seen)
+
+        def decline() -> Any:
+            gain, cov, _ = jax.tree.map(jnp.zeros_like, jax.eval_shape(factorise))
+            return gain, cov, jnp.full((), jnp.inf, cov.dtype)
 
         def rotate() -> tuple[Gain, Array]:
             gain = gaussian.plan_update(absorb(before.noise_root, before.moved)[0], emission, roots[1], seen)
             return gain, square(gain.root)
 
+        is_due = before.failures % _RETRY == 0
+        gain, cov, condition = factorise() if hasty else lax.cond(is_due, factorise, decline)
+        is_accurate = condition <= most_loss(condition)
         if hasty:
             spoilt = jnp.where(is_accurate, 0, jnp.nan)
-            gain = gain._replace(log_scale=gain.log_scale + spoilt)
-            transition_cov += spoilt
+            gain, transition_cov = gain._replace(log_scale=gain.log_scale + spoilt), transition_cov + spoilt
         else:
             gain, cov = lax.cond(is_accurate, lambda: (gain, cov), rotate)
-        moved = product(transition, gain.root)
+        moved, failures = product(transition, gain.root), jnp.where(is_accurate, 0, before.failures + 1)
         parts = () if hasty else (roots[0], moved)
-        after = _Prediction(product(moved, moved.T) + transition_cov, is_accurate, *parts)
+        after = _Prediction(product(moved, moved.T) + transition_cov, failures, *parts)
         return after, (gain, transition, emission), keep(gain, cov)
 
     def converged(old: _Prediction, new: _Prediction) -> Array:
-        is_same = new.is_accurate & same_cov(old.cov, new.cov)
+        is_same = (new.failures == 0) & same_cov(old.cov, new.cov)
         if hasty:
             return is_same
         return is_same | same_root(*(jnp.concatenate(one[2:], 1) for one in (old, new)))
@@ -79,7 +88,7 @@ def recursion(model: Any, seen: Array, keep: Callable[[Gain, Array], Any], hasty
     if not hasty:
         roots = [*map(lower_roots, covs)]
         covs = [jnp.where(jnp.isnan(root), jnp.nan, cov) for root, cov in zip(roots, covs, strict=True)]
-    first = _Prediction(covs[0], jnp.bool(False), *(() if hasty else (roots[0], jnp.zeros_like(covs[0]))))
+    first = _Prediction(covs[0], jnp.zeros((), int), *(() if hasty else (roots[0], jnp.zeros_like(covs[0]))))
     matrices = (model.transition, covs[1], model.emission, covs[2], *roots[1:])
     return Recursion(step, first, ([per_step(matrix, 2) for matrix in matrices], seen), converged)
 

@@ -214,6 +214,7 @@ class _Plans:
         self.is_concrete = is_concrete(model)
         self.batch_shape, self.step_shape = model.batch_shape, model.step_shape
         self.calls: dict[Hashable, Plan] = {}
+        self.notes: dict[Hashable, Any] = {}  # whatever else a family would find anew at each call
 
 
 def observations(y: Any, states: Sequence[Hashable] | None = None, *, by_name: bool = False) -> Numeric:

@@ -43,7 +43,7 @@ def baum_welch(
     if len(sequences) > 1:
         ends = [np.isin(np.arange(1, size + 1), np.cumsum([*map(len, sequences)]))]
 
-    model, search = start._padded(size), None
+    model, search = start, None
     if "emission" not in fixed and not refitting.has_closed_form(start.emission):
         floor = model._run(_variance_floor, y, least)[0]
         model, search = copy.copy(model), EmissionSearch(start.emission, floor)

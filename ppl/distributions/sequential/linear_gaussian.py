@@ -5,7 +5,7 @@ import math
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, Self, cast
 
 import jax
 import jax.numpy as jnp
@@ -35,7 +35,7 @@ from ppl.sequences.loops import Runs
 
 _FIRST_CAPACITY = 128
 _CAPACITY_GROWTH = 8
-_MOST_DIFFUSE = 100
+_MOST_DIFFUSE = 4000  # the total variance at the start, over the largest that a step adds
 
 
 @jax.tree_util.register_dataclass
@@ -213,9 +213,11 @@ class LinearGaussian(Sequential):
         has_axis = self.emission.shape[-2] > 1 or (len(shape) > 1 and shape[-1] == 1)
         if has_axis == self.has_output_axis or (self.num_steps == 1 and not self.has_output_axis):
             return self
-        other = copy.copy(self)
-        other.has_output_axis = has_axis
-        return other
+        notes = self._current_plans().notes
+        if "twin" not in notes:  # it is kept for the sake of its plans
+            twin = copy.copy(self)
+            twin.has_output_axis, notes["twin"] = has_axis, twin
+        return cast(Self, notes["twin"])
 
     def _stacked(self) -> dict[str, Numeric]:
         """The arguments that have leading axes."""
@@ -271,16 +273,17 @@ class LinearGaussian(Sequential):
     def _may_hasten(self) -> bool:
         """Whether haste is likely to keep the digits: outputs have noise, and the start is not diffuse."""
         start, noise = np.asarray(self.initial_cov), np.asarray(self.transition_cov)
-        return bool(start.max() <= _MOST_DIFFUSE * noise.max(initial=0) and np.any(self.emission_cov))
+        return bool(start.trace() <= _MOST_DIFFUSE * noise.max(initial=0) and np.any(self.emission_cov))
 
     def _run_within(self, kernel: Callable[..., Any], y: Numeric, **static: Any) -> Any:
         """Run a kernel that keeps a table of distinct covariances, with little more room than it needs."""
-        capacity = self._capacity(y)
+        needed, size = self._current_plans().notes, padded_size(len(y) if y.ndim else 1)
+        capacity = max(self._capacity(y), needed.get(size, 0))
         while True:
-            (result, used), steps = self._run(kernel, y, capacity=capacity, **static)
+            result, used = self._run(kernel, y, capacity=capacity, **static)[0]
             if used <= capacity:
                 return result
-            capacity = min(_room_for(used), padded_size(steps))
+            capacity = needed[size] = min(_room_for(used), size)
 
     def _capacity(self, y: Numeric) -> int:
         """A first guess at the number of distinct covariances."""

@@ -148,6 +148,7 @@ def test_mistakes_are_named(mistake, message):
 
 def test_the_smoother_that_subtracts_is_used_only_where_it_keeps_its_digits(monkeypatch):
     y, mild = [1.0, np.nan, 3, 2], tracker(initial_cov=np.eye(2), transition_cov=np.eye(2), emission_cov=1.0)
+    monkeypatch.setattr(LinearGaussian, "_may_hasten", lambda _: False)
     rotated = [model.smooth(y) for model in (mild, tracker())]
     monkeypatch.setattr(LinearGaussian, "_may_hasten", lambda _: True)
     for model, expected in zip((mild, tracker()), rotated, strict=True):
