@@ -1,7 +1,7 @@
 """A stack of chains, and moving it in groups, on threads."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -47,9 +47,8 @@ class Chains:
     def __getitem__(self, rows: slice | np.ndarray) -> "Chains":
         """Some of the chains. Those of a slice share their arrays with these, so that both move."""
         metric = self.metric if self.metric.scale.ndim == 1 else Metric(*(each[rows] for each in self.metric))
-        points, others = (each[rows] for each in self.points), (self.pace[rows], self.steps_taken[rows])
-        shared = self.skew, self.curvature, self.depth
-        return Chains(Point(*points), metric, self.step[rows], self.generators[rows], *others, *shared)
+        own = {name: getattr(self, name)[rows] for name in ("step", "generators", "pace", "steps_taken")}
+        return replace(self, points=Point(*(each[rows] for each in self.points)), metric=metric, **own)
 
     def move_to(self, points: Point) -> None:
         for own, new in zip(self.points, points, strict=True):
@@ -142,8 +141,9 @@ class Driver:
         """Gradients are kept only while adapting."""
         draws, averaging = self.kernel.run(points, metric, start, *others)
         ends = Point(*(each[:, -1].copy() for each in (draws.position, draws.log_density, draws.gradient)))
-        wanted = draws.position[:, kept], draws.gradient[:, kept if np.any(start.target) else slice(0)]
-        return _Chunk(Draws(*map(np.ascontiguousarray, wanted), *draws[2:]), averaging, ends)
+        gradient = draws.gradient[:, kept if np.any(start.target) else slice(0)].copy()
+        draws = draws._replace(position=draws.position[:, kept].copy(), gradient=gradient)
+        return _Chunk(draws, averaging, ends)
 
 
 def joined(parts: Sequence[Draws], axis: int) -> Draws:

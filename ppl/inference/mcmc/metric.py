@@ -107,11 +107,9 @@ def _fit_low_rank(x: np.ndarray, g: np.ndarray, scale: np.ndarray) -> Metric:
         variances, directions = _principal_directions(x @ basis, g @ basis)
         fitted = _ordered(scale, directions @ basis.T, variances)
         if rank < most:
-            whitened = (
-                _stretched(*each, fitted.directions, fitted.stretches**power)
-                for *each, power in ((x, -1), (g, 1))
-            )
-            change = fit_diagonal(*whitened, Metric.diagonal(np.ones(size))).scale
+            _, along, factors = fitted
+            z, slopes = _stretched(x, along, 1 / factors), _stretched(g, along, factors)
+            change = fit_diagonal(z, slopes, Metric.diagonal(np.ones(size))).scale
             x, g, scale = x / change, g * change, scale * change
     return fitted
 
