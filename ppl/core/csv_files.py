@@ -132,7 +132,8 @@ class _Sheet:
             raise _Refusal(line, f"This is not valid CSV ({error}). Check its quotation marks.") from None
 
     def _refusal(self, record: Any, message: str) -> _Refusal:
-        return _Refusal(next(islice(self._located(self.last), record, None))[0], message)
+        lines = (line for line, _, cells in self._located(self.last) if cells or len(self.names) == 1)
+        return _Refusal(next(islice(lines, record, None)), message)
 
     def _equal(self, record: list[str]) -> list[int]:
         """The records with just these cells."""

@@ -34,6 +34,7 @@ class Records:
     """The `count` records from the byte `start` on. One that has not `width` cells is in `odd_lengths`.
     It stands as blanks in `columns`, and is among the `misfits` if it held anything. Raises `csv.Error`.
 
+    A blank line is a record only in a lone column.
     The `csv` module takes over from the first block of lines that is not a grid.
     """
 
@@ -73,6 +74,7 @@ class Records:
             start = end
 
     def _irregular(self, rest: Iterator[list[str]]) -> Iterator[np.ndarray]:
+        rest = filter(None, rest) if self._width > 1 else rest
         while records := list(islice(rest, 1 + _CELLS_AT_ONCE // self._width)):
             if {*map(len, records)} != {self._width}:
                 for at, cells in enumerate(records):
@@ -84,7 +86,8 @@ class Records:
     def _from_grid(self, lines: bytes) -> np.ndarray | None:
         """None unless the lines are a grid, in which quotation marks only enclose whole cells."""
         if (grid := split(lines, self._delimiter, self._width)) is None:
-            return None
+            solid = b"\n".join(filter(None, lines.split(b"\n")))
+            return self._from_grid(solid) if self._width > 1 and solid != lines else None
         cells = list(map(bytes.decode, grid.spellings))
         if b'"' in lines:
             if not all(map(re.compile(_WHOLE_CELL).fullmatch, cells)):
