@@ -46,21 +46,25 @@ class Coded(NamedTuple):
 
     def positions(self, name: str, states: Sequence[Hashable]) -> np.ndarray:
         """Where each row's cell stands among `states`, and the number of states for an empty one."""
-        return recoded([self.codes], [self.places(name, states)], len(states))[0]
+        return recoded([self.codes], [self.checked(name, states, self.places(states))], len(states))[0]
 
-    def places(self, name: str, states: Sequence[Hashable]) -> list[int]:
-        """Like `positions`, but of the values."""
+    def places(self, states: Sequence[Hashable]) -> list[Any]:
+        """Like `positions`, but of the values, and with None for one that is no state."""
         known, empty = {str(state): position for position, state in enumerate(states)}, len(states)
-        values = self.values.tolist()
-        places: list[Any] = [
+        return [
             empty
             if v is None or v != v
             else known.get(text if (text := str(v)) in known else str(_as_state(v)))
-            for v in values
+            for v in self.values.tolist()
         ]
-        if None in places and (strange := np.array([at is None for at in places]).take(self.codes)).any():
+
+    def checked(self, name: str, states: Sequence[Hashable], places: list[Any]) -> list[int]:
+        """The `places`, in which only a value that no row holds may be unknown."""
+        if None not in places:
+            return places
+        if (strange := np.array([at is None for at in places]).take(self.codes)).any():
             try:
-                state_position(name, states, _as_state(values[self.codes[row := strange.argmax()]]))
+                state_position(name, states, _as_state(self.values.item(self.codes[row := strange.argmax()])))
             except DataError as error:
                 raise DataError(f"In row {row} of the table, counting from 0: {error}") from None
         return [at or 0 for at in places]
@@ -102,8 +106,9 @@ def as_coded(column: np.ndarray) -> Coded:
     if column.dtype.kind in "iuf" and len(column):
         low, high = np.fmin.reduce(column), np.fmax.reduce(column)
         if float(high) - float(low) < _DENSE_RANGE:
-            gap = int(high - low) + 1
-            offsets = column - low if low else column
+            gap = int(high) - int(low) + 1
+            wide = np.intp if column.dtype.kind == "i" else None  # a narrow type may not hold the range
+            offsets = np.subtract(column, low, dtype=wide) if low else column
             offsets = (np.fmin(offsets, gap) if column.dtype.kind == "f" else offsets).astype(
                 np.intp, copy=False
             )

@@ -7,7 +7,7 @@ from contextlib import suppress
 
 import numpy as np
 
-from ppl.core.coded import Coded
+from ppl.core.coded import Coded, has_fractions
 from ppl.core.csv_cells import BOOLEANS, MISSING, DoubtfulCell, as_text
 
 _INTEGER = re.compile(r"[+-]?[0-9]+")
@@ -25,7 +25,7 @@ _PLACEHOLDER = re.compile(r"\W+|#.*")  # as in ?, - and #DIV/0!
 def as_numbered_states(column: Coded, delimiter: str, names: Collection[str]) -> Coded:
     """Like `as_values`, but what may name a state stays as written: TRUE, 007, or None beside codes."""
     cells, typed = column.values.tolist(), as_values(column, delimiter)
-    if typed.values.dtype == object or (typed.values % 1 > 0).any():
+    if typed.values.dtype == object or (not names and has_fractions(typed.values)):
         return typed
     spellings = {cell.lower(): cell for cell in (*sorted(cells), *sorted(names)) if cell.lower() in BOOLEANS}
     states = typed.values.astype(object)

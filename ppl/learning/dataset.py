@@ -154,7 +154,7 @@ def _encoded(
         name: Coded(np.array([None]), np.zeros(rows, np.uint8)) for name in names if name not in columns
     }
     columns = {**columns, **hidden}
-    met: dict[Any, tuple[States, list[int]]] = {}  # many columns have the same values, as yes and no
+    met: dict[Any, tuple[States, list[Any]]] = {}  # many columns have the same values, as yes and no
     found, scales = {}, []
     for name in names:
         column, states = columns[name], declared.get(name)
@@ -162,8 +162,9 @@ def _encoded(
             if states is None:
                 states = _found_states(name, column)
                 found[name] = () if column.declared else states
-            met[key] = states, column.places(name, states)
-        scales.append(met[key])
+            met[key] = states, column.places(states)
+        states, places = met[key]
+        scales.append((states, column.checked(name, states, places)))
     check_spellings(found)
     all_states, lookups = zip(*scales, strict=True)
     return all_states, recoded([columns[name].codes for name in names], lookups, max(map(len, all_states)))

@@ -255,3 +255,8 @@ def test_any_cells_are_split_as_the_csv_module_splits_them(read, seed, monkeypat
     columns = read(text.getvalue(), as_text=True)
     expected = [[cell.strip() or None for cell in column] * 2 for column in rows.T]
     assert [column.tolist() for column in columns.values()] == expected
+
+
+def test_narrow_integers_may_span_their_whole_type():
+    column = read_coded({"n": np.array([100, -100, 0, 100], np.int8)}, {})["n"]
+    assert column.states() == (-100, 0, 100) and column.cells().tolist() == [100, -100, 0, 100]

@@ -218,3 +218,15 @@ def test_bad_input_is_named(graph, options, message):
     }
     with pytest.raises(ppl.Error, match=message):
         ppl.learn_parameters(graph, table, **options)
+
+
+def test_an_unknown_state_is_refused_though_an_earlier_column_only_lists_it():
+    table = pd.DataFrame({"A": ["low", "mid"], "B": ["low", "high"]}, dtype=pd.CategoricalDtype(LEVELS))
+    with pytest.raises(ppl.DataError, match=r"row 1.*'B' has no state 'high'"):
+        ppl.learn_parameters("A -> B", table, states=dict.fromkeys("AB", LEVELS[:2]))
+
+
+def test_declared_states_that_look_like_fractions_are_not_blamed(tmp_path):
+    (path := tmp_path / "doses.csv").write_text("dose;ill\n1,5;no\n2,25;no\n3;yes\n")
+    with pytest.raises(ppl.DataError, match=r"row 2.*'dose' has no state 3"):
+        ppl.learn_parameters("dose -> ill", path, states={"dose": ["1,5", "2,25"]})
