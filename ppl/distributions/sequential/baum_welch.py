@@ -64,7 +64,7 @@ def baum_welch(
             start.filter(sequence)
 
     (fitted, floored), report = em.iterate(
-        run, explain, model, steps, size * start.num_states, max_iterations, tolerance
+        run, explain, model, steps, size * start.num_states, max_iterations, tolerance, has_floor=True
     )
     if fitted is model:
         fitted = jax.tree.map(np.array, model)

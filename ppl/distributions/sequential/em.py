@@ -97,12 +97,14 @@ def iterate(
     max_iterations: int,
     tolerance: float | None,
     hasty: bool = True,
+    has_floor: bool = False,
 ) -> tuple[tuple[Model, Any], FitReport]:
     """The last good estimate with its notes. `run(estimate, limits, hasty)` gives a `Burst`.
 
     It stops once an iteration gains less than `tolerance` for each of the data's `steps`. If the start
     cannot have given the data, `explain` should raise an error that says why. `work` is roughly the numbers
-    that an iteration computes. Runs are `hasty` until one gives NaN.
+    that an iteration computes. Runs are `hasty` until one gives NaN. Only a first iteration that `has_floor`
+    may lose, by lifting a variance to it.
     """
     if not isinstance(max_iterations, _INTEGERS) or max_iterations < 1:
         raise ModelError(f"max_iterations must be a positive integer, not {max_iterations!r}.")
@@ -125,11 +127,11 @@ def iterate(
         value = values.pop(0)
         if iteration:
             gain = value - history[-1]
-            # The first iteration alone may lose, by lifting a variance to its floor.
-            if not math.isfinite(value) or (iteration > 1 and gain < -1e-7 * (abs(value) + steps)):
+            may_lose = has_floor and iteration == 1
+            if not math.isfinite(value) or (not may_lose and gain < -1e-7 * (abs(value) + steps)):
                 complaint = f"broke down at iteration {iteration}, most likely as a variance collapsed"
                 break
-            gain = gain if iteration > 1 else abs(gain)
+            gain = abs(gain) if may_lose else gain
         elif not math.isfinite(value):
             explain()
         best, proposal = proposal, (done, iteration - first)

@@ -154,3 +154,13 @@ def test_the_smoother_that_subtracts_is_used_only_where_it_keeps_its_digits(monk
     for model, expected in zip((mild, tracker()), rotated, strict=True):
         assert_allclose(model.smooth(y).mean, expected.mean, rtol=1e-12)
         assert_allclose(model.smooth(y).cov, expected.cov, rtol=1e-12)
+
+
+@pytest.mark.filterwarnings("ignore::ppl.ConvergenceWarning")
+def test_a_fit_is_never_worse_than_its_start_though_rounding_spoils_a_step():
+    for seed in range(12):
+        rng, unit = np.random.default_rng(seed), np.eye(2)
+        root = np.linalg.qr(rng.normal(size=(2, 2)))[0] * [1e3, 1e-3]
+        y = rng.normal(size=(40, 2)) @ root.T
+        start = LinearGaussian(np.zeros(2), 1e-10 * unit, 0.9 * unit, 1e-10 * unit, unit, root @ root.T)
+        assert start.fit(y, max_iterations=1).log_prob(y) > start.log_prob(y) - 1e-3
