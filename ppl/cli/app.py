@@ -104,6 +104,7 @@ def _parser(name: str, shows_help: bool) -> _Parser:
     parser = _Parser(
         f"ppl {name}", description=inspect.getdoc(function), formatter_class=layout, allow_abbrev=False
     )
+    parser.usage = None if shows_help else ""  # or argparse lays it out, only to discard it
     for key, parameter in inspect.signature(function).parameters.items():
         kind, (flag, metavar, text, least) = get_args(parameter.annotation)
         kind = get_args(kind)[0] if isinstance(kind, UnionType) else kind

@@ -1,6 +1,5 @@
 """What the command line names: models, data, evidence, engines and files to write."""
 
-import dataclasses
 import importlib.util
 import inspect
 import os
@@ -13,7 +12,6 @@ import numpy as np
 import ppl
 from ppl.core.errors import DataError, ModelError, ParseError
 from ppl.core.names import require_known
-from ppl.syntax.storage import decode, read_bytes
 
 File = str | os.PathLike[str]  # pathlib takes longer to load than a small command to run
 
@@ -54,6 +52,8 @@ def load_data(path: str | None, model: Any) -> Any:
     if path is None or not path.lower().removesuffix(".gz").endswith(".json"):
         return path
     import json
+
+    from ppl.syntax.storage import decode, read_bytes
 
     try:
         data = json.loads(decode(read_bytes(path)))
@@ -130,7 +130,9 @@ def make_engine(name: str | None, **settings: int | None) -> Any:
     if name not in public or not _is_engine(getattr(ppl, public[name])):
         require_known([name], [key for key in public if _is_engine(getattr(ppl, public[key]))], "engine")
     engine = getattr(ppl, public[name])
-    for key in chosen.keys() - {field.name for field in dataclasses.fields(engine)}:
+    from dataclasses import fields
+
+    for key in chosen.keys() - {field.name for field in fields(engine)}:
         raise ModelError(f"The engine {name} has no --{key}. Drop the option, or choose a sampler.")
     return engine(**chosen)
 

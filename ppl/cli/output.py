@@ -91,8 +91,11 @@ def _cell(value: object) -> object:
 
 def _plain(value: Any) -> Any:
     """Strict JSON has no NaN, which becomes null, and only text for keys, so a joint becomes a list."""
+    if type(value) is str:
+        return value
     if isinstance(value, np.ndarray | np.generic):
-        return _plain(value.tolist())
+        is_plain = value.dtype == float and np.isfinite(value).all()
+        return value.tolist() if is_plain else _plain(value.tolist())
     if isinstance(value, Bounds):
         return _plain(value._asdict())
     if isinstance(value, Mapping):

@@ -19,6 +19,7 @@ _WORTH_THREADS = 2**20
 _WORTH_TURNS = 5  # tables, from which their keys are counted row by row
 _WORD = 64
 _FEW_WORDS = 10**5  # up to which counting bits beats the greater number of calls that keys take
+_FEW_PAIRED_WORDS = 2**20  # up to which it beats waiting for the threads of BLAS
 _COVER_WINDOW = 2**11  # scopes that one cover chooses among
 _COVER_BITS = 15.99  # the joint states of a cover fit in two bytes
 
@@ -220,8 +221,7 @@ class Sample:
             first, *others = [self._bits_by_word[1][variable] for variable in scope]
             for other in others:
                 first = (first[:, :, None] & other[:, None]).reshape(self._words, -1)
-            ones = np.bitwise_count(first[:, :, None] & self._bits_by_word[0])
-            counts = np.add.reduce(ones, dtype=np.min_scalar_type(self.rows))
+            counts = self._common(first[:, :, None], self._bits_by_word[0])
             return counts.T.astype(np.intp, "C").reshape(-1, *shape)
         batches, span, used = self._packing(self.rows // cells)
         shared = self._keys(scope).astype(np.min_scalar_type(cells * span)) * span
@@ -237,9 +237,13 @@ class Sample:
     @cached_property
     def pairs(self) -> np.ndarray:
         """How often each two states occur together."""
-        weights = self.weights
+        weights, counts = self.weights, np.zeros((self.states, self.states))
+        if weights is None and counts.size * self._words <= _FEW_PAIRED_WORDS:
+            bits, step = self._bits_by_word[0], 1 + _BLOCK // (2 * counts.size)
+            for at in range(0, self._words, step):
+                counts += self._common(bits[at : at + step].mT, bits[at : at + step])
+            return counts
         whole = weights is None or (self.total < 2**24 and not (weights % 1).any())  # so exact in float32
-        counts = np.zeros((self.states, self.states))
         for rows, marks in self._one_hot():
             held = marks.astype(np.float32 if whole else float)
             counts += held @ (held if weights is None else held * weights[rows].astype(held.dtype)).T
@@ -265,6 +269,10 @@ class Sample:
         return bits[:, None], [
             bits[:, a : a + size] for a, size in zip(self.starts.tolist(), self.sizes, strict=True)
         ]
+
+    def _common(self, first: np.ndarray, second: np.ndarray) -> np.ndarray:
+        """How many bits are set in both, over the words along the first axis."""
+        return np.add.reduce(np.bitwise_count(first & second), dtype=np.min_scalar_type(self.rows))
 
     def _one_hot(self) -> Iterator[tuple[slice, np.ndarray]]:
         """Some rows at a time, and which of them hold each state."""
@@ -296,11 +304,8 @@ class Sample:
     def _tally(self, keys: np.ndarray, length: int) -> np.ndarray:
         """`keys` has a row for each table, or is one row."""
         tables = keys.size // max(self.rows, 1)
-        in_turn = (
-            tables >= _WORTH_TURNS
-        )  # a count must wait for the last of its cell, which is then further back
         weights = self.weights if self.weights is None or tables < 2 else self._repeated(self.weights, tables)
-        if in_turn:
+        if tables >= _WORTH_TURNS:  # a count must wait for the last of its cell, which is then further back
             return np.bincount(keys.T.astype(np.intp, "C").ravel(), weights, length).astype(float, copy=False)
         keys, step = keys.ravel(), max(2 * _BLOCK, 8 * length)  # the widened keys stay in the cache
 

@@ -1,8 +1,10 @@
 """A table made ready for learning: its columns as codes or as numbers, with weights and interventions."""
 
+from __future__ import annotations
+
 from collections.abc import Collection, Mapping, Sequence
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -12,7 +14,9 @@ from ppl.core.errors import DataError, ModelError
 from ppl.core.names import listing, require_known
 from ppl.core.tables import read_coded, read_columns
 from ppl.learning.spelling import Wanted, check_spellings
-from ppl.networks.checks import States, as_states, check_states
+
+if TYPE_CHECKING:
+    from ppl.networks.checks import States
 
 KINDS = ("discrete", "gaussian")
 
@@ -39,7 +43,7 @@ class Dataset:
         self.names, self.states, self.values = names, states, values
         self.weights, self.forced = weights, forced
 
-    def holding(self, values: np.ndarray, weights: np.ndarray | None) -> "Dataset":
+    def holding(self, values: np.ndarray, weights: np.ndarray | None) -> Dataset:
         """The same rows with other cells or weights."""
         return Dataset(self.names, self.states, values, weights, self.forced)
 
@@ -84,14 +88,14 @@ class Dataset:
         gappy = set(self.gappy)
         return Sample(self.values, [size + (v in gappy) for v, size in enumerate(self.sizes)], self.weights)
 
-    def take(self, rows: Any) -> "Dataset":
+    def take(self, rows: Any) -> Dataset:
         """Some rows, by number or by mask."""
         rows = np.flatnonzero(rows) if rows.dtype == bool else rows
         weights = None if self.weights is None else self.weights[rows]
         forced = {variable: mask[rows] for variable, mask in self.forced.items()}
         return Dataset(self.names, self.states, self.values.take(rows, axis=1), weights, forced)
 
-    def natural(self, variable: int) -> "Dataset":
+    def natural(self, variable: int) -> Dataset:
         """The rows in which `variable` followed its own mechanism."""
         return self.take(~self.forced[variable]) if variable in self.forced else self
 
@@ -141,6 +145,8 @@ def read_dataset(
 
 
 def _declared(name: str, listed: Any) -> States:
+    from ppl.networks.checks import as_states, check_states
+
     states = as_states(range(listed) if isinstance(listed, int) else listed)
     check_states(name, states)
     return states

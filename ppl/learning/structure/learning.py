@@ -17,7 +17,6 @@ from ppl.core.names import listing, require_known
 from ppl.graphs import Graph
 from ppl.graphs.sets import Edge
 from ppl.learning.dataset import Dataset, read_dataset
-from ppl.learning.graphs import as_dag, as_graph, numbered_parents
 from ppl.learning.options import require_at_least
 from ppl.learning.structure.knowledge import Knowledge
 from ppl.learning.structure.results import Confidence, Found, LearnedGraph
@@ -108,6 +107,8 @@ def score(
     `"log_likelihood"` is the maximum, `"bic"` takes off half of ln(rows) for each free parameter, and
     `"bdeu"` is the log marginal likelihood. Columns that the graph does not name are left out.
     """
+    from ppl.learning.graphs import as_dag, as_graph, numbered_parents  # which loads the networks
+
     given, declared = as_graph(graph, states)
     data = read_dataset(
         table, given.nodes, states=declared, kind=kind, weights=weights, interventions=interventions
