@@ -1,5 +1,6 @@
 import gc
 import os
+import sys
 from pathlib import Path
 
 import pytest
@@ -14,6 +15,13 @@ gc.set_threshold(20_000)
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True)
+def _fresh_memory():
+    """A test that patches a threshold must not meet what another test worked out from the same trace."""
+    if memory := sys.modules.get("ppl.program.memory"):
+        memory.forget()
 
 
 @pytest.fixture(scope="session")

@@ -82,7 +82,13 @@ def survey(
     nodes = list(nodes)
     doubted = [node for node in nodes if any(value.constant is None for value in node.parameters)]
     parameters = [value for node in doubted for value in node.parameters]
-    block, indices = _with_indices(program, nodes, list(points), [*wanted, *parameters])
+    inputs, outputs = tuple(points), (*wanted, *parameters)
+
+    def find() -> tuple[Block, list[Index]]:
+        block, indices = _with_indices(program, nodes, list(inputs), list(outputs))
+        return program.memory.keep(block), indices
+
+    block, indices = program.memory.recall(("survey", tuple(nodes), inputs, outputs), find)
     if not block.outputs:
         return [], np.zeros(count, int)
     layouts = tuple((node.layout, node.site.varying, node.site.time_shape) for node in doubted)

@@ -6,6 +6,7 @@ from collections import OrderedDict
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from functools import partial
 from typing import TYPE_CHECKING, Any
+from weakref import WeakKeyDictionary
 
 import jax
 import numpy as np
@@ -24,6 +25,7 @@ if TYPE_CHECKING:
 runtime.dispatch_in_place()
 
 MOST_CACHED = 256
+_MOST_KEPT = 4  # with one block
 BATCH_ELEMENTS = 2**22  # of all the arrays that one batch computes
 _CALLS_BEFORE_PLACING = 12  # by when passing small constants has cost about as much as placing them
 _LIGHT_WORK = 2**21  # elements below which optimising takes longer than it saves
@@ -34,6 +36,7 @@ Function = Callable[..., Any]
 Options = Mapping[str, Any]
 
 _cache: OrderedDict[Hashable, Any] = OrderedDict()
+_kept: WeakKeyDictionary[Block, dict[Hashable, "Compiled"]] = WeakKeyDictionary()
 _lock = threading.Lock()
 
 
@@ -80,18 +83,22 @@ def compile_around(
     `build` must be a module-level function that reads nothing else, since it stands for itself in the key.
     `meanwhile` is called just before XLA compiles, if it must, to start work for other threads.
     """
-    block, folded = fold(block)
-    structure = Structure(block)
-    constants = [folded.get(value, value.constant) for value in structure.constants]
     leaves, layout = jax.tree.flatten(examples)
     arguments = (
         layout,
         tuple((np.shape(leaf), np.result_type(getattr(leaf, "dtype", leaf))) for leaf in leaves),
     )
-    options, splits = _supported(options), sharding.splits(block, constants)
+    options = _supported(options)
+    use = build, static, arguments, runtime.on_accelerator(), frozenset(options.items())
+    kept, devices = _kept.get(block, {}), runtime.sharding_devices()
+    if (compiled := kept.get((use, devices))) is not None:
+        return compiled
+    block, folded = fold(block)
+    structure = Structure(block)
+    constants = [folded.get(value, value.constant) for value in structure.constants]
+    splits = sharding.splits(block, constants)
     placed = list(map(_placed, constants, splits))
-    machine = runtime.on_accelerator(), splits, frozenset(options.items())
-    key = structure.key, build, static, arguments, machine
+    key = structure.key, use, splits
 
     def whole(constants: list[Any], *arguments: Any) -> Any:
         function = with_invariants(block, dict(zip(structure.constants, constants, strict=True)))
@@ -118,7 +125,15 @@ def compile_around(
         _cache.move_to_end(key)
         if len(_cache) > MOST_CACHED:
             _cache.popitem(last=False)
-    return Compiled(executable, placed, any(splits), pack)
+    compiled = Compiled(executable, placed, any(splits), pack)
+    if len(kept) < _MOST_KEPT:
+        kept[use, devices] = compiled
+    return compiled
+
+
+def keep_code(block: Block) -> None:
+    """Let what is compiled around a block live as long as it does. Its constants must never change."""
+    _kept.setdefault(block, {})
 
 
 def _placed(constant: Any, split: sharding.Split | None) -> Any:

@@ -12,7 +12,7 @@ import jax
 from ppl.core.errors import PACKAGE
 from ppl.program.compilation import MOST_CACHED
 from ppl.program.evaluation import evaluate, stage
-from ppl.program.ir import CUSTOM_DERIVATIVES, Block, Op, Value
+from ppl.program.ir import CUSTOM_DERIVATIVES, Block, Value
 from ppl.program.structure import Structure
 
 _TRUSTED = tuple(f" at {folder}" for folder in (PACKAGE, f"{Path(jax.__file__).parent}{os.sep}"))
@@ -27,7 +27,8 @@ def stage_gradient(function: Callable[..., Any], *examples: Any) -> Block:
     def lifted(*arrays: Any) -> Any:
         return evaluate(block, arrays[:count], dict(zip(structure.constants, arrays[count:], strict=True)))[0]
 
-    known = _known(structure.key) if all(map(_is_true_derivative, block.all_ops())) else []
+    is_decided = all(is_true_derivative(op.name, op.params) for op in block.all_ops())
+    known = _known(structure.key) if is_decided else []
     if not known:
         constants = (value.constant for value in structure.constants)
         known.append(stage(jax.value_and_grad(lifted), *examples, *constants).block)
@@ -42,13 +43,13 @@ def _known(_structure: Hashable) -> list[Block]:
     return []
 
 
-def _is_true_derivative(op: Op) -> bool:
+def is_true_derivative(name: str, params: dict[str, Any]) -> bool:
     """Whether its structure decides its derivative. A user's own rule may do anything, and read any data."""
-    if op.name not in CUSTOM_DERIVATIVES:
+    if name not in CUSTOM_DERIVATIVES:
         return True
-    if op.name == "custom_vjp_call" or op.params.get("num_consts"):
+    if name == "custom_vjp_call" or params.get("num_consts"):
         return False
-    parts = op.params[CUSTOM_DERIVATIVES[op.name]].jaxpr, op.params.get("jvp_jaxpr_fun")
+    parts = params[CUSTOM_DERIVATIVES[name]].jaxpr, params.get("jvp_jaxpr_fun")
     sources = (part.debug_info.func_src_info for part in parts if part is not None)
     return all(_WRAPPERS not in source and any(each in source for each in _TRUSTED) for source in sources)
 

@@ -67,7 +67,7 @@ class Op:
         return self.primitive.name
 
 
-@dataclass(eq=False, slots=True)
+@dataclass(eq=False, slots=True, weakref_slot=True)
 class Block:
     inputs: Sequence[Value]
     ops: Sequence[Op]

@@ -16,6 +16,7 @@ from ppl.handlers.site import Frame, Site
 from ppl.handlers.values import finite_range
 from ppl.program.ir import Block, Value
 from ppl.program.lean import evaluate_leanly
+from ppl.program.memory import Memory
 from ppl.program.slicing import slice_between
 
 
@@ -137,6 +138,12 @@ class Program:
     params: Mapping[str, Any] = field(default_factory=dict)
     data: Mapping[str, Any] = field(default_factory=dict)
     opaque: frozenset[str] = frozenset()  # known sites that Python reads, whose children are only guessed
+    # Shared by programs with the very same nodes, so `replace` does not hand it on.
+    memory: Memory = field(default_factory=Memory, init=False, repr=False)
+
+    def remembering(self, memory: Memory) -> Program:
+        object.__setattr__(self, "memory", memory)
+        return self
 
     def ancestors(self, names: Iterable[str]) -> set[str]:
         """The names themselves, and everything upstream."""

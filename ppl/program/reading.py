@@ -16,8 +16,10 @@ from ppl.program.audit import check_constants
 from ppl.program.compilation import run_once
 from ppl.program.flow import Flow, Source
 from ppl.program.ir import Value
+from ppl.program.likeness import describe, is_standard
+from ppl.program.memory import copied, detach, is_small, memorise, recalled
 from ppl.program.program import Node, Program
-from ppl.program.recording import AsFactors, Placeholders, Recording, is_known, record
+from ppl.program.recording import AsFactors, Placeholders, Recording, Trace, converted, is_known, trace_model
 from ppl.program.slicing import slice_between
 
 Model = Callable[[], Any]
@@ -58,38 +60,56 @@ class ContinuousControlFlow(ModelError):
 
 def read_program(model: Model, data: Mapping[str, Any]) -> Program:
     """Trace `model`, which has its `data` bound already, and check all that needs no latent values."""
-    model, recording, opaque = _record_somehow(model)
+    model, traced, opaque = _trace_somehow(model)
+    params = {name: site.value for name, site in traced.sites.items() if site.kind == "param"}
+    program = Program(model, {}, params, data, frozenset(opaque))
+    likeness = describe(traced, opaque)
+    if known := recalled(likeness):
+        return replace(program, nodes=known.nodes).remembering(known.memory)
+    recording = converted(traced)
     flow = Flow(recording.block)
     computed = [name for name, seen in recording.observations.items() if flow.of(seen[:1])]
     if computed:
         return read_program(AsFactors(computed).wrap(model), data)
+    if is_kept := likeness is not None and is_small(recording.block):
+        recording = _detached(recording)
     nodes = {}
     for node in recording.nodes.values():
         node = _with_parents(node, flow, [name for name in opaque if name in nodes], recording)
         nodes[node.name] = _with_observation(node, recording.observations.get(node.name), flow)
-    params = {name: site.value for name, site in recording.sites.items() if site.kind == "param"}
-    program = Program(model, nodes, params, data, frozenset(opaque))
+    program = replace(program, nodes=nodes)
     _refuse_inversion(recording, flow)
     _refuse_do_above_factor(program)
     check_constants(program, recording)
-    return program
+    return program.remembering(memorise(likeness, nodes)) if is_kept else program
 
 
-def _record_somehow(model: Model) -> tuple[Model, Recording, list[str]]:
+def _detached(recording: Recording) -> Recording:
+    """The recording with copies of the user's arrays, in its block and in the bounds of its supports."""
+    detach(recording.block)
+    nodes = dict(recording.nodes)
+    for name, node in recording.nodes.items():
+        if node.support and node.support.fixed and not is_standard(node.support.fixed):
+            fixed = jax.tree.map(lambda end: copied(np.asarray(end)), node.support.fixed)
+            nodes[name] = replace(node, support=replace(node.support, fixed=fixed))
+    return recording._replace(nodes=nodes)
+
+
+def _trace_somehow(model: Model) -> tuple[Model, Trace, list[str]]:
     """Trace with every site abstract. If Python needs a value, give it those that the data alone decide."""
     try:
-        return model, record(model, Placeholders()), []
+        return model, trace_model(model, Placeholders()), []
     except _NEEDS_VALUE:
         model = _eager_on_data(model)
     try:
-        return model, record(model, Placeholders()), []
+        return model, trace_model(model, Placeholders()), []
     except _NEEDS_VALUE:
         placeholders = Placeholders(stays_concrete=is_known)
     try:
-        recording = record(model, placeholders)
+        traced = trace_model(model, placeholders)
     except _NEEDS_VALUE as error:
         raise _explained(error, model, placeholders) from error
-    return model, recording, [site.name for site in placeholders.visited if is_known(site)]
+    return model, traced, [site.name for site in placeholders.visited if is_known(site)]
 
 
 def _eager_on_data(model: Model) -> Model:
@@ -111,7 +131,7 @@ def _explained(error: Exception, model: Model, placeholders: Placeholders) -> Mo
     if all(site.dtype.kind == "i" for site in latent):
         return RandomControlFlow(line)
     try:
-        record(model, _UpToLine(len(placeholders.visited)))
+        trace_model(model, _UpToLine(len(placeholders.visited)))
     except _NEEDS_VALUE as again:
         if users_line(again) == line:
             return ContinuousControlFlow(line)

@@ -11,11 +11,21 @@ from jax.extend.core import set_current_trace, take_current_trace
 
 from ppl.distributions.arrays import is_concrete
 from ppl.handlers import Handler, Site, trace
-from ppl.handlers.site import is_traced, map_steps
+from ppl.handlers.site import Frame, is_traced, map_steps
 from ppl.handlers.stack import Forward, isolated
 from ppl.program.flow import mark
 from ppl.program.ir import Block, convert
 from ppl.program.program import Node, Support
+
+
+class Trace(NamedTuple):
+    """One run as JAX gives it."""
+
+    jaxpr: Any
+    layout: Any  # of its outputs
+    sites: dict[str, Site]
+    axes: dict[str, dict[int, Frame]]  # of each site but the params
+    supports: dict[str, Support]
 
 
 class Recording(NamedTuple):
@@ -78,6 +88,10 @@ class AsFactors(Handler):
 
 
 def record(model: Callable[[], Any], placeholders: Placeholders) -> Recording:
+    return converted(trace_model(model, placeholders))
+
+
+def trace_model(model: Callable[[], Any], placeholders: Placeholders) -> Trace:
     sites: dict[str, Site] = {}
     axes: dict[str, Any] = {}
 
@@ -95,25 +109,39 @@ def record(model: Callable[[], Any], placeholders: Placeholders) -> Recording:
         return outputs
 
     jaxpr, shapes = jax.make_jaxpr(run, return_shape=True)(False)
+    return Trace(jaxpr, jax.tree.structure(shapes), sites, axes, placeholders.supports)
+
+
+def converted(traced: Trace) -> Recording:
+    jaxpr, layout, sites, axes, supports = traced
     block = convert(jaxpr, lift=True)
     block.inputs[0].constant, block.inputs[0].baked = np.zeros((), bool), True
     nodes, observations = {}, {}
-    for name, found in zip(axes, jax.tree.unflatten(jax.tree.structure(shapes), block.outputs), strict=True):
+    for name, found in zip(axes, layout.unflatten(block.outputs), strict=True):
         site = sites[name]
         nodes[name] = Node(
-            replace(site, distribution=None, value=None, observation=None, scale=None, mask=None, init=None),
+            bare(site),
             axes[name],
             found["value"],
             found["log_prob"],
-            placeholders.supports.get(name),
+            supports.get(name),
             tuple(found["parameters"]),
             jax.tree.structure(site.distribution),
             tuple(found["bounds"]),
-            is_weighted=site.scale is not None or site.mask is not None,
+            is_weighted=is_weighted(site),
         )
         if site.observed:
             observations[name] = [value for value in found["seen"] if value is not None]
     return Recording(block, sites, nodes, {name: i for i, name in enumerate(nodes)}, observations)
+
+
+def bare(site: Site) -> Site:
+    """The site without its arrays."""
+    return replace(site, distribution=None, value=None, observation=None, scale=None, mask=None, init=None)
+
+
+def is_weighted(site: Site) -> bool:
+    return site.scale is not None or site.mask is not None
 
 
 def _support(site: Site) -> Support:

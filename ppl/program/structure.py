@@ -8,6 +8,8 @@ from jax.extend.core import ClosedJaxpr, Jaxpr
 
 from ppl.program.ir import CUSTOM_DERIVATIVES, Block, Op, Value, convert_baked
 
+_PLAIN = frozenset({str, int, bool, type(None)})
+
 
 class Structure:
     """A block's `key`, which is equal for blocks that differ only in their lifted `constants`."""
@@ -44,10 +46,13 @@ class Structure:
 
 
 def _hashable(item: Any) -> Hashable:
-    if isinstance(item, Jaxpr | ClosedJaxpr):
+    if type(item) in _PLAIN:
+        return item
+    if isinstance(item, (Jaxpr, ClosedJaxpr)):
         return Structure(convert_baked(item)).key
-    if isinstance(item, tuple | list):
+    if isinstance(item, (tuple, list)):
         return tuple(map(_hashable, item))
-    if isinstance(item, np.ndarray | float):
-        return np.shape(item), np.result_type(item), np.asarray(item).tobytes()
+    if isinstance(item, (np.ndarray, float)):
+        array = np.asarray(item)
+        return array.shape, array.dtype, array.tobytes()
     return item if isinstance(item, Hashable) else object()  # what cannot be compared is never shared

@@ -13,7 +13,8 @@ from ppl.distributions.constraints import Constraint
 from ppl.handlers import Handler, Site, trace
 from ppl.handlers.stack import Forward, isolated
 from ppl.program.compilation import run_batched
-from ppl.program.evaluation import stage
+from ppl.program.evaluation import Staged, stage
+from ppl.program.memory import detach
 from ppl.program.program import Node, Program
 from ppl.program.slicing import slice_between
 
@@ -30,7 +31,13 @@ class Unconstrained:
         ends = np.cumsum([0, *map(_coordinate_count, nodes)]).tolist()
         self.slices = {node.name: slice(*pair) for node, *pair in zip(nodes, ends, ends[1:], strict=False)}
         self.dimension: int = ends[-1]
-        self.constrain = stage(self._constrain, np.zeros(self.dimension), lift=True)
+        self.constrain = program.memory.recall(("constrain", *nodes), self._staged)
+
+    def _staged(self) -> Staged:
+        staged = stage(self._constrain, np.zeros(self.dimension), lift=True)
+        if self.program.memory.is_kept:  # the model may have been run again, on the user's own arrays
+            detach(staged.block)
+        return staged
 
     def _constrain(self, x: Any) -> tuple[dict[str, Any], Any]:
         free = {node.name: _free_array(node, x[self.slices[node.name]]) for node in self.nodes}
@@ -66,7 +73,10 @@ class Unconstrained:
             and node.value.size * count > _MOST_COPIED
         }
         if others := [name for name in outputs if name not in values]:
-            needed = slice_between(block.inputs, [outputs[name] for name in others])
+            wanted = [outputs[name] for name in others]
+            needed = self.program.memory.block(
+                ("sites", *wanted), lambda: slice_between(block.inputs, wanted)
+            )
             values.update(zip(others, run_batched(needed, [positions], count), strict=True))
         return {name: values[name] for name in outputs}
 

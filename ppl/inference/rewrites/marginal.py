@@ -39,7 +39,8 @@ class Marginal:
     def totals(self) -> dict[str, Total]:
         """Cheaper forms of the terms of large observed sites."""
         unknown = {node.name for node in self.unknowns}
-        return find_totals(self.program, (name for name in self.terms if name not in unknown))
+        names = [name for name in self.terms if name not in unknown]
+        return self.program.memory.recall(("totals", *names), lambda: find_totals(self.program, names))
 
     def log_density(self, values: Mapping[str, Any]) -> Any:
         totals = {name: total for name, total in self.totals.items() if name not in values}

@@ -52,8 +52,9 @@ class Landscape:
         self.notes: dict[str, None] = {}
         self.count = draw_count(target.coordinates.dimension)
         runner.begin("compiling")
-        jobs: list[Callable[[], Any]] = [partial(Compiled, target.block, runner)]
-        if work(target.block) < _MOST_AUDITED_WORK:  # else the audit of the draws must serve
+        block = target.program.memory.block(("gradient", target.names), lambda: target.block)
+        jobs: list[Callable[[], Any]] = [partial(Compiled, block, runner)]
+        if work(block) < _MOST_AUDITED_WORK:  # else the audit of the draws must serve
             jobs.append(partial(target.audit_at_random, problem.generator("audit"), self.count))
         compiled = runner.map(call, jobs)[0]
         anchor, moving = np.zeros(target.coordinates.dimension), np.ones(target.coordinates.dimension, bool)
