@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import replace
-from functools import partial
+from functools import cache, partial
 from operator import call
 from typing import Any, NamedTuple
 
@@ -52,11 +52,7 @@ class Landscape:
         self.notes: dict[str, None] = {}
         self.count = draw_count(target.coordinates.dimension)
         runner.begin("compiling")
-        block = target.program.memory.block(("gradient", target.names), lambda: target.block)
-        jobs: list[Callable[[], Any]] = [partial(Compiled, block, runner)]
-        if work(block) < _MOST_AUDITED_WORK:  # else the audit of the draws must serve
-            jobs.append(partial(target.audit_at_random, problem.generator("audit"), self.count))
-        compiled = runner.map(call, jobs)[0]
+        compiled = _prepared(target, self.count, runner)
         anchor, moving = np.zeros(target.coordinates.dimension), np.ones(target.coordinates.dimension, bool)
         for name in parameters.starts:
             own = target.coordinates.slices[name]
@@ -118,6 +114,20 @@ class Landscape:
     def columns(self, values: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
         columns = self.target.moving_elements(values)
         return {name: columns[name] for name in self.sites}
+
+
+def _prepared(target: Target, count: int, runner: Runner) -> Compiled:
+    """The compiled density. Meanwhile the model is audited, at points that no seed moves, and so once."""
+    memory = target.program.memory
+    block = memory.block(("gradient", target.names), lambda: target.block)
+    compiled = cache(partial(Compiled, block, runner))
+
+    def audit() -> None:
+        if work(block) < _MOST_AUDITED_WORK:  # else the audit of the draws must serve
+            runner.map(call, [compiled, partial(target.audit_at_random, np.random.default_rng(0), count)])
+
+    memory.recall(("audit", target.names), audit)
+    return compiled()
 
 
 def approximate(problem: Problem, engine: str, fit: Callable[[Landscape], Posterior]) -> Posterior:

@@ -50,7 +50,7 @@ def _mean_field(evaluate: Evaluate, start: Gaussian, z: np.ndarray, steps: int) 
     for _ in range(steps):
         if not paths.step(1e-6):
             break
-    mean, log_scale = np.split(paths.position[0], 2)
+    mean, log_scale = np.split(paths.points.position[0], 2)
     return Gaussian(mean, Metric.diagonal(np.exp(log_scale)))
 
 
