@@ -12,6 +12,7 @@ import numpy as np
 from jax import Array
 
 from ppl.distributions import Distribution
+from ppl.distributions.arrays import Pytree
 from ppl.distributions.wrappers.reshaped import unwrapped
 
 Kind = Literal["sample", "deterministic", "factor", "param", "subsample"]
@@ -160,7 +161,9 @@ class Site:
         elif self.distribution is None:
             return jnp.zeros(())
         else:
-            terms = map_steps(_log_prob, self.law.simplified(), self.varying, self._harmless_value())
+            law = self.law.simplified()
+            log_prob = _traced_once if _is_builtin(law) else _log_prob
+            terms = map_steps(log_prob, law, self.varying, self._harmless_value())
         if self.scale is not None:
             terms = terms * self.scale
         return terms if self.mask is None else jnp.where(self.mask, terms, 0.0)
@@ -175,9 +178,20 @@ class Site:
         return jnp.where(keep[..., *[None] * self.event_dim], events, kept)
 
 
-@jax.jit  # traced once for each family and shape, however many sites use it
 def _log_prob(distribution: Distribution, value: Any) -> Array:
     return distribution.log_prob(value)
+
+
+_traced_once = jax.jit(_log_prob)  # for each family and shape, however many sites use it
+
+
+def _is_builtin(part: Any) -> bool:
+    """Whether it runs none of the user's code, which may read a global that changes after tracing."""
+    if isinstance(part, Pytree):
+        return type(part).__module__.startswith("ppl.") and all(map(_is_builtin, vars(part).values()))
+    if isinstance(part, (tuple, list)):
+        return all(map(_is_builtin, part))
+    return not callable(part) or str(getattr(part, "__module__", "")).startswith("ppl.")
 
 
 def map_steps(

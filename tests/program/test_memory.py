@@ -76,6 +76,17 @@ def test_a_changed_closure_or_global_gives_the_new_answer(y, monkeypatch):
     assert exact_mean(y, -4, 2) == fitted_mean(model)
 
 
+@pytest.mark.parametrize("wrap", [lambda law: law, lambda law: law.expand((1,)).to_event(1)])
+def test_so_does_one_that_a_users_own_family_reads(wrap):
+    class Shifted(dist.Normal):
+        def log_prob(self, value):
+            return super().log_prob(value - shift)
+
+    for shift in (0.0, 5.0):
+        target = Target(read(lambda: ppl.sample("x", wrap(Shifted(0.0, 1.0)))))
+        assert target.log_density(np.ones(1)) == pytest.approx(dist.Normal(shift, 1).log_prob(1.0))
+
+
 def test_what_is_kept_does_not_follow_the_arrays_it_came_from(y):
     original = y.copy()
     read(location, y=y)
