@@ -191,8 +191,12 @@ def run_batched(
     count: int,
     build: Function = _identity,
     static: tuple[Hashable, ...] = (),
+    each: Callable[..., Any] = map,
 ) -> Any:
-    """Run the block on each of `count` rows of its inputs, in bounded memory, and return NumPy arrays."""
+    """Run the block on each of `count` rows of its inputs, in bounded memory, and return NumPy arrays.
+
+    `each` maps a function over the batches, and may use threads.
+    """
     row_work = work(split_invariants(block)[1]) + sum(value.size for value in block.inputs) + 1
     batches = -(-count * row_work // BATCH_ELEMENTS)
     size = -(-count // batches)
@@ -200,20 +204,24 @@ def run_batched(
         size = -(-size // 2 ** (size.bit_length() - 3)) * 2 ** (size.bit_length() - 3)
 
     def batch(start: int) -> list[np.ndarray]:
-        rows = np.minimum(np.arange(start, start + size), count - 1)
+        end = start + size
+        rows = slice(start, end) if end <= count else np.minimum(np.arange(start, end), count - 1)
         return [
             np.asarray(array[rows], value.dtype) for array, value in zip(inputs, block.inputs, strict=True)
         ]
 
     is_light = count * row_work + work(block) < _LIGHT_WORK
     options = {"xla_backend_optimization_level": 0} if is_light else {}
-    run = compile_around(block, _mapped, *batch(0), static=(build, static, size), options=options)
-    results: list[np.ndarray] = []
-    for start in range(0, count, size):
-        parts, layout = jax.tree.flatten(run.here(*batch(start)))
-        results = results or [np.empty((count, *part.shape[1:]), part.dtype) for part in parts]
-        for result, part in zip(results, parts, strict=True):
+    examples = (jax.ShapeDtypeStruct((size, *value.shape), value.dtype) for value in block.inputs)
+    run = compile_around(block, _mapped, *examples, static=(build, static, size), options=options)
+    outputs, layout = jax.tree.flatten(run.executable.out_info)
+    results = [np.empty((count, *output.shape[1:]), output.dtype) for output in outputs]
+
+    def fill(start: int) -> None:
+        for result, part in zip(results, jax.tree.leaves(run.here(*batch(start))), strict=True):
             result[start : start + size] = np.asarray(part)[: count - start]
+
+    list(each(fill, range(0, count, size)))
     return jax.tree.unflatten(layout, results)
 
 

@@ -132,8 +132,10 @@ def _worst_row(rows: Rows) -> _Verdict:
 
 @np.errstate(all="ignore")
 def _moves(rows: np.ndarray, weights: np.ndarray) -> bool:
-    rows = rows[:, (rows != rows[0]).any(0)]
-    standard = (rows - rows.mean(0)) / rows.std(0)
-    shift = weights @ standard
-    log_stretch = np.log(weights @ np.square(standard - shift)) / 2
-    return not ((np.abs(shift) < _MOST_SHIFT) & (np.abs(log_stretch) < np.log(_MOST_STRETCH))).all()
+    both = np.stack([np.full(len(rows), 1 / len(rows)), weights])
+    offsets = np.subtract(rows, rows[0], dtype=float)  # so that the squares cancel little
+    means = both @ offsets
+    plain, weighted = both @ np.square(offsets, offsets) - np.square(means)
+    shift, log_stretch = (means[1] - means[0]) / np.sqrt(plain), np.log(weighted / plain) / 2
+    is_still = (np.abs(shift) < _MOST_SHIFT) & (np.abs(log_stretch) < np.log(_MOST_STRETCH))
+    return not (is_still | (plain == 0)).all()

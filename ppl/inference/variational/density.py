@@ -17,7 +17,7 @@ from ppl.program.ir import Block
 _MOST_ROWS = 512
 _MOST_CHUNK_ELEMENTS = 2**16
 _MOST_CHUNK_WORK = 2**27
-_WORTH_A_THREAD = 2**19  # the work of one chunk
+_WORTH_A_THREAD = 2**20  # the work of one chunk
 _STEEPEST = 1e100  # a gradient beyond this would overflow when it is squared
 _ROWS_TO_A_BATCH = 32
 

@@ -14,7 +14,7 @@ from ppl.core.names import listing
 from ppl.inference.forward import random_keys
 from ppl.inference.problem import Problem
 from ppl.inference.rewrites.summing import sum_out
-from ppl.inference.runner import running
+from ppl.inference.runner import Runner, running
 from ppl.inference.variational.ascent import (
     Noise,
     Objective,
@@ -164,7 +164,7 @@ def fit_written(problem: Problem, guide: Callable[..., Any], settings: SVI) -> P
             name: np.asarray(parameters.supports[name].bijection().forward(free[name])) for name in free
         }
         runner.begin("checking")
-        values, log_weights, rows, rest = _weighed_draws(whole, params, generator)
+        values, log_weights, rows, rest = _weighed_draws(whole, params, generator, runner)
     columns = {name: values[name].reshape(len(values[name]), -1) for name in whole.drawn}
     remedy = "Write a guide with more freedom, or let `ppl.infer` choose the engine."
     diagnostics = judge(log_weights, rows or columns, Run(steps, converged, remedy, history=history))
@@ -203,7 +203,7 @@ def _objective(elbo: Elbo, start: Arrays, particles: int | None) -> Objective:
 
 
 def _weighed_draws(
-    elbo: Elbo, params: Arrays, generator: np.random.Generator
+    elbo: Elbo, params: Arrays, generator: np.random.Generator, runner: Runner
 ) -> tuple[Arrays, np.ndarray, Rows | None, Rest | None]:
     """As many draws of the model's unknowns as there is time to weigh, their log weights, and the rest."""
     pairing = elbo.pairing
@@ -233,7 +233,7 @@ def _weighed_draws(
             run_batched(part, elbo.noise(np.random.default_rng(seed), size), size) if guided else [], size
         )
 
-    log_weights, by_row, *first = run_batched(block, elbo.noise(generator, weighed), weighed)
+    log_weights, by_row, *first = run_batched(block, elbo.noise(generator, weighed), weighed, each=runner.map)
     values = named(first, weighed)
     rows = apart and Rows(
         apart.plate, by_row, {name: np.moveaxis(values[name], 1 + apart.axes[name], 1) for name in guided}
