@@ -19,9 +19,11 @@ from ppl.distributions import constraints
 from ppl.distributions.arrays import Pytree
 from ppl.program.gradients import is_true_derivative
 from ppl.program.ir import CUSTOM_DERIVATIVES
+from ppl.program.memory import MOST_OPS
 from ppl.program.recording import Trace, bare, is_weighted
 
 MOST_BYTES = 2**22  # of the constants of one trace
+_FEW = 256
 _STANDARD = {id(each) for each in vars(constraints).values() if isinstance(each, constraints.Constraint)}
 _PLAIN = frozenset({str, int, bool, type(None)})
 
@@ -68,6 +70,8 @@ class _Reader:
 
     def jaxpr(self, closed: Any) -> Any:
         jaxpr = getattr(closed, "jaxpr", closed)
+        if len(jaxpr.eqns) > MOST_OPS:
+            raise _Incomparable
         constants = list(map(self._array, getattr(closed, "consts", ())))
         numbers: dict[Any, Any] = {var: at for at, var in enumerate((*jaxpr.constvars, *jaxpr.invars))}
         inputs, equations = [var.aval for var in numbers], []
@@ -124,7 +128,7 @@ def _fact(item: Any) -> Any:
     if kind in _PLAIN:
         return kind, item
     if isinstance(item, tuple):
-        return kind, *map(_fact, item)
+        return kind, *(map(_fact, item) if len(item) <= _FEW else _labels(item))
     if isinstance(item, (np.generic, float)):
         return _bits(item)
     if is_standard(item):
@@ -141,6 +145,14 @@ def _fact(item: Any) -> Any:
     elif is_dataclass(kind):
         return _fact(kind), *map(_fact, vars(item).values())
     raise _Incomparable
+
+
+def _labels(labels: tuple[Any, ...]) -> tuple[Any, ...]:
+    """Those of a long plate, with no call for each."""
+    kind, *others = set(map(type, labels))
+    if others or not (kind in _PLAIN or issubclass(kind, (np.integer, np.str_))):
+        raise _Incomparable
+    return kind, labels
 
 
 def _support(support: constraints.Constraint | None) -> Any:

@@ -16,7 +16,7 @@ from ppl.program.ir import Block
 Found = TypeVar("Found")
 
 MOST_TRACES = 16
-_MOST_OPS = 2**13
+MOST_OPS = 2**13
 _MOST_WORK = 2**23  # which bounds what can be computed from the data and kept
 _MOST_FINDINGS = 64
 
@@ -84,7 +84,7 @@ def forget() -> None:
 
 
 def is_small(block: Block) -> bool:
-    return sum(1 for _ in block.all_ops()) <= _MOST_OPS and work(block) <= _MOST_WORK
+    return sum(1 for _ in block.all_ops()) <= MOST_OPS and work(block) <= _MOST_WORK
 
 
 def detach(block: Block) -> None:

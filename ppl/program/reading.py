@@ -81,7 +81,13 @@ def read_program(model: Model, data: Mapping[str, Any]) -> Program:
     _refuse_inversion(recording, flow)
     _refuse_do_above_factor(program)
     check_constants(program, recording)
-    return program.remembering(memorise(likeness, nodes)) if is_kept else program
+    if not is_kept:
+        return program
+    for node in nodes.values():
+        for array in (node.observation, node.known_value) if node.observation is not None else ():
+            if isinstance(array, np.ndarray):  # later results will share it
+                array.flags.writeable = False
+    return program.remembering(memorise(likeness, nodes))
 
 
 def _detached(recording: Recording) -> Recording:

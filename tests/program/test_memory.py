@@ -143,6 +143,7 @@ def _site(name="x", law=dist.Normal, labels="ab", support=None, power=2, seen=No
         ({}, {"law": dist.Cauchy}),
         ({}, {"labels": "ac"}),
         ({"labels": (0, 1)}, {"labels": (False, True)}),
+        ({"labels": range(300)}, {"labels": range(1, 301)}),
         ({}, {"power": 3}),
         ({}, {"seen": 0.0}),
         ({"seen": 0.0}, {"seen": -0.0}),
