@@ -26,12 +26,13 @@ from ppl.sequences.gaussian import (
     same_root,
     square,
 )
-from ppl.sequences.linalg import eliminate, product, symmetric
+from ppl.sequences.linalg import cholesky, eliminate, product, solve_lower, symmetric
 from ppl.sequences.loops import Recursion, Schedule, per_step
 
 _PROBES = 4
 _RETRY = 8  # steps, after one that was ill conditioned
 _FEWEST_VARIABLES = 24  # states and outputs, below which a step is not worth compiling both ways
+_FEWEST_BOUNDED = 8  # states, below which a factorisation costs no more than a bound
 
 
 class _Prediction(NamedTuple):
@@ -55,7 +56,7 @@ def recursion(model: Any, seen: Array, keep: Callable[[Gain, Array], Any], hasty
 
     def step(before: _Prediction, inputs: Any) -> tuple[_Prediction, Any, Any]:
         (transition, transition_cov, emission, emission_cov, *roots), seen = inputs
-        factorise = partial(plan_update, before.cov, emission, emission_cov, seen)
+        factorise = partial(plan_update, before.cov, emission, emission_cov, seen, precisions)
 
         def decline() -> Any:
             gain, cov, _ = jax.tree.map(jnp.zeros_like, jax.eval_shape(factorise))
@@ -73,9 +74,12 @@ def recursion(model: Any, seen: Array, keep: Callable[[Gain, Array], Any], hasty
             gain, transition_cov = gain._replace(log_scale=gain.log_scale + spoilt), transition_cov + spoilt
         else:
             gain, cov = lax.cond(is_accurate, lambda: (gain, cov), rotate)
-        moved, failures = product(transition, gain.root), jnp.where(is_accurate, 0, before.failures + 1)
-        parts = () if hasty else (roots[0], moved)
-        after = _Prediction(product(moved, moved.T) + transition_cov, failures, *parts)
+        failures = jnp.where(is_accurate, 0, before.failures + 1)
+        if hasty:
+            after = _Prediction(product(product(transition, cov), transition.T) + transition_cov, failures)
+        else:
+            moved = product(transition, gain.root)
+            after = _Prediction(product(moved, moved.T) + transition_cov, failures, roots[0], moved)
         return after, (gain, transition, emission), keep(gain, cov)
 
     def converged(old: _Prediction, new: _Prediction) -> Array:
@@ -85,6 +89,9 @@ def recursion(model: Any, seen: Array, keep: Callable[[Gain, Array], Any], hasty
         return is_same | same_root(*(jnp.concatenate(one[2:], 1) for one in (old, new)))
 
     covs, roots = [*map(symmetric, (model.initial_cov, model.transition_cov, model.emission_cov))], []
+    precisions = None
+    if hasty and all(cov.ndim == 2 for cov in covs) and len(covs[0]) >= _FEWEST_BOUNDED:
+        precisions = _precisions(jnp.stack(covs[:2])).max(0), _precisions(covs[2])
     if not hasty:
         roots = [*map(lower_roots, covs)]
         covs = [jnp.where(jnp.isnan(root), jnp.nan, cov) for root, cov in zip(roots, covs, strict=True)]
@@ -93,12 +100,17 @@ def recursion(model: Any, seen: Array, keep: Callable[[Gain, Array], Any], hasty
     return Recursion(step, first, ([per_step(matrix, 2) for matrix in matrices], seen), converged)
 
 
-def plan_update(cov: Array, emission: Array, noise_cov: Array, seen: Array) -> tuple[Gain, Array, Array]:
+def plan_update(
+    cov: Array, emission: Array, noise_cov: Array, seen: Array, precisions: tuple[Array, Array] | None = None
+) -> tuple[Gain, Array, Array]:
     """`gaussian.plan_update` from covariances. Also gives the updated one, and the condition number.
 
     That is how many times a variable's variance exceeds its variance given all the others, on average over
     outputs and states. It is estimated from whitened random vectors (Kenney and Laub, 1994), and is NaN
     if the factorisation fails.
+
+    `precisions` bound the diagonals of the inverses of `cov` and `noise_cov`. Where they prove that number
+    small, the updated covariance is not factorised, so with them the gain has no root.
     """
     outputs, size = emission.shape
     emission = jnp.where(seen[:, None], emission, 0)
@@ -112,9 +124,23 @@ def plan_update(cov: Array, emission: Array, noise_cov: Array, seen: Array) -> t
     forecast_root, onward, whiten = jnp.split(upper, [outputs, outputs + size + _PROBES], 1)
     shift = onward[:, :size].T
     left = jnp.concatenate([cov, probes[outputs:]], 1) - product(shift, onward)
-    root, probed = jnp.split(eliminate(left), [size], 1)
 
-    condition = (jnp.sum(onward[:, size:] ** 2) + jnp.sum(probed**2)) / probes.size
+    def estimate() -> tuple[Any, Array]:
+        root, probed = jnp.split(eliminate(left), [size], 1)
+        return root.T, (jnp.sum(onward[:, size:] ** 2) + jnp.sum(probed**2)) / probes.size
+
+    if precisions is None:
+        root, condition = estimate()
+    else:
+        of_outputs = jnp.where(seen, precisions[1], 1)
+        of_states = precisions[0] + (jnp.sqrt(of_outputs) @ jnp.abs(emission)) ** 2
+        bound = jnp.concatenate([of_outputs, of_states]) @ units**2 / len(units)
+        root, condition = None, lax.cond(bound <= most_loss(cov), lambda: bound, lambda: estimate()[1])
     scale = log_scale(jnp.diagonal(forecast_root), seen)
-    gain = Gain(whiten, shift, root.T, None, jnp.zeros(outputs, bool), scale)
+    gain = Gain(whiten, shift, root, None, jnp.zeros(outputs, bool), scale)
     return gain, symmetric(left[:, :size]), condition
+
+
+def _precisions(cov: Array) -> Array:
+    """The diagonal of each matrix's inverse, which is NaN or huge if there is none."""
+    return jnp.sum(solve_lower(cholesky(cov), np.eye(cov.shape[-1])) ** 2, -2)

@@ -4,7 +4,7 @@ A call to LAPACK inside a loop stops XLA from compiling that loop to one kernel,
 the factorisation of a small matrix does.
 """
 
-from functools import partial
+from functools import partial, reduce
 
 import jax
 import jax.numpy as jnp
@@ -60,7 +60,10 @@ def product(left: Array, right: Array) -> Array:
     """`left @ right` for two matrices: row by row, at the sizes where a library call would cost more."""
     size = max(*left.shape, *right.shape)
     if MOST_UNROLLED_ROWS + 1 < size <= MOST_PLAIN_ROWS + 4 and not runtime.on_accelerator():
-        return lax.map(lambda row: row @ right, left)
+        if 0 < len(right) <= MOST_UNROLLED_ROWS:
+            return reduce(jnp.add, [left[:, k, None] * right[k] for k in range(len(right))])
+        if len(left) > 1 and right.shape[1] > 1:
+            return lax.map(lambda row: row @ right, left)
     return left @ right
 
 

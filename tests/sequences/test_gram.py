@@ -11,14 +11,15 @@ pytestmark = pytest.mark.usefixtures("quick_compiles")
 STEPS, STATES, OUTPUTS = 40, 3, 2
 
 
-@pytest.fixture(scope="module")
-def filters():
+@pytest.fixture(scope="module", params=[0, STATES + 1], ids=["bounded", "estimated"])
+def filters(request):
     """By rotations alone, by whichever way each step allows, and in haste."""
 
     def compiled(capacity, hasty):
         def run(model, y):
             with pytest.MonkeyPatch.context() as patch:
                 patch.setattr(gram, "_FEWEST_VARIABLES", 0)
+                patch.setattr(gram, "_FEWEST_BOUNDED", request.param)
                 mean, covs, total = kalman.filter_runs(model, y, Schedule(STEPS, None, capacity, hasty))
             return mean, covs.expand(), total
 
@@ -64,6 +65,13 @@ def test_an_ill_conditioned_step_is_rotated_or_in_haste_refused(filters, scales)
     rotated, mixed, hasty = (run(*problem(0, **scales)) for run in filters)
     assert_same_in_every_direction(mixed, rotated)
     assert np.isnan(hasty[2])
+
+
+@pytest.mark.parametrize("moves", [[1, 1, 0], [1, 1, 1e-9]])
+def test_a_state_without_noise_of_its_own_needs_no_rotations(filters, moves):
+    rotated, *others = (run(*problem(0, moves=moves)) for run in filters)
+    for found in others:
+        assert_same_in_every_direction(found, rotated)
 
 
 def test_the_condition_is_large_where_no_pivot_is_small():
