@@ -1,6 +1,7 @@
 """The log densities of a hidden Markov model's emissions."""
 
 import math
+from functools import partial
 
 import jax
 import jax.numpy as jnp
@@ -14,6 +15,9 @@ from ppl.distributions.linalg import cholesky, half_log_det, solve_lower
 from ppl.distributions.multivariate.normal import MultivariateNormal
 from ppl.distributions.special import LOG_SQRT_2PI
 from ppl.distributions.wrappers.reshaped import unwrapped
+
+_MOST_CACHED = 2**12  # entries of a matrix that a step reads at no cost
+_BLOCK = 64  # steps that share one reading of a larger matrix
 
 
 def log_table(emission: Distribution, y: Array) -> Array:
@@ -75,12 +79,13 @@ def _normal_tables(family: MultivariateNormal, emission: Distribution, y: Array)
 def _normal_table(loc: Array, lower: Array, y: Array) -> Array:
     """A complete step is whitened for all the states by one product, about a centre that spares digits."""
     size, centre = y.shape[1], lax.stop_gradient(jnp.clip(0, loc.min(0), loc.max(0)))
-    inverse, cov = solve_lower(lower, np.eye(size)), (lower[:, :, None] * lower[:, None]).sum(-1)
+    inverse = solve_lower(lower, np.eye(size))
+    cov = lax.cond(jnp.isnan(y).any(), lambda: lower @ lower.mT, lambda: lower)  # only gaps need it
     whiten, offset = inverse.reshape(-1, size).T, (inverse * (loc - centre)[:, None]).sum(-1)
     log_scale = half_log_det(lower) + size * LOG_SQRT_2PI
 
     def complete(value: Array) -> Array:
-        errors = ((value - centre) @ whiten).reshape(loc.shape) - offset
+        errors = ((value - centre) @ whiten).reshape(value.shape[:-1] + loc.shape) - offset
         return -0.5 * jnp.square(errors).sum(-1) - log_scale
 
     def marginal(value: Array) -> Array:
@@ -92,4 +97,12 @@ def _normal_table(loc: Array, lower: Array, y: Array) -> Array:
     def step(value: Array) -> Array:
         return lax.cond(jnp.isnan(value).any(), marginal, complete, value)
 
-    return lax.map(jax.checkpoint(step, prevent_cse=False), y)
+    in_turn = partial(lax.map, jax.checkpoint(step, prevent_cse=False))
+    if whiten.size <= _MOST_CACHED:
+        return in_turn(y)
+
+    def block(values: Array) -> Array:
+        return lax.cond(jnp.isnan(values).any(), in_turn, complete, values)
+
+    blocks = jnp.pad(y, ((0, -len(y) % _BLOCK), (0, 0))).reshape(-1, _BLOCK, size)
+    return lax.map(jax.checkpoint(block, prevent_cse=False), blocks).reshape(-1, len(loc))[: len(y)]

@@ -294,3 +294,26 @@ def test_threads_may_share_a_model_and_earlier_answers_stay_as_they_were():
         found = list(pool.map(WEATHER.smooth, sequences))
     for y, result in zip(sequences, found, strict=True):
         np.testing.assert_array_equal(result.probs, WEATHER.smooth(y).probs)
+
+
+def test_many_wide_normal_emissions_leave_out_what_is_missing():
+    rng, states, size = np.random.default_rng(0), 5, 30
+    means, roots = rng.normal(size=(states, size)), rng.normal(size=(states, size, 2 * size))
+    covs, y = roots @ roots.mT / size, rng.normal(size=(150, size))
+    y[70, :4] = np.nan
+    terms = np.array(
+        [
+            stats.multivariate_normal(*state).logpdf(np.nan_to_num(y))
+            for state in zip(means, covs, strict=True)
+        ]
+    )
+    terms[:, 70] = [
+        stats.multivariate_normal(m[4:], c[4:, 4:]).logpdf(y[70, 4:])
+        for m, c in zip(means, covs, strict=True)
+    ]
+    model = HiddenMarkov(np.ones(states) / states, np.eye(states), dist.MultivariateNormal(means, covs))
+    expected = np.logaddexp.reduce(terms.sum(1)) - np.log(states)
+    assert_allclose(model.log_prob(y), expected, rtol=1e-12)
+    slope = jax.grad(model.log_prob)(y)
+    best = terms.sum(1).argmax()
+    assert_allclose(slope[-1], np.linalg.solve(covs[best], means[best] - y[-1]), atol=1e-9)
