@@ -124,7 +124,8 @@ def _prepared(target: Target, count: int, runner: Runner) -> Compiled:
 
     def audit() -> None:
         if work(block) < _MOST_AUDITED_WORK:  # else the audit of the draws must serve
-            runner.map(call, [compiled, partial(target.audit_at_random, np.random.default_rng(0), count)])
+            jobs: list[Any] = [compiled, partial(target.audit_at_random, np.random.default_rng(0), count)]
+            runner.map(call, jobs)
 
     memory.recall(("audit", target.names), audit)
     return compiled()
