@@ -12,9 +12,11 @@ from ppl.core.errors import ModelError
 _EXTRA_OPTIONS = "--xla_backend_extra_options="
 _LOOP_THRESHOLD = "xla_cpu_small_while_loop_byte_threshold"
 
-# Library fusions are calls, which would split a loop into operations that are dispatched one by one.
 # A sum that is left whole fuses with its terms and is vectorised; one rewritten as a tree is neither.
-ONE_KERNEL = {"xla_cpu_experimental_ynn_fusion_type": "", "xla_disable_hlo_passes": "tree_reduction_rewriter"}
+WHOLE_SUMS = {"xla_disable_hlo_passes": "tree_reduction_rewriter"}
+
+# Library fusions are calls, which would split a loop into operations that are dispatched one by one.
+ONE_KERNEL = {"xla_cpu_experimental_ynn_fusion_type": "", **WHOLE_SUMS}
 """Compiler options for a function whose time goes into a loop of small operations."""
 
 

@@ -11,7 +11,7 @@ import optax
 from jax import Array, lax
 
 from ppl.core.errors import ModelError
-from ppl.core.runtime import ONE_KERNEL
+from ppl.core.runtime import ONE_KERNEL, WHOLE_SUMS
 from ppl.inference.checkpoints import Slot, require_same
 from ppl.inference.checkpoints.fingerprints import block_description
 from ppl.inference.parameters import Parameters
@@ -118,7 +118,8 @@ class _Stepper:
         most = _MOST_CHUNK_ELEMENTS // (1 + sum(row.size for row in example))
         self.rows = max(1, min(_MOST_ROWS, most, _MOST_CHUNK_WORK // self.cost))
         self.padding = [np.zeros((self.rows, *row.shape), row.dtype) for row in example]
-        options = ONE_KERNEL if is_plain and self.cost < _SMALL_WORK else None
+        options = WHOLE_SUMS if self.cost < _WORTH_A_THREAD else None  # threads can share a tree of sums
+        options = ONE_KERNEL if is_plain and self.cost < _SMALL_WORK else options
         with plain_forms(is_plain):
             self.compiled = compile_around(
                 block, _chunk, leaves, position, np.uint32(0), self.padding, options=options
