@@ -1,170 +1,180 @@
 """Coordinates between the centred and non-centred forms, chosen for each element during warm-up.
 
-An element z with a location and scale moves as u, where z = offset + weight * loc + scale ** weight * u.
-Weight 0 suits an element that its data pin down. Weight 1 suits one that its prior holds, and removes its
-funnel (Gorinova, Moore and Hoffman 2020).
+An effect has a prior with a scale s. Were its data one Gaussian reading of precision d, its spread would be
+s / sqrt(1 + d s²). The sampler moves the effect less its mean, in units of that spread (Kleppe 2019). So it
+is non-centred where s is small enough for the prior to hold it, centred where the data pin it down, and has
+a funnel at neither end. Warm-up finds the reading and its precision from the draws' gradients.
 """
 
+from collections.abc import Callable
+from functools import cached_property
 from itertools import groupby
 from typing import Any, NamedTuple
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 
-from ppl.distributions import LogNormal
-from ppl.distributions.continuous.location_scale import LocationScale
-from ppl.distributions.wrappers.reshaped import unwrapped
+from ppl.inference.mcmc.effects import find_effects
 from ppl.inference.mcmc.target import Target
-from ppl.program import Node
-from ppl.program.compilation import BATCH_ELEMENTS, run_batched, work
-from ppl.program.evaluation import stage
-from ppl.program.ir import Value
+from ppl.program.compilation import BATCH_ELEMENTS, Compiled, compile_around, work
+from ppl.program.evaluation import Staged, stage
 
-_WEIGHTS = np.array([0.0, 0.25, 0.5, 0.75, 1.0])
-_LEAST_SPREAD = 0.15  # of the log scale, below which there is no funnel to remove
-_MEDIAN_SQUARE = 0.455  # of a standard normal
-_MOST_EXCESS = 3.0
+_LEAST_CHANGE = 0.1  # in variance, over all the standardised coordinates of a site
+_CHANCE_CHANGE = 40.0  # the same from noise alone, times the number of draws
+_LEAST_SIGN, _LEAST_ODDS = 1.0, 1e-6  # of any data: in standard errors, and against the prior
+_ROUNDS = 4
 _FEWEST_DRAWS = 16
-_MOST_ROWS = 256
-_MOST_LEVELS = 8
-
-
-class _Element(NamedTuple):
-    """A site, where its coordinates lie, and where it lies among all the elements that have a weight."""
-
-    node: Node
-    level: int  # how many such sites lie above it
-    loc: Value
-    scale: Value
-    coordinates: slice
-    own: slice
+_MOST_ROWS = 128
 
 
 class Frame(NamedTuple):
-    """Some draws in centred coordinates, and the location and log scale of each weighted element in them."""
+    """Some draws in the model's coordinates, and the location and scale of each effect in them."""
 
     position: np.ndarray
     loc: Any
-    log_scale: Any
+    scale: Any
+
+
+class _Prior(NamedTuple):
+    loc: Any
+    scale: Any
+    is_standard: bool  # whether the site is the effect less its location, over its scale
+
+    def mean_and_spread(self, prior: Any, data: Any, reading: Any) -> tuple[Any, Any]:
+        """Of the site, where the precision of the data is `data / prior`. NumPy and JAX can both run this."""
+        root = 1 / self.scale.__array_namespace__().sqrt(prior + data * self.scale**2)
+        if self.is_standard:
+            return data * root**2 * self.scale * (reading - self.loc), root
+        return reading + prior * root**2 * (self.loc - reading), self.scale * root
 
 
 class Centring:
-    """`settings` holds the weights and the offsets."""
+    """`settings` has a column for each element: the weights of its prior and data, and its reading."""
 
     def __init__(self, target: Target, adapts: bool = True) -> None:
         self.target = target
-        self.elements = _candidates(target) if adapts else []
-        spans = [np.arange(each.coordinates.start, each.coordinates.stop) for each in self.elements]
-        self.columns = np.concatenate([np.zeros(0, int), *spans])
-        self.settings = np.zeros((2, len(self.columns)))
-        if self.elements:
-            self._frame = stage(self._centred, np.zeros(target.coordinates.dimension), self.settings)
+        self.effects = find_effects(target) if adapts else []
+        self.own, count = dict[str, slice](), 0
+        for effect in self.effects:
+            self.own[effect.node.name] = slice(count, count := count + effect.node.value.size)
+        self.settings = self._as_written = np.zeros((3, count))
+        for effect in self.effects:
+            self.settings[0 if effect.is_standard else 1, self.own[effect.node.name]] = 1
+        if self.effects:
+            self._frame = target.program.memory.recall(("frame", target.key), self._staged)
             self._rows = int(np.clip(BATCH_ELEMENTS // (8 * work(self._frame.block)), 1, _MOST_ROWS))
 
-    def _centred(self, x: Any, settings: Any) -> Frame:
+    def _staged(self) -> Staged:
+        staged = stage(self._centred, np.zeros(self.target.coordinates.dimension), self.settings)
+        self.target.program.memory.keep(staged.block)
+        return staged
+
+    def _centred(self, x: Any, settings: Any) -> tuple[Frame, Any]:
         """Level by level, since a location or scale may read a site that has moved."""
-        locs, log_scales = [], []
-        for _, group in groupby(self.elements, lambda each: each.level):
+        priors, log_jacobian = [], 0.0
+        for _, group in groupby(self.effects, lambda each: each.level):
             level, (values, _) = list(group), self.target.coordinates.constrain(x)
-            wanted = [value for each in level for value in (each.loc, each.scale)]
-            arrays = [jnp.asarray(each, float) for each in self.target.program.evaluate(values, wanted)]
+            wanted = [operand.value for each in level for operand in each.operands]
+            arrays = dict(zip(wanted, self.target.program.evaluate(values, wanted), strict=True))
             parts, done = [], 0
-            for each, loc, scale in zip(level, arrays[::2], arrays[1::2], strict=True):
-                locs.append(jnp.broadcast_to(loc, each.node.shape).ravel())
-                log_scales.append(jnp.broadcast_to(jnp.log(scale), each.node.shape).ravel())
-                weight, offset = settings[:, each.own]
-                moved = offset + weight * locs[-1] + jnp.exp(weight * log_scales[-1]) * x[each.coordinates]
-                parts += [x[done : each.coordinates.start], moved]
-                done = each.coordinates.stop
+            for each in level:
+                columns = self.target.coordinates.slices[each.node.name]
+                priors.append(_Prior(*each.loc_and_scale(arrays), each.is_standard))
+                mean, spread = priors[-1].mean_and_spread(*settings[:, self.own[each.node.name]])
+                parts += [x[done : columns.start], mean + spread * x[columns]]
+                log_jacobian, done = log_jacobian + jnp.log(spread).sum(), columns.stop
             x = jnp.concatenate([*parts, x[done:]])
-        return Frame(x, jnp.concatenate(locs), jnp.concatenate(log_scales))
+        locs, scales, _ = zip(*priors, strict=True)
+        return Frame(x, jnp.concatenate(locs), jnp.concatenate(scales)), log_jacobian
 
     def forward(self, x: Any, settings: Any) -> tuple[Any, Any]:
-        """The centred coordinates and the log Jacobian."""
-        position, _, log_scale = self._frame(x, settings)
-        return position, (settings[0] * log_scale).sum()
+        """The model's coordinates and the log Jacobian."""
+        frame, log_jacobian = self._frame(x, settings)
+        return frame.position, log_jacobian
+
+    @cached_property
+    def _frames(self) -> Compiled:
+        rows = np.zeros((self._rows, self.target.coordinates.dimension))
+        return compile_around(self._frame.block, _for_rows, rows, self.settings)
 
     def frame(self, positions: np.ndarray) -> Frame:
         """In whole batches, so that one compilation serves for any number of rows."""
-        settings = np.broadcast_to(self.settings, (self._rows, *self.settings.shape))
         parts = [
-            run_batched(self._frame.block, [positions.take(rows, 0, mode="clip"), settings], self._rows)
+            self._frames.here(positions.take(rows, 0, mode="clip"), self.settings)
             for rows in np.arange(0, len(positions), self._rows)[:, None] + np.arange(self._rows)
         ]
         return Frame(*(np.concatenate(each)[: len(positions)] for each in zip(*parts, strict=True)))
 
-    def rehearse(self) -> None:
+    def rehearse(self) -> Compiled | None:
         """Compile what a refit will need."""
-        if self.elements:
-            self.frame(np.zeros((1, self.target.coordinates.dimension)))
+        return self._frames if self.effects else None
 
     def centred(self, positions: np.ndarray) -> np.ndarray:
-        return self.frame(positions).position if self.settings.any() and len(positions) else positions
+        is_changed = self.settings is not self._as_written
+        return self.frame(positions).position if is_changed and len(positions) else positions
 
     def refit(self, positions: np.ndarray, gradients: np.ndarray) -> np.ndarray | None:
         """Choose new settings from some draws. If they differ, gives the draws in the new coordinates."""
-        if not self.elements or len(positions) < _FEWEST_DRAWS:
+        if not self.effects or len(positions) < _FEWEST_DRAWS:
             return None
-        frame, old = self.frame(positions), self.settings[0]
-        z, is_funnel = frame.position[:, self.columns], frame.log_scale.std(0) > _LEAST_SPREAD
-        slope = gradients[:, self.columns] * np.exp(-old * frame.log_scale)
-        weights = np.where(is_funnel | (old > 0), _best_weights(z, slope, frame), old)
-        if np.array_equal(weights, old):
+        frame, settings = self.frame(positions), self.settings.copy()
+        with np.errstate(all="ignore"):
+            for each in self.effects:
+                columns, own = self.target.coordinates.slices[each.node.name], self.own[each.node.name]
+                prior = _Prior(frame.loc[:, own], frame.scale[:, own], each.is_standard)
+                z = frame.position[:, columns]
+                settings[:, own] = _refitted(prior, settings[:, own], z, gradients[:, columns])
+                mean, spread = prior.mean_and_spread(*settings[:, own])
+                frame.position[:, columns] = (z - mean) / spread
+        if np.array_equal(settings, self.settings):
             return None
-        offsets = (1 - weights) * z.mean(0)
-        self.settings = np.stack([weights, offsets])
-        frame.position[:, self.columns] = (z - offsets - weights * frame.loc) * np.exp(
-            -weights * frame.log_scale
-        )
+        self.settings = settings
         return frame.position
 
     def explanation(self) -> list[str]:
         shares = [
-            f"{each.node.name!r} ({weights.mean():.2f})"
-            for each in self.elements
-            if (weights := self.settings[0, each.own]).any()
+            f"{name!r} ({1 - self.settings[0, own].mean():.2f})"
+            for name, own in self.own.items()
+            if (self.settings[:, own] != self._as_written[:, own]).any()
         ]
-        return [f"Non-centred during warm-up, by these mean weights: {', '.join(shares)}."] if shares else []
+        text = "Warm-up chose the centring, from 0 (non-centred) to 1 (centred), with these means"
+        return [f"{text}: {', '.join(shares)}."] if shares else []
 
 
-def _best_weights(z: np.ndarray, slope: np.ndarray, frame: Frame) -> np.ndarray:
-    """The spread of u times that of its gradient is least, and one, where u is Gaussian and independent.
+def _for_rows(frame: Callable[..., Any], positions: Any, settings: Any) -> Any:
+    return jax.vmap(frame, (0, None))(positions, settings)[:3]
 
-    An element on a ridge is wide, though its data pin it down given the others. Any weight would bend that
-    ridge, so none may far exceed the prior's share in the element's conditional precision.
+
+def _refitted(prior: _Prior, old: np.ndarray, z: np.ndarray, gradients: np.ndarray) -> np.ndarray:
+    """The settings of one site, which stay as they are if its coordinates would hardly change."""
+    mean, spread = prior.mean_and_spread(*old)
+    before, slope, usual = (z - mean) / spread, gradients / spread, np.square(prior.scale).mean(0)
+    noise, push = (z, slope) if prior.is_standard else ((z - prior.loc) / prior.scale, slope * prior.scale)
+    odds = _data_precision(noise, push, np.square(prior.scale) / usual)
+    weights = 1 / (1 + odds), odds / (1 + odds) / usual
+    (mean, spread), (further, _) = (prior.mean_and_spread(*weights, reading) for reading in (0, 1))
+    rest, pull = (z - mean) / spread, (further - mean) / spread
+    # A Newton step takes each draw to its conditional mode, which has none of its noise.
+    reading = np.where(odds > 0, ((rest + slope * spread) * pull).sum(0) / np.square(pull).sum(0), 0)
+    after = rest - reading * pull
+    changes = (after / after.std(0) - before / before.std(0)).var(0)
+    is_sound = np.isfinite(changes)
+    is_worthwhile = changes[is_sound].sum() > _LEAST_CHANGE + _CHANCE_CHANGE / len(z)
+    return np.where(is_sound & is_worthwhile, [*weights, reading], old)
+
+
+def _data_precision(noise: np.ndarray, slopes: np.ndarray, variances: np.ndarray) -> np.ndarray:
+    """The d for which a standardised effect has a precision of 1 + d * variances, or 0 with no sign of one.
+
+    That is the mean of its squared slope, and is its precision given all the other elements. So one that lies
+    on a ridge stays centred, however wide it is, and the ridge stays straight.
     """
-    deviation, losses = z - z.mean(0), []
-    with np.errstate(all="ignore"):
-        precision = np.median(np.square(slope * np.exp(frame.log_scale)), 0) / _MEDIAN_SQUARE
-        for weight in _WEIGHTS:
-            stretch = np.exp(weight * (frame.log_scale - frame.log_scale.mean(0)))
-            u = ((1 - weight) * deviation + weight * (z - frame.loc)) / stretch
-            loss = u.std(0) * (slope * stretch).std(0)
-            losses.append(np.where(weight * precision > _MOST_EXCESS, np.inf, loss))
-    return _WEIGHTS[np.nan_to_num(losses, nan=np.inf).argmin(0)]
-
-
-def _candidates(target: Target) -> list[_Element]:
-    """The location-scale sites outside scans whose scale is unknown, and that read no removed site.
-
-    Each level costs a pass over all the sites, so the far end of a long chain of them stays centred.
-    """
-    program, moving = target.program, {node.name for node in target.unknowns}
-    found, levels = [], dict[str, int]()
-    for name, node in program.nodes.items():
-        levels[name] = level = max((levels.get(parent, 0) for parent in node.parents), default=0)
-        is_plain = name in moving and not node.site.time_shape and node.observation is None
-        if not (is_plain and node.value.size and level < _MOST_LEVELS):
-            continue
-        family = unwrapped(node.layout.unflatten(node.parameters))
-        if not isinstance(family, LocationScale | LogNormal):
-            continue
-        loc, scale = family.loc, family.scale
-        if target.latent_read(node, [scale]) and target.latent_read(node, [loc, scale]) <= moving:
-            found.append((level, node, loc, scale))
-            levels[name] += 1
-    elements, count = [], 0
-    for level, node, loc, scale in sorted(found, key=lambda each: each[0]):
-        own = slice(count, count := count + node.value.size)
-        elements.append(_Element(node, level, loc, scale, target.coordinates.slices[node.name], own))
-    return elements
+    excess = slopes * (slopes + noise)  # their product has a mean of -1, and cancels the prior's part
+    precision = np.maximum(excess.mean(0), 0)
+    for _ in range(_ROUNDS):
+        weights = variances / np.square(1 + precision * variances)
+        signs = weights * excess
+        precision = np.maximum(signs.sum(0) / (weights * variances).sum(0), 0)
+    is_shown = (signs.sum(0) > _LEAST_SIGN * np.linalg.norm(signs, axis=0)) & (precision > _LEAST_ODDS)
+    return np.where(is_shown, precision, 0)

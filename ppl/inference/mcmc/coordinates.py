@@ -3,6 +3,7 @@
 The choices are arguments of the sampler, so no change compiles.
 """
 
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -18,11 +19,14 @@ class Coordinates:
 
     def __init__(self, target: Target, adapts: bool = True) -> None:
         self.target = target
-        self.rescaling, self.centring = Rescaling(target, adapts), Centring(target, adapts)
+        self.centring = Centring(target, adapts)
+        self.rescaling = Rescaling(target, self.centring.own, adapts)
         self.changes = [each for each in (self.rescaling, self.centring) if each.settings.size]
-        origin = np.zeros(target.coordinates.dimension)
+        find = partial(
+            stage_gradient, self.log_density, np.zeros(target.coordinates.dimension), *self.arguments
+        )
         self.block = (
-            stage_gradient(self.log_density, origin, *self.arguments) if self.changes else target.block
+            target.program.memory.recall(("changed", target.key), find) if self.changes else target.block
         )
 
     @property

@@ -1,16 +1,16 @@
-"""Centring again what the model has non-centred, where the data pin it down.
+"""Centring what the model has non-centred through a scan or a matrix, where the data pin it down.
 
 With effects written as scale * z, good data hold z to a narrow curve, along which it falls as the scale
 rises. So the sampler moves u, where z = u * exp(weights @ log scales). A weight of -1 gives the centred form.
 The weights are those that leave the least noise in the scales' gradients, which is a linear regression.
 """
 
+from collections.abc import Container
 from typing import Any
 
 import numpy as np
 
-from ppl.distributions.continuous.location_scale import LocationScale
-from ppl.distributions.wrappers.reshaped import unwrapped
+from ppl.inference.mcmc.effects import is_standard
 from ppl.inference.mcmc.target import Target
 from ppl.program import Node
 
@@ -23,11 +23,11 @@ _LEAST_GAIN, _LEAST_FURTHER_GAIN = 2.5, 1.3  # as factors in the variance of a s
 
 
 class Rescaling:
-    """`settings` holds the weights, with a row for each scale and a column for each coordinate."""
+    """`settings` holds the weights, by scale and coordinate. The `taken` sites are left alone."""
 
-    def __init__(self, target: Target, adapts: bool = True) -> None:
+    def __init__(self, target: Target, taken: Container[str] = (), adapts: bool = True) -> None:
         self.slices = target.coordinates.slices
-        self.scaled = _scaled_sites(target) if adapts else {}
+        self.scaled = _scaled_sites(target, taken) if adapts else {}
         self.picker = np.zeros((target.coordinates.dimension, len(self.scaled)))
         self.picker[list(self.scaled), range(len(self.scaled))] = 1
         self.settings = np.zeros(self.picker.T.shape)
@@ -79,11 +79,11 @@ def _regression(effects: np.ndarray, aim: np.ndarray, shares: np.ndarray, sites:
     return np.clip(weights, -_LARGEST_WEIGHT, _LARGEST_WEIGHT)
 
 
-def _scaled_sites(target: Target) -> dict[int, list[str]]:
+def _scaled_sites(target: Target, taken: Container[str]) -> dict[int, list[str]]:
     """For the coordinates of small positive sites, the standard sites that share a parameter with each."""
     slices = target.coordinates.slices
     moving = [node for node in target.unknowns if node.observation is None and node.value.size]
-    standard = [node.name for node in moving if _is_standard(node)]
+    standard = [node.name for node in moving if is_standard(node) and node.name not in taken]
     scales = [node.name for node in moving if _is_positive(node) and node.value.size <= _MOST_SCALES]
     if not (standard and scales):
         return {}
@@ -96,13 +96,6 @@ def _scaled_sites(target: Target) -> dict[int, list[str]]:
         for column in range(slices[scale].start, slices[scale].stop)
     ]
     return dict(found[:_MOST_SCALES])
-
-
-def _is_standard(node: Node) -> bool:
-    family = unwrapped(node.layout.unflatten(node.parameters))
-    return isinstance(family, LocationScale) and bool(
-        np.all(family.loc.constant == 0) and np.all(family.scale.constant == 1)
-    )
 
 
 def _is_positive(node: Node) -> bool:

@@ -40,6 +40,7 @@ def sample_posterior(problem: Problem, settings: ChainSampler) -> Posterior:
         kernel = Kernel(
             coordinates.block, depth, settings.transition, max(scouts, settings.chains), rehearsal
         )
+        kernel.arguments = coordinates.arguments
         driver = Driver(kernel, coordinates, runner)
         rehearsal().result()
         starts = starting.find_starts(target, driver.evaluate, scouts, settings.init or {}, generator)

@@ -44,10 +44,14 @@ class Target:
                 f"{engine} has no continuous site to sample. Give no engine, or use `ppl.Exact()`."
             )
         self.gradients = gradients
+        self.key = self.names, gradients  # all that it depends on, beside the program
 
     @cached_property
     def block(self) -> Block:
         """From a position to the log density and its gradient."""
+        return self.program.memory.recall(("target", self.key), self._staged)
+
+    def _staged(self) -> Block:
         origin = np.zeros(self.coordinates.dimension)
         if self.gradients:
             return stage_gradient(self.log_density, origin)

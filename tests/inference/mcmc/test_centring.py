@@ -7,6 +7,7 @@ import ppl
 from ppl import dist
 from ppl.inference.asking import pose
 from ppl.inference.mcmc.coordinates import Coordinates
+from ppl.inference.mcmc.effects import find_effects
 from ppl.inference.mcmc.target import Target
 from ppl.program.compilation import run_once
 from ppl.results.convergence import mcse_mean
@@ -30,7 +31,47 @@ def test_a_centred_hierarchy_is_right_as_written(error):
     posterior = ppl.infer(schools, {"y": y, "error": error}, seed=0)
     draws = np.log(posterior.draws("tau"))
     assert abs(draws.mean() - expected) < 4 * mcse_mean(draws)
-    assert "Non-centred" in posterior.explain()
+    assert "chose the centring" in posterior.explain() and posterior.moves["n_steps"].mean() < 10
+
+
+@pytest.mark.parametrize("is_centred", [True, False])
+def test_a_horseshoe_has_a_funnel_at_neither_end(is_centred):
+    def horseshoe(y):
+        with ppl.plate("effect", len(y)):
+            local = ppl.sample("local", dist.HalfCauchy(1))
+            if is_centred:
+                effect = ppl.sample("beta", dist.Normal(0, 0.1 * local))
+            else:
+                effect = ppl.sample("z", dist.Normal(0, 1)) * local / 10
+            ppl.observe("y", dist.Normal(effect, 0.1), y)
+
+    y, logs = np.array([0.0, 0.1, -0.3, 0.4, 5.0]), np.linspace(-15, 15, 3000)[:, None]
+    weights = stats.norm.pdf(y, 0, 0.1 * np.hypot(np.exp(logs), 1)) / np.cosh(logs)
+    posterior = ppl.infer(horseshoe, {"y": y}, engine=ppl.NUTS(), seed=0)
+    draws = np.log(posterior.draws("local"))
+    assert (abs(draws.mean((0, 1)) - (logs * weights).sum(0) / weights.sum(0)) < 4 * mcse_mean(draws)).all()
+    assert posterior.diagnostics.divergences == 0
+
+
+def test_only_what_scales_a_standard_site_element_by_element_is_its_scale():
+    def model():
+        tau, mu = ppl.sample("tau", dist.HalfNormal(1)), ppl.sample("mu", dist.Normal(0, 5))
+        plain, picked, twice, left, right, shifted = (
+            ppl.sample(name, dist.Normal(np.zeros(3), 1))
+            for name in ("plain", "picked", "twice", "left", "right", "shifted")
+        )
+        parts = [
+            mu + 2 * plain / tau,
+            tau * picked[::-1],
+            tau * twice + twice,
+            left * right,
+            (mu + shifted) * tau,
+        ]
+        ppl.observe("y", dist.StudentT(4, jnp.stack(parts), 1), np.zeros((5, 3)))
+
+    (effect,) = find_effects(Target(pose(model).program))
+    assert effect.node.name == "plain"
+    assert [each.operation for each in effect.operands] == ["mul", "div", "add"]
 
 
 def test_the_new_density_is_the_old_one_times_the_jacobian():
@@ -40,23 +81,26 @@ def test_the_new_density_is_the_old_one_times_the_jacobian():
         with ppl.plate("inner", 2):
             b = ppl.sample("b", dist.StudentT(4, a, a))
         z = ppl.sample("z", dist.Normal(0, 1))
-        ppl.sample("c", dist.Uniform(b[0] + a * z, b[0] + a * z + a))
+        w = ppl.sample("w", dist.Normal(0, 1))
+        low = b[0] + a * z + (v - 1) * w
+        ppl.sample("c", dist.Uniform(low, low + a))
 
     target = Target(pose(nested).program)
     coordinates, generator = Coordinates(target), np.random.default_rng(0)
-    coordinates.arguments = 0.7 * np.eye(6)[[4]], generator.random((2, 3))
-    x = 0.3 * generator.normal(size=6)
-    moved = coordinates.in_model(x + 1e-6 * np.vstack([np.zeros(6), np.eye(6)]))
+    coordinates.arguments = 0.7 * np.eye(7)[[4]], generator.random((3, 4))
+    x = 0.3 * generator.normal(size=7)
+    moved = coordinates.in_model(x + 1e-6 * np.vstack([np.zeros(7), np.eye(7)]))
     log_jacobian = np.linalg.slogdet((moved[1:] - moved[0]) / 1e-6)[1]
     new = run_once(coordinates.block, [x, *coordinates.arguments])[0]
     assert new == pytest.approx(run_once(target.block, [moved[0]])[0] + log_jacobian, abs=1e-4)
 
 
-def test_a_non_centred_hierarchy_with_good_data_is_centred_again():
+@pytest.mark.parametrize("mixing", [lambda z: z, lambda z: z[::-1]], ids=["by element", "through a map"])
+def test_a_non_centred_hierarchy_with_good_data_is_centred_again(mixing):
     def effects(y):
         tau = ppl.sample("tau", dist.HalfNormal(5))
         with ppl.plate("group", len(y)):
-            ppl.observe("y", dist.Normal(tau * ppl.sample("z", dist.Normal(0, 1)), 0.02), y)
+            ppl.observe("y", dist.Normal(tau * mixing(ppl.sample("z", dist.Normal(0, 1))), 0.02), y)
 
     y, logs = np.random.default_rng(0).normal(0, 2, 10), np.linspace(-3, 4, 2000)
     spreads = np.hypot(np.exp(logs), 0.02)[:, None]
@@ -64,4 +108,4 @@ def test_a_non_centred_hierarchy_with_good_data_is_centred_again():
     posterior = ppl.infer(effects, {"y": y}, engine=ppl.NUTS(), seed=0)
     draws = np.log(posterior.draws("tau"))
     assert abs(draws.mean() - np.average(logs, weights=weights)) < 4 * mcse_mean(draws)
-    assert "Centred" in posterior.explain() and posterior.moves["n_steps"].mean() < 10
+    assert "centred" in posterior.explain().lower() and posterior.moves["n_steps"].mean() < 10
