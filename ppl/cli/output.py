@@ -94,7 +94,7 @@ def _plain(value: Any) -> Any:
     if type(value) is str:
         return value
     if isinstance(value, np.ndarray | np.generic):
-        is_plain = value.dtype == float and np.isfinite(value).all()
+        is_plain = value.dtype == float and np.isfinite(np.asarray(value)).all()
         return value.tolist() if is_plain else _plain(value.tolist())
     if isinstance(value, Bounds):
         return _plain(value._asdict())

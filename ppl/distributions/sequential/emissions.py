@@ -80,7 +80,6 @@ def _normal_table(loc: Array, lower: Array, y: Array) -> Array:
     """A complete step is whitened for all the states by one product, about a centre that spares digits."""
     size, centre = y.shape[1], lax.stop_gradient(jnp.clip(0, loc.min(0), loc.max(0)))
     inverse = solve_lower(lower, np.eye(size))
-    cov = lax.cond(jnp.isnan(y).any(), lambda: lower @ lower.mT, lambda: lower)  # only gaps need it
     whiten, offset = inverse.reshape(-1, size).T, (inverse * (loc - centre)[:, None]).sum(-1)
     log_scale = half_log_det(lower) + size * LOG_SQRT_2PI
 
@@ -88,16 +87,19 @@ def _normal_table(loc: Array, lower: Array, y: Array) -> Array:
         errors = ((value - centre) @ whiten).reshape(value.shape[:-1] + loc.shape) - offset
         return -0.5 * jnp.square(errors).sum(-1) - log_scale
 
-    def marginal(value: Array) -> Array:
+    def marginal(cov: Array, value: Array) -> Array:
         seen = ~jnp.isnan(value)
         root = seen_root(cov, seen)
         errors = solve_lower(root, jnp.where(seen, value - loc, 0)[..., None])
         return -0.5 * jnp.square(errors).sum((1, 2)) - half_log_det(root) - seen.sum() * LOG_SQRT_2PI
 
-    def step(value: Array) -> Array:
-        return lax.cond(jnp.isnan(value).any(), marginal, complete, value)
+    def step(cov: Array, value: Array) -> Array:
+        return lax.cond(jnp.isnan(value).any(), partial(marginal, cov), complete, value)
 
-    in_turn = partial(lax.map, jax.checkpoint(step, prevent_cse=False))
+    def in_turn(values: Array) -> Array:
+        cov = (lower[:, :, None] * lower[:, None]).sum(-1)
+        return lax.map(jax.checkpoint(partial(step, cov), prevent_cse=False), values)
+
     if whiten.size <= _MOST_CACHED:
         return in_turn(y)
 
