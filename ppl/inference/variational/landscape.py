@@ -119,7 +119,7 @@ class Landscape:
 def _prepared(target: Target, count: int, runner: Runner) -> Compiled:
     """The compiled density. Meanwhile the model is audited, at points that no seed moves, and so once."""
     memory = target.program.memory
-    block = memory.block(("gradient", target.names), lambda: target.block)
+    block = memory.keep(target.block)
     compiled = cache(partial(Compiled, block, runner))
 
     def audit() -> None:
