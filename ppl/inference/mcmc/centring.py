@@ -23,6 +23,7 @@ from ppl.program.evaluation import Staged, stage
 _LEAST_CHANGE = 0.1  # in variance, over all the standardised coordinates of a site
 _CHANCE_CHANGE = 40.0  # the same from noise alone, times the number of draws
 _LEAST_SIGN, _LEAST_ODDS = 1.0, 1e-6  # of any data: in standard errors, and against the prior
+_OUTLYING = 8.0  # squared scales from the location. Only a heavy tail lets it lie there, and has little hold.
 _ROUNDS = 4
 _FEWEST_DRAWS = 16
 _MOST_ROWS = 128
@@ -41,16 +42,20 @@ class _Prior(NamedTuple):
     scale: Any
     is_standard: bool  # whether the site is the effect less its location, over its scale
 
-    def mean_and_spread(self, prior: Any, data: Any, reading: Any) -> tuple[Any, Any]:
-        """Of the site, where the precision of the data is `data / prior`. NumPy and JAX can both run this."""
+    def mean_and_spread(self, prior: Any, data: Any, offset: Any = 0, slope: Any = 0) -> tuple[Any, Any]:
+        """Of the site, where the precision of the data is `data / prior`. NumPy and JAX can both run this.
+
+        The reading is a line in the location, since on a ridge the two move together.
+        """
         root = 1 / self.scale.__array_namespace__().sqrt(prior + data * self.scale**2)
+        reading = offset + slope * self.loc
         if self.is_standard:
             return data * root**2 * self.scale * (reading - self.loc), root
         return reading + prior * root**2 * (self.loc - reading), self.scale * root
 
 
 class Centring:
-    """`settings` has a column for each element: the weights of its prior and data, and its reading."""
+    """`settings` has a column for each element, with the arguments of `mean_and_spread`."""
 
     def __init__(self, target: Target, adapts: bool = True) -> None:
         self.target = target
@@ -58,7 +63,7 @@ class Centring:
         self.own, count = dict[str, slice](), 0
         for effect in self.effects:
             self.own[effect.node.name] = slice(count, count := count + effect.node.value.size)
-        self.settings = self._as_written = np.zeros((3, count))
+        self.settings = self._as_written = np.zeros((4, count))
         for effect in self.effects:
             self.settings[0 if effect.is_standard else 1, self.own[effect.node.name]] = 1
         if self.effects:
@@ -149,19 +154,32 @@ def _for_rows(frame: Callable[..., Any], positions: Any, settings: Any) -> Any:
 def _refitted(prior: _Prior, old: np.ndarray, z: np.ndarray, gradients: np.ndarray) -> np.ndarray:
     """The settings of one site, which stay as they are if its coordinates would hardly change."""
     mean, spread = prior.mean_and_spread(*old)
-    before, slope, usual = (z - mean) / spread, gradients / spread, np.square(prior.scale).mean(0)
-    noise, push = (z, slope) if prior.is_standard else ((z - prior.loc) / prior.scale, slope * prior.scale)
+    before, slopes, usual = (z - mean) / spread, gradients / spread, np.square(prior.scale).mean(0)
+    noise, push = (z, slopes) if prior.is_standard else ((z - prior.loc) / prior.scale, slopes * prior.scale)
     odds = _data_precision(noise, push, np.square(prior.scale) / usual)
+    odds *= np.square(np.maximum(np.square(noise).mean(0) / _OUTLYING, 1))
     weights = 1 / (1 + odds), odds / (1 + odds) / usual
-    (mean, spread), (further, _) = (prior.mean_and_spread(*weights, reading) for reading in (0, 1))
+    (mean, spread), (further, _) = (prior.mean_and_spread(*weights, offset) for offset in (0, 1))
     rest, pull = (z - mean) / spread, (further - mean) / spread
     # A Newton step takes each draw to its conditional mode, which has none of its noise.
-    reading = np.where(odds > 0, ((rest + slope * spread) * pull).sum(0) / np.square(pull).sum(0), 0)
-    after = rest - reading * pull
+    offset, slope = _reading(rest + slopes * spread, pull, prior.loc)
+    after = rest - pull * (offset + slope * prior.loc)
     changes = (after / after.std(0) - before / before.std(0)).var(0)
     is_sound = np.isfinite(changes)
     is_worthwhile = changes[is_sound].sum() > _LEAST_CHANGE + _CHANCE_CHANGE / len(z)
-    return np.where(is_sound & is_worthwhile, [*weights, reading], old)
+    return np.where(is_sound & is_worthwhile, [*weights, offset, slope], old)
+
+
+def _reading(modes: np.ndarray, pull: np.ndarray, loc: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The offset and slope for which the modes are nearest to `pull * (offset + slope * loc)`."""
+    usual = _coefficient(pull * loc, pull)
+    slope = np.clip(_coefficient(modes, pull * (loc - usual)), 0, 1) * (np.ptp(loc, axis=0) > 0)
+    return _coefficient(modes, pull) - slope * usual, slope
+
+
+def _coefficient(y: np.ndarray, x: np.ndarray) -> np.ndarray:
+    """By least squares, for each column. It is 0 where x is."""
+    return (y * x).sum(0) / (np.square(x).sum(0) + np.finfo(x.dtype).tiny)
 
 
 def _data_precision(noise: np.ndarray, slopes: np.ndarray, variances: np.ndarray) -> np.ndarray:

@@ -53,6 +53,27 @@ def test_a_horseshoe_has_a_funnel_at_neither_end(is_centred):
     assert posterior.diagnostics.divergences == 0
 
 
+def test_a_ridge_between_the_locations_of_crossed_effects_stays_straight():
+    generator = np.random.default_rng(0)
+    y = generator.normal(0, 0.3, 8) + generator.normal(0, 0.2, (5, 8))
+
+    def effects(name, shape):
+        mean, scale = (
+            ppl.sample(f"{name} mean", dist.Normal(0, 10)),
+            ppl.sample(f"{name} sd", dist.HalfNormal(1)),
+        )
+        return ppl.sample(name, dist.Normal(mean + np.zeros(shape), scale))
+
+    def crossed():
+        mean = effects("row", (5, 1)) + effects("column", 8)
+        ppl.observe("y", dist.Normal(mean, ppl.sample("noise", dist.HalfNormal(1))), y)
+
+    posterior = ppl.infer(crossed, engine=ppl.NUTS(), seed=0)
+    gap = posterior.draws("row mean") - posterior.draws("column mean")  # of which the data say nothing
+    assert abs((gap**2).mean() - 200) < 4 * mcse_mean(gap**2)
+    assert posterior.moves["n_steps"].mean() < 16
+
+
 def test_only_what_scales_a_standard_site_element_by_element_is_its_scale():
     def model():
         tau, mu = ppl.sample("tau", dist.HalfNormal(1)), ppl.sample("mu", dist.Normal(0, 5))
@@ -87,7 +108,7 @@ def test_the_new_density_is_the_old_one_times_the_jacobian():
 
     target = Target(pose(nested).program)
     coordinates, generator = Coordinates(target), np.random.default_rng(0)
-    coordinates.arguments = 0.7 * np.eye(7)[[4]], generator.random((3, 4))
+    coordinates.arguments = 0.7 * np.eye(7)[[4]], generator.random((4, 4))
     x = 0.3 * generator.normal(size=7)
     moved = coordinates.in_model(x + 1e-6 * np.vstack([np.zeros(7), np.eye(7)]))
     log_jacobian = np.linalg.slogdet((moved[1:] - moved[0]) / 1e-6)[1]
