@@ -137,6 +137,12 @@ def keep_code(block: Block) -> None:
     _kept.setdefault(block, {})
 
 
+def release_code() -> None:
+    """Let go of all that is kept so, and of its data on the device."""
+    for kept in list(_kept.values()):
+        kept.clear()
+
+
 def _placed(constant: Any, split: sharding.Split | None) -> Any:
     """Constants go to the device once, though on a CPU small ones are quicker to pass than to put there."""
     if split:

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from ppl.program.compilation import keep_code, work
+from ppl.program.compilation import keep_code, release_code, work
 from ppl.program.ir import Block
 
 Found = TypeVar("Found")
@@ -73,6 +73,7 @@ def recalled(likeness: Any) -> Known | None:
 
 def memorise(likeness: Any, nodes: Mapping[str, Any]) -> Memory:
     known = Known(likeness, nodes, Memory(_MOST_FINDINGS))
+    release_code()  # or a loop over new data would fill the device with old
     with _lock:
         _traces[:] = [known, *_traces[: MOST_TRACES - 1]]
     return known.memory

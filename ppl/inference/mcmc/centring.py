@@ -77,7 +77,7 @@ class Centring:
 
     def _centred(self, x: Any, settings: Any) -> tuple[Frame, Any]:
         """Level by level, since a location or scale may read a site that has moved."""
-        priors, log_jacobian = [], 0.0
+        priors, log_jacobians = [], []
         for _, group in groupby(self.effects, lambda each: each.level):
             level, (values, _) = list(group), self.target.coordinates.constrain(x)
             wanted = [operand.value for each in level for operand in each.operands]
@@ -88,10 +88,11 @@ class Centring:
                 priors.append(_Prior(*each.loc_and_scale(arrays), each.is_standard))
                 mean, spread = priors[-1].mean_and_spread(*settings[:, self.own[each.node.name]])
                 parts += [x[done : columns.start], mean + spread * x[columns]]
-                log_jacobian, done = log_jacobian + jnp.log(spread).sum(), columns.stop
+                log_jacobians.append(jnp.log(spread).sum())
+                done = columns.stop
             x = jnp.concatenate([*parts, x[done:]])
         locs, scales, _ = zip(*priors, strict=True)
-        return Frame(x, jnp.concatenate(locs), jnp.concatenate(scales)), log_jacobian
+        return Frame(x, jnp.concatenate(locs), jnp.concatenate(scales)), sum(log_jacobians)
 
     def forward(self, x: Any, settings: Any) -> tuple[Any, Any]:
         """The model's coordinates and the log Jacobian."""

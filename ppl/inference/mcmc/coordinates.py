@@ -26,7 +26,7 @@ class Coordinates:
             stage_gradient, self.log_density, np.zeros(target.coordinates.dimension), *self.arguments
         )
         self.block = (
-            target.program.memory.recall(("changed", target.key), find) if self.changes else target.block
+            target.program.memory.block(("changed", target.key), find) if self.changes else target.block
         )
 
     @property

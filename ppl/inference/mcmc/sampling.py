@@ -33,7 +33,7 @@ def sample_posterior(problem: Problem, settings: ChainSampler) -> Posterior:
         scouts = scouting.scout_count(settings.chains)
 
         def rehearse() -> None:
-            target.audit_at_random(problem.generator("audit"), count)
+            target.audit_at_random(count)
             coordinates.centring.rehearse()
 
         rehearsal = cache(lambda: runner.pool.submit(rehearse))

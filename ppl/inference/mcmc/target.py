@@ -49,7 +49,7 @@ class Target:
     @cached_property
     def block(self) -> Block:
         """From a position to the log density and its gradient."""
-        return self.program.memory.recall(("target", self.key), self._staged)
+        return self.program.memory.block(("target", self.key), self._staged)
 
     def _staged(self) -> Block:
         origin = np.zeros(self.coordinates.dimension)
@@ -84,13 +84,19 @@ class Target:
     def audit(self, values: Mapping[str, np.ndarray]) -> None:
         audit_draws(self.program, self.nodes, values)
 
-    def audit_at_random(self, generator: np.random.Generator, count: int) -> None:
-        """Audit the model before sampling. Mapping `count` rows compiles what the draws will need."""
-        distinct = generator.uniform(-2, 2, (AUDITED_DRAWS, self.coordinates.dimension))
-        is_small = count * self.coordinates.dimension <= _MOST_REHEARSED
-        self.audit(
-            self.sites(np.repeat(distinct, -(-count // len(distinct)), 0)[:count] if is_small else distinct)
-        )
+    def audit_at_random(self, count: int) -> None:
+        """Audit the model before sampling. Mapping `count` rows compiles what the draws will need.
+
+        No seed moves the points, so once is enough.
+        """
+
+        def audit() -> None:
+            rows = np.random.default_rng(0).uniform(-2, 2, (AUDITED_DRAWS, self.coordinates.dimension))
+            if count * self.coordinates.dimension <= _MOST_REHEARSED:
+                rows = np.repeat(rows, -(-count // len(rows)), 0)[:count]
+            self.audit(self.sites(rows))
+
+        self.program.memory.recall(("audit", self.key), audit)
 
     def latent_read(self, node: Node, values: Sequence[Value]) -> set[str]:
         """The latent sites on which some of a node's parameters depend."""

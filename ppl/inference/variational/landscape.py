@@ -117,17 +117,11 @@ class Landscape:
 
 
 def _prepared(target: Target, count: int, runner: Runner) -> Compiled:
-    """The compiled density. Meanwhile the model is audited, at points that no seed moves, and so once."""
-    memory = target.program.memory
-    block = memory.keep(target.block)
-    compiled = cache(partial(Compiled, block, runner))
-
-    def audit() -> None:
-        if work(block) < _MOST_AUDITED_WORK:  # else the audit of the draws must serve
-            jobs: list[Any] = [compiled, partial(target.audit_at_random, np.random.default_rng(0), count)]
-            runner.map(call, jobs)
-
-    memory.recall(("audit", target.names), audit)
+    """The compiled density. Meanwhile the model is audited, unless the audit of the draws must serve."""
+    compiled = cache(partial(Compiled, target.block, runner))
+    if work(target.block) < _MOST_AUDITED_WORK:
+        jobs: list[Any] = [compiled, partial(target.audit_at_random, count)]
+        runner.map(call, jobs)
     return compiled()
 
 

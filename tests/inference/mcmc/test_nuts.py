@@ -126,7 +126,7 @@ assert not {"pandas", "xarray"} & set(sys.modules)
     assert float(subprocess.check_output([sys.executable, "-c", script])) == here
 
 
-@pytest.mark.parametrize("engine", [None, NUTS], ids=["default", "nuts"])
+@pytest.mark.parametrize("engine", [None, NUTS, ppl.SVI()], ids=["default", "nuts", "svi"])
 def test_refitting_compiles_nothing_and_keeps_nothing(engine, compilations):
     def model(y, prior_scale):
         ppl.observe("y", dist.Normal(ppl.sample("mu", dist.Normal(0, prior_scale * 1)), 1), y)
