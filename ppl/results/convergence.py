@@ -73,7 +73,7 @@ def _mixing(x: np.ndarray) -> list[np.ndarray]:
     scores = _normal_scores(ordered, order).reshape(halves.shape)
     # The distances from the median are in order on each side of it, and a stable sort only merges the two.
     outwards = np.r_[size // 2 - 1 : -1 : -1, size // 2 : size]
-    distances = np.abs(ordered[:, outwards] - ordered[:, size // 2 - 1 : size // 2 + 1].mean(1)[:, None])
+    distances = np.abs(ordered[:, outwards] - (ordered[:, size // 2 - 1 : size // 2 + 1] / 2).sum(1)[:, None])
     merged = np.argsort(distances, kind="stable")
     folded = _normal_scores(distances.take(merged + firsts), order.take(outwards[merged] + firsts))
     everything = ordered if halves.size == x.size else np.sort(x.reshape(len(x), -1))

@@ -16,7 +16,7 @@ _BLOCK = 2**20  # numbers handled at a time
 
 def require_usable(log_weights: ArrayLike, where: str = "") -> None:
     """Raise unless each set can be normalised. `where` goes into the message, as in " at step 3"."""
-    largest = np.max(log_weights, 0)
+    largest = np.asarray(log_weights).max(0)
     if not (largest < np.inf).all():
         raise ModelError(
             f"A weight is {'NaN' if np.isnan(largest).any() else 'infinite'}{where}. Look for a parameter "
@@ -32,7 +32,7 @@ def require_usable(log_weights: ArrayLike, where: str = "") -> None:
 def normalise(log_weights: ArrayLike) -> np.ndarray:
     """The weights as probabilities."""
     require_usable(log_weights)
-    weights = np.exp(log_weights - np.max(log_weights, 0))
+    weights = np.exp(log_weights - np.asarray(log_weights).max(0))
     return weights / weights.sum(0)
 
 
@@ -43,7 +43,7 @@ def effective_size(log_weights: ArrayLike) -> np.ndarray:
 
 def log_mean(log_weights: ArrayLike) -> np.ndarray:
     """The logarithm of the mean weight, which is minus infinity if all are zero."""
-    largest = np.nan_to_num(np.max(log_weights, 0), neginf=0)
+    largest = np.nan_to_num(np.asarray(log_weights).max(0), neginf=0)
     with np.errstate(divide="ignore"):
         return largest + np.log(np.exp(log_weights - largest).mean(0))
 

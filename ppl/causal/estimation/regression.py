@@ -126,7 +126,9 @@ class Fit:
             for rows, block in Design(self.design.sample, [terms[at] for at in moved], setting).blocks():
                 mean = self._link(self.coefficients[moved] @ block)
                 values[rows] += weight * mean
-                gradient[moved] += weight * (block @ self.slope(mean) if self.logistic else block.sum(axis=1))
+                gradient[moved] += weight * (
+                    block.dot(self.slope(mean)) if self.logistic else block.sum(axis=1)
+                )
         return values, gradient / len(values)
 
     def _link(self, predictor: np.ndarray) -> np.ndarray:

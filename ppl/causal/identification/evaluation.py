@@ -128,7 +128,10 @@ class Evaluator:
             table = (joint / mass)[tuple(codes.get(name, slice(None)) for name in names)]
         names = [name for name in names if name not in codes]
         if np.isnan(table).any():
-            place = {**codes, **dict(zip(names, np.argwhere(np.isnan(table))[0], strict=True))}
+            place: dict[str, Any] = {
+                **codes,
+                **dict(zip(names, np.argwhere(np.isnan(table))[0], strict=True)),
+            }
             self._unseen.append(
                 ", ".join(f"{name}={self.source.states[name][place[name]]!r}" for name in given)
             )

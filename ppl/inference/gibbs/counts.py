@@ -121,7 +121,7 @@ class Counts:
         return totals[:-1]
 
     def _value(self, site: _Site, own: Any) -> Any:
-        node, where = site.node, np.where if isinstance(own, np.ndarray) else jnp.where
+        node, where = site.node, own.__array_namespace__().where
         if node.missing is None:
             return own.reshape(own.shape[:-1] + node.shape).astype(node.value.dtype)
         value = where(node.missing, own[..., self._numbers[node.name]], node.known_value)

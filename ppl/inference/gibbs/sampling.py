@@ -168,7 +168,7 @@ class _Chains:
         jobs = zip(self.teams, np.array_split(kept, len(self.teams), axis=-1), strict=True)
         moments, peaks = zip(*self.runner.map(lambda job: job[0].record(length, job[1]), jobs), strict=True)
         totals, squares = np.sum(moments, 0)
-        highest = np.max(peaks, 0) * (not self.sweep.is_whole)  # independent draws stray only by chance
+        highest = np.stack(peaks).max(0) * int(not self.sweep.is_whole)  # independent draws stray by chance
         return Tally(totals, squares, highest, self.count, length // 2), np.moveaxis(kept, 0, -1)
 
     def _dealt(self, draws: np.ndarray) -> np.ndarray:

@@ -81,7 +81,7 @@ class Sweep:
             if attempt % 2:
                 np.copyto(codes, self.scattered(codes.shape[1], generator), where=broken)
             self.apply(codes, generator)
-        return is_sound
+        return np.asarray(is_sound)
 
     def loose_zeros(self) -> np.ndarray:
         """The variables of the factors with zeros that no block holds."""

@@ -133,7 +133,8 @@ def _suspects(columns: Mapping[str, np.ndarray], diverged: np.ndarray) -> list[s
     """The sites whose values at divergences fall most to one side of their medians."""
 
     def imbalance(rows: np.ndarray) -> float:
-        return float(np.abs((rows[diverged] > np.median(rows, axis=0)).mean(0) - 0.5).max(initial=0))
+        middle = np.quantile(rows, 0.5, axis=0, method="lower")  # a mean of two might overflow
+        return float(np.abs((rows[diverged] > middle).mean(0) - 0.5).max(initial=0))
 
     scores = {name: imbalance(rows) for name, rows in columns.items()}
     leading = sorted(scores, key=lambda name: -scores[name])[:3]

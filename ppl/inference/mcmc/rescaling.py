@@ -67,7 +67,7 @@ class Rescaling:
 
 def _regression(effects: np.ndarray, aim: np.ndarray, shares: np.ndarray, sites: list[slice]) -> np.ndarray:
     """A weight for each coordinate: its share times a coefficient for its site, and if affordable its own."""
-    columns = np.r_[tuple(sites)]
+    columns = np.concatenate([np.arange(own.start, own.stop) for own in sites])
     together = np.array([(own.start <= columns) & (columns < own.stop) for own in sites], float).T
     is_small = _DRAWS_TO_A_WEIGHT * len(columns) <= len(effects)
     basis = shares[columns, None] * (np.hstack([together, np.eye(len(columns))]) if is_small else together)

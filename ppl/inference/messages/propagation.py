@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 from copy import copy
 from itertools import combinations_with_replacement, pairwise
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -45,7 +45,7 @@ class _Sender:
 
     def __init__(self, field: Field, stack: Stack, maximise: bool, floor: float = BARRED) -> None:
         self.cells, self.logs, self.floor = field.cells_of(stack), stack.tables, floor
-        self.total: Callable[..., np.ndarray] = np.max if maximise else _log_sum
+        self.total: Any = np.max if maximise else _log_sum
         self.messages = [np.zeros(cells.shape) for cells in self.cells]
         self.is_bounded = bool(stack.each(np.ptp).max() < WIDEST_RANGE)
 

@@ -58,7 +58,7 @@ class Tally(NamedTuple):
 
     @property
     def estimate(self) -> tuple[float, float]:
-        return pooled(self.totals, self.variance + _variance(self.open_block[:-1], self.totals))
+        return pooled(self.totals, self.variance + float(_variance(self.open_block[:-1], self.totals)))
 
     def diagnostics(self) -> ParticleDiagnostics:
         stderr, (ess, step) = self.estimate[1], self.weakest
