@@ -41,7 +41,10 @@ class Effect(NamedTuple):
         for operation, value, shape in self.operands:
             flat[operation].append(jnp.broadcast_to(jnp.asarray(arrays[value], float), shape).ravel())
         scale = math.prod([*flat["mul"], *(1 / each for each in flat["div"])])
-        return sum(flat["add"], jnp.zeros(self.node.value.size)), scale
+        loc = sum(flat["add"], jnp.zeros(self.node.value.size))
+        if self.is_standard and flat["add"]:  # a shift may be infinite, as the log of no exposure is
+            loc = jnp.where(jnp.isfinite(loc), loc, 0)
+        return loc, scale
 
 
 def find_effects(target: Target) -> list[Effect]:
@@ -105,7 +108,9 @@ def _flow(target: Target) -> tuple[Mapping[Value, list[Op]], Mapping[Value, set[
     """For each value behind the sites' parameters: the operations that use it, and the unknowns it reads."""
     users, latent = defaultdict[Value, list[Op]](list), defaultdict[Value, set[str]](set)
     sites = [node for node in target.nodes if node.is_random]
-    latent.update((node.value, {node.name}) for node in sites if node.is_latent)
+    unseen = {node.name for node in sites if node.is_latent}
+    for node in target.program.among(unseen):  # a site moves with whatever moves its bounds
+        latent[node.value] = {node.name} if node.law.fixed else target.program.ancestors([node.name]) & unseen
     outputs = [value for node in target.nodes for value in node.parameters or [node.log_prob] if value]
     for op in target.program.block([node.name for node in sites], outputs).ops:
         inputs = reads(op)

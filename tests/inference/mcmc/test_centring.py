@@ -95,6 +95,28 @@ def test_only_what_scales_a_standard_site_element_by_element_is_its_scale():
     assert [each.operation for each in effect.operands] == ["mul", "div", "add"]
 
 
+def test_a_site_whose_bounds_move_with_an_effect_is_not_its_scale():
+    """The change would then depend on the coordinate that it moves, and its Jacobian would be wrong."""
+
+    def model():
+        z = ppl.sample("z", dist.Normal(0, 1))
+        ppl.observe("y", dist.Normal(z * ppl.sample("c", dist.Uniform(z, 8)), 0.3), 4.0)
+
+    assert not find_effects(Target(pose(model).program))
+
+
+def test_an_effect_may_be_shifted_to_minus_infinity():
+    def choices():
+        tau, z = ppl.sample("tau", dist.HalfNormal(1)), ppl.sample("z", dist.Normal(np.zeros(3), 1))
+        ppl.observe("y", dist.Categorical(logits=tau * z + np.array([0, -np.inf, 0])), np.zeros(8, int))
+
+    generator = np.random.default_rng(0)
+    tau, gap = abs(generator.normal(size=10**6)), generator.normal(0, 2**0.5, 10**6)
+    expected = np.average(tau, weights=stats.logistic.cdf(tau * gap) ** 8)
+    draws = ppl.infer(choices, seed=0).draws("tau")
+    assert abs(draws.mean() - expected) < 4 * mcse_mean(draws)
+
+
 def test_the_new_density_is_the_old_one_times_the_jacobian():
     def nested():
         v = ppl.sample("v", dist.Normal(0, 3))
