@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
+from functools import partial, wraps
 from types import ModuleType
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, Self, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -13,6 +14,7 @@ from jax import Array
 
 from ppl.core.errors import ModelError
 
+Result = TypeVar("Result")
 Shape = tuple[int, ...]
 Numeric = Any
 """A number, a list, a pandas column, or an array of NumPy or JAX, which may be traced."""
@@ -97,6 +99,26 @@ class Pytree:
             fields[name] = children[index]
         fields.update(static)
         return self
+
+
+def is_builtin(part: Any) -> bool:
+    """Whether it runs none of the user's code, which may read a global that changes after tracing."""
+    if isinstance(part, Pytree):
+        return type(part).__module__.startswith("ppl.") and all(map(is_builtin, vars(part).values()))
+    if isinstance(part, (tuple, list)):
+        return all(map(is_builtin, part))
+    return not callable(part) or str(getattr(part, "__module__", "")).startswith("ppl.")
+
+
+def jit_family(function: Callable[..., Result]) -> Callable[..., Result]:
+    """`jax.jit` for a function of distributions, which traces a user's own on every call."""
+    traced_once = jax.jit(function)
+
+    @wraps(function)
+    def call(*arguments: Any) -> Any:
+        return (traced_once if is_builtin(arguments) else jax.jit(partial(function)))(*arguments)
+
+    return call
 
 
 def brief(value: object) -> str:

@@ -3,18 +3,17 @@
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from ppl.distributions.arrays import Shape
+from ppl.distributions.arrays import Shape, jit_family
 
 if TYPE_CHECKING:
     from ppl.distributions.base import Distribution
 
 
-@jax.jit
+@jit_family
 def invert_by_bisection(family: "Distribution", log_cdf: Array, log_sf: Array) -> Array:
     """The quantile with these two tails, differentiated implicitly if the family is continuous."""
     is_lower, discrete = log_cdf < log_sf, family.support.is_discrete

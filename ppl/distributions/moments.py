@@ -1,11 +1,10 @@
 """Means and variances of scalar distributions that have no formula for them."""
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from ppl.distributions.arrays import floats
+from ppl.distributions.arrays import floats, jit_family
 from ppl.distributions.base import Distribution
 
 _LOG_NEGLIGIBLE = -45.0
@@ -16,7 +15,7 @@ def moments(family: Distribution) -> tuple[Array, Array]:
     return _by_summing(family) if family.support.is_discrete else _by_quadrature(family)
 
 
-@jax.jit
+@jit_family
 def _by_summing(family: Distribution) -> tuple[Array, Array]:
     rare, sure = floats(_LOG_NEGLIGIBLE, 0.0)
     first, last = family.invert_tails(rare, sure), family.invert_tails(sure, rare)

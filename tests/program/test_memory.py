@@ -87,6 +87,19 @@ def test_so_does_one_that_a_users_own_family_reads(wrap):
         assert target.log_density(np.ones(1)) == pytest.approx(dist.Normal(shift, 1).log_prob(1.0))
 
 
+def test_its_quantiles_and_moments_follow_too():
+    class Shifted(dist.Poisson):
+        def log_prob(self, value):
+            return super().log_prob(value - shift)
+
+        def log_tails(self, value):
+            return super().log_tails(value - shift)
+
+    for shift in (0, 5):
+        assert Shifted(3.0).icdf(0.5) == 3 + shift
+        assert dist.Truncated(Shifted(3.0), high=60).mean == pytest.approx(3 + shift)
+
+
 def test_what_is_kept_does_not_follow_the_arrays_it_came_from(y):
     original = y.copy()
     read(location, y=y)
