@@ -134,12 +134,15 @@ def compile_around(
 
 def keep_code(block: Block) -> None:
     """Let what is compiled around a block live as long as it does. Its constants must never change."""
-    _kept.setdefault(block, {})
+    with _lock:
+        _kept.setdefault(block, {})
 
 
 def release_code() -> None:
     """Let go of all that is kept so, and of its data on the device."""
-    for kept in list(_kept.values()):
+    with _lock:
+        everything = list(_kept.values())
+    for kept in everything:
         kept.clear()
 
 

@@ -3,6 +3,7 @@
 import gc
 import pickle
 import weakref
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
 import jax
@@ -14,6 +15,8 @@ import ppl
 from ppl import constraints, dist
 from ppl.inference.mcmc.target import Target
 from ppl.program import likeness, memory, read_program
+from ppl.program.compilation import keep_code, release_code
+from ppl.program.ir import Block
 
 ROWS = 200  # enough to be folded
 PRIOR_MEAN = 0.0
@@ -214,6 +217,14 @@ def test_what_is_kept_holds_neither_the_model_nor_its_arguments(y):
     model = own = None
     gc.collect()
     assert [each() for each in references] == [None, None]
+
+
+def test_one_thread_may_release_code_while_another_keeps_some():
+    blocks = [Block([], [], []) for _ in range(100_000)]
+    with ThreadPoolExecutor(1) as pool:
+        pool.submit(list, map(keep_code, blocks))
+        for _ in range(100):
+            release_code()
 
 
 def test_findings_are_not_sent_to_another_process(y):
