@@ -94,6 +94,7 @@ PROBLEMS: dict[str, Hmm | Kalman] = {
     for problem in (
         Hmm(2, "diagonal", 1, 100),
         Hmm(2, "diagonal", 1, 1_000_000),
+        Hmm(2, "full", 32, 5000),
         Hmm(4, "categorical", 8, 100_000),
         Hmm(8, "full", 8, 1000),
         Hmm(16, "diagonal", 32, 10_000),
@@ -104,6 +105,7 @@ PROBLEMS: dict[str, Hmm | Kalman] = {
         Kalman(4, 2, 10_000),
         Kalman(4, 2, 1000, "varying"),
         Kalman(8, 4, 1000, "gaps"),
+        Kalman(32, 1, 1000, "varying"),
         Kalman(32, 32, 100),
         Kalman(32, 16, 2000),
         Kalman(32, 16, 300, "gaps"),

@@ -223,12 +223,15 @@ def settle(
         has_failed = hasty and jnp.isnan(first_leaf(carry[2]).ravel()[0])
         return (carry[0] < steps) & jnp.logical_not(has_failed)
 
-    zero = jnp.zeros((), jnp.int32)
+    def loop(dear_state: Any, state: Any) -> tuple[Any, ...]:
+        """The buffers are made within the kernel, which would copy any that it was given."""
+        zero = jnp.zeros((), jnp.int32)
+        first = (zero, zero, dear_state, _buffers(record, capacity), state, _buffers((output, zero), size))
+        return lax.while_loop(is_unfinished, run, first)
+
     slices = jax.eval_shape(read, streams, 0)
     record, output = jax.eval_shape(both, states, slices)[1]
-    first = (zero, zero, dear.state, _buffers(record, capacity), state, _buffers((output, zero), size))
-    loop = partial(lax.while_loop, is_unfinished, run)
-    *_, dear_state, table, state, (outputs, rows) = _one_kernel(loop, (states, slices))(first)
+    *_, dear_state, table, state, (outputs, rows) = _one_kernel(loop, (states, slices))(*states)
     return state, outputs, Runs(table, rows), dear_state
 
 

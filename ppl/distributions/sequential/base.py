@@ -145,7 +145,7 @@ class Sequential(Distribution):
             key += (other.shape, other.dtype)
         if (plan := plans.calls.get(key)) is None:
             steps = self._split(y.shape)[1]
-            axis, size = y.ndim - len(plans.step_shape) - 1, padded_size(steps)
+            axis, size = y.ndim - len(plans.step_shape) - 1, self._padded_size(steps)
             room = jax.ShapeDtypeStruct((*y.shape[:axis], size, *plans.step_shape), y.dtype)
             leaves, structure = jax.tree.flatten((self._padded(size), np.int64(steps), room, *more))
             function = compiled(_length_first, structure, leaves, of=kernel, **static)
@@ -167,6 +167,9 @@ class Sequential(Distribution):
 
     def __getstate__(self) -> Any:
         return vars(self), {"_report": self.report} if self.report else {}
+
+    def _padded_size(self, steps: int) -> int:
+        return padded_size(steps)
 
     def _padded(self, size: int) -> Self:
         """This distribution for sequences padded to `size` steps."""

@@ -14,7 +14,7 @@ from jax import Array
 from ppl.core.errors import ModelError, warn
 from ppl.distributions.arrays import as_float
 from ppl.distributions.sequential import em, refitting
-from ppl.distributions.sequential.calling import pad, padded_size
+from ppl.distributions.sequential.calling import pad
 from ppl.distributions.sequential.emission_search import EmissionSearch
 from ppl.distributions.sequential.emissions import log_table
 from ppl.distributions.sequential.packing import Results
@@ -39,7 +39,7 @@ def baum_welch(
     if min_variance is not None and not 0 < min_variance < np.inf:
         raise ModelError(f"min_variance must be a positive number, not {min_variance!r}.")
     steps, held, least = len(y), frozenset(fixed), np.float64(min_variance or 0)
-    size, ends = padded_size(steps), []
+    size, ends = start._padded_size(steps), []
     if len(sequences) > 1:
         ends = [np.isin(np.arange(1, size + 1), np.cumsum([*map(len, sequences)]))]
 
@@ -81,8 +81,10 @@ def baum_welch(
 
 def _variance_floor(_: HiddenMarkov, y: Array, length: Array, least: Array) -> Array:
     """The floor that was given, or if that is zero a share of the variance of the values seen."""
-    seen = jnp.isfinite(y) & jnp.expand_dims(jnp.arange(len(y)) < length, range(1, y.ndim))
-    spread = jnp.var(as_float(y), 0, where=seen)
+    y, is_real = as_float(y), as_float(jnp.arange(len(y)) < length)
+    (mean,) = refitting.averages(y, is_real)
+    shift, square = refitting.averages(y, is_real, 2, mean)
+    spread = square - shift**2
     return jnp.where(least > 0, least, _DEFAULT_FLOOR * jnp.where(spread > 0, spread, 1))
 
 

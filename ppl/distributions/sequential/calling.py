@@ -15,7 +15,8 @@ from ppl.distributions.arrays import Numeric, Shape, is_concrete
 from ppl.distributions.sequential.packing import Call, Results, compiled, padded
 
 _SMALLEST_SIZE = 128
-_FINE_SIZES_FROM = 2**13
+_FINE_SIZES_FROM = 2**13  # steps
+_FINE_ENTRIES_FROM = 2**14
 
 
 def call(kernel: Callable[..., Any], *arguments: Any, **static: Hashable) -> Any:
@@ -36,10 +37,14 @@ def _jitted(kernel: Callable[..., Any], **static: Hashable) -> Callable[..., Any
     return jax.jit(partial(kernel, **static))
 
 
-def padded_size(steps: int) -> int:
-    """A power of two, or for long sequences, where padding costs memory, a multiple of an eighth of one."""
+def padded_size(steps: int, width: int = 1) -> int:
+    """A power of two, or where padding is dear, a multiple of an eighth of one.
+
+    It is dear for long sequences, and where `width` entries are worked on at each step, real or not.
+    """
     size = max(_SMALLEST_SIZE, 1 << (steps - 1).bit_length())
-    return size if size <= _FINE_SIZES_FROM else steps + -steps % (size // 8)
+    is_cheap = size <= _FINE_SIZES_FROM and size * width <= _FINE_ENTRIES_FROM
+    return size if is_cheap else steps + -steps % max(size // 8, _SMALLEST_SIZE)
 
 
 def pad(array: Numeric, axis: int, size: int) -> np.ndarray:

@@ -16,8 +16,10 @@ from ppl.distributions.multivariate.normal import MultivariateNormal
 from ppl.distributions.special import LOG_SQRT_2PI
 from ppl.distributions.wrappers.reshaped import unwrapped
 
-_MOST_CACHED = 2**12  # entries of a matrix that a step reads at no cost
-_BLOCK = 64  # steps that share one reading of a larger matrix
+# A library's product pays for its call, except with a small matrix and few steps.
+_MOST_IN_TURN = 2**9  # entries of the matrix
+_LONGEST_IN_TURN = 2**11
+_BLOCK_ENTRIES = 2**19  # of one product, which bounds its memory
 
 
 def log_table(emission: Distribution, y: Array) -> Array:
@@ -93,18 +95,33 @@ def _normal_table(loc: Array, lower: Array, y: Array) -> Array:
         errors = solve_lower(root, jnp.where(seen, value - loc, 0)[..., None])
         return -0.5 * jnp.square(errors).sum((1, 2)) - half_log_det(root) - seen.sum() * LOG_SQRT_2PI
 
-    def step(cov: Array, value: Array) -> Array:
-        return lax.cond(jnp.isnan(value).any(), partial(marginal, cov), complete, value)
-
-    def in_turn(values: Array) -> Array:
+    def in_turn(values: Array, known: Array | None = None) -> Array:
+        """`known` has the rows of the complete steps, if they were found already."""
         cov = (lower[:, :, None] * lower[:, None]).sum(-1)
-        return lax.map(jax.checkpoint(partial(step, cov), prevent_cse=False), values)
 
-    if whiten.size <= _MOST_CACHED:
+        def step(inputs: tuple[Array, Array | None]) -> Array:
+            value, row = inputs
+            whole = complete if row is None else lambda _: row
+            return lax.cond(jnp.isnan(value).any(), partial(marginal, cov), whole, value)
+
+        return lax.map(jax.checkpoint(step, prevent_cse=False), (values, known))
+
+    if whiten.size <= _MOST_IN_TURN and len(y) <= _LONGEST_IN_TURN:
         return in_turn(y)
 
     def block(values: Array) -> Array:
-        return lax.cond(jnp.isnan(values).any(), in_turn, complete, values)
+        gaps = jnp.isnan(values)
+        known = complete(jnp.where(gaps, 0, values))
+        return lax.cond(gaps.any(), in_turn, lambda _, same: same, values, known)
 
-    blocks = jnp.pad(y, ((0, -len(y) % _BLOCK), (0, 0))).reshape(-1, _BLOCK, size)
-    return lax.map(jax.checkpoint(block, prevent_cse=False), blocks).reshape(-1, len(loc))[: len(y)]
+    count = -(-len(y) * whiten.shape[1] // _BLOCK_ENTRIES)
+    if count == 1:
+        return block(y)
+    rows = -(-len(y) // count)
+
+    def fill(table: Array, start: Array) -> tuple[Array, None]:
+        found = jax.checkpoint(block, prevent_cse=False)(lax.dynamic_slice_in_dim(y, start, rows))
+        return lax.dynamic_update_slice_in_dim(table, found, start, 0), None
+
+    starts = jnp.minimum(np.arange(0, len(y), rows), len(y) - rows)  # the last block may overlap another
+    return lax.scan(fill, jnp.zeros((len(y), len(loc))), starts)[0]

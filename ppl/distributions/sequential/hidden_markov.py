@@ -1,5 +1,6 @@
 """Markov chains seen through noise."""
 
+import math
 from collections.abc import Callable, Collection, Hashable
 from typing import Any, NamedTuple
 
@@ -18,7 +19,7 @@ from ppl.distributions.multivariate.normal import MultivariateNormal
 from ppl.distributions.sequential import em
 from ppl.distributions.sequential.base import observations
 from ppl.distributions.sequential.baum_welch import baum_welch
-from ppl.distributions.sequential.calling import all_finite, call, crop, over_batch
+from ppl.distributions.sequential.calling import all_finite, call, crop, over_batch, padded_size
 from ppl.distributions.sequential.emissions import log_table
 from ppl.distributions.sequential.markov_chain import FiniteChain
 from ppl.distributions.wrappers.reshaped import unwrapped
@@ -133,6 +134,10 @@ class HiddenMarkov(FiniteChain):
                 f"{self.num_states}. For a vector at each step, use `.to_event(1)`."
             )
         return super()._batch_shapes() | {"emission": shape[:-1]}
+
+    def _padded_size(self, steps: int) -> int:
+        """Emissions are scored and fitted over the padding too."""
+        return padded_size(steps, math.prod(self._current_plans().step_shape))
 
     def _values(self, y: Any) -> Numeric:
         return observations(y, self.states, by_name=True)

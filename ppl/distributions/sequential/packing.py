@@ -21,6 +21,11 @@ dispatch_in_place()
 
 _MOST_PACKED = 2**14  # entries of one array
 _ALIGNMENT = 64
+_OPTIONS = ONE_KERNEL | {
+    # A product of matrices is a call in any case, and this library's is twice as fast as the other's.
+    "xla_cpu_experimental_ynn_fusion_type": "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT",
+    "xla_cpu_prefer_vector_width": 512,
+}
 
 Form = tuple[Shape, Any]
 """An array's shape and type."""
@@ -109,7 +114,7 @@ class Compiled:
         buffers = [((given.size + 1,), given.float), *compress(forms, given.is_alone)]
         with jax.core.eval_context():
             lowered = jax.jit(entry).lower(*(jax.ShapeDtypeStruct(*form) for form in buffers))
-        self.executable = lowered.compile(for_backend(ONE_KERNEL))
+        self.executable = lowered.compile(for_backend(_OPTIONS))
         self.is_small = not given.alone and not self.found.alone
 
 

@@ -7,6 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from ppl.core import runtime
 from ppl.distributions.arrays import as_float
 from ppl.distributions.base import Distribution
 from ppl.distributions.continuous.exponential import Exponential
@@ -23,6 +24,8 @@ from ppl.sequences.loops import sweep
 
 Refit = Callable[[Any, Array, Array, Array], tuple[dict[str, Any], Array]]
 
+_MOST_IN_TURN = 8  # states, for which adding up step by step beats writing out terms for a product
+_MOST_CACHED = 2**18  # entries of the terms, up to which writing them out costs little
 _MOST_CANCELLED = 1e3  # how many times a variance may go into the square that is subtracted to give it
 
 
@@ -42,11 +45,21 @@ def refit(emission: Distribution, y: Array, weights: Array, floor: Array) -> tup
     return fitted.to_event(len(emission.event_shape) - len(family.event_shape)), floored
 
 
-def _averages(y: Array, weights: Array, powers: int = 1) -> list[Array]:
-    """Each state's weighted mean of `y`, of `y**2` and so on, over the values seen: NaN if there are none."""
-    seen = ~jnp.isnan(y)
-    terms = [jnp.where(seen, y**power, 0) for power in range(powers + 1)]
-    counts, *totals = (jnp.tensordot(weights, term, (0, 0)) for term in terms)
+def averages(y: Array, weights: Array, powers: int = 1, centre: Array | float = 0.0) -> list[Array]:
+    """Each state's weighted mean of `y - centre`, of its square and so on, over the values seen, or NaN."""
+
+    def terms(values: Array) -> list[Array]:
+        return [jnp.where(jnp.isnan(values), 0, (values - centre) ** power) for power in range(powers + 1)]
+
+    def add(sums: list[Array], step: tuple[Array, Array]) -> tuple[list[Array], None]:
+        shares = jnp.expand_dims(step[1], range(weights.ndim - 1, weights.ndim + y.ndim - 2))
+        return [total + shares * term for total, term in zip(sums, terms(step[0]), strict=True)], None
+
+    if weights[0].size <= _MOST_IN_TURN and y.size > _MOST_CACHED and not runtime.on_accelerator():
+        zeros = [jnp.zeros(weights.shape[1:] + y.shape[1:])] * (powers + 1)
+        (counts, *totals), _ = lax.scan(add, zeros, (y, weights))
+    else:
+        counts, *totals = (jnp.tensordot(weights, term, (0, 0)) for term in terms(y))
     return [total / counts for total in totals]
 
 
@@ -56,7 +69,7 @@ def _or_else(new: Array, old: Array) -> Array:
 
 def _by_mean(name: str, from_mean: Callable[[Array], Array]) -> Refit:
     def refit(emission: Distribution, y: Array, weights: Array, _: Array) -> tuple[dict[str, Any], Array]:
-        mean = _or_else(_averages(y, weights)[0], emission.mean)
+        mean = _or_else(averages(y, weights)[0], emission.mean)
         return {name: from_mean(mean)}, jnp.zeros(weights.shape[1], bool)
 
     return refit
@@ -66,7 +79,7 @@ def _normal(emission: Distribution, y: Array, weights: Array, floor: Array) -> t
     """Moments about one centre are matrix products. If that costs digits, each state gets its own centre."""
 
     def about(centre: Array, weights: Array) -> tuple[Array, Array]:
-        shift, square = _averages(y - centre, weights, 2)
+        shift, square = averages(y, weights, 2, centre)
         return centre + shift, square - shift**2
 
     centre = emission.mean.mean(0)

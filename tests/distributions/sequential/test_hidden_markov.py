@@ -317,3 +317,36 @@ def test_many_wide_normal_emissions_leave_out_what_is_missing():
     slope = jax.grad(model.log_prob)(y)
     best = terms.sum(1).argmax()
     assert_allclose(slope[-1], np.linalg.solve(covs[best], means[best] - y[-1]), atol=1e-9)
+
+
+def test_a_long_series_of_wide_vectors_has_its_density_and_gradient():
+    rng, size = np.random.default_rng(0), 32
+    loc, cov = rng.normal(size=(2, size)) / 4, np.eye(size) + np.array([0.1, 0.3])[:, None, None]
+    y = rng.normal(size=(16_385, size))  # in three blocks, of which the last overlaps the second
+    y[[3, 10_922, -1], [0, 5, 7]] = np.nan
+    table, slopes = np.zeros((len(y), 2)), np.zeros((len(y), 2, size))
+    for k, seen in itertools.product(range(2), np.unique(~np.isnan(y), axis=0)):
+        steps, own = (~np.isnan(y) == seen).all(1), cov[k][np.ix_(seen, seen)]
+        errors = (y[steps] - loc[k])[:, seen]
+        table[steps, k] = stats.multivariate_normal(cov=own).logpdf(errors)
+        slopes[:, k][np.ix_(steps, seen)] = np.linalg.solve(own, errors.T).T
+
+    def log_prob(loc):
+        return HiddenMarkov(*EVEN, dist.MultivariateNormal(loc, cov)).log_prob(y)
+
+    value, gradient = jax.jit(jax.value_and_grad(log_prob))(loc)
+    assert_allclose([value, log_prob(loc)], special.logsumexp(table, 1, 0.5).sum(), rtol=1e-12)
+    assert_allclose(gradient, np.einsum("tk,tkd->kd", special.softmax(table, 1), slopes))
+
+
+def test_a_long_fit_gives_the_weighted_moments_of_what_is_seen():
+    rng = np.random.default_rng(0)
+    loc, y = rng.normal(size=(2, 32)) / 4, rng.normal(size=(9000, 32))
+    y[rng.random(y.shape) < 0.1] = np.nan
+    weights = special.softmax(np.nansum(stats.norm.logpdf(y[:, None], loc), 2), 1)[..., None]
+    shares = weights / (weights * ~np.isnan(y[:, None])).sum(0)
+    mean = np.nansum(shares * y[:, None], 0)
+    model = HiddenMarkov(*EVEN, dist.Normal(loc, 1.0).to_event(1))
+    fitted = model.fit(y, max_iterations=1, tolerance=None).emission
+    assert_allclose(fitted.mean, mean)
+    assert_allclose(fitted.variance, np.nansum(shares * (y[:, None] - mean) ** 2, 0))
