@@ -37,6 +37,13 @@ class Frame(NamedTuple):
     scale: Any
 
 
+class _Move(NamedTuple):
+    value: Any
+    loc: Any
+    scale: Any
+    spread: Any
+
+
 class _Prior(NamedTuple):
     loc: Any
     scale: Any
@@ -52,6 +59,20 @@ class _Prior(NamedTuple):
         if self.is_standard:
             return data * root**2 * self.scale * (reading - self.loc), root
         return reading + prior * root**2 * (self.loc - reading), self.scale * root
+
+    def move(self, u: Any, settings: Any) -> _Move:
+        mean, spread = self.mean_and_spread(*settings)
+        return _Move(mean + spread * u, self.loc, self.scale, spread)
+
+
+def _entry_by_entry(loc: Any, root: Any, u: Any, settings: Any) -> _Move:
+    """Each entry of a Gaussian vector is an effect, whose prior is its law given the earlier ones."""
+    u, settings, moves = u.reshape(loc.shape), settings.reshape(-1, *loc.shape), []
+    for entry in range(loc.shape[-1]):
+        prior = _Prior(loc[..., entry], root[..., entry, entry], False)
+        moves.append(prior.move(u[..., entry], settings[..., entry]))
+        loc = loc + root[..., entry] * ((moves[-1].value - prior.loc) / prior.scale)[..., None]
+    return _Move(*(jnp.stack(each, -1).ravel() for each in zip(*moves, strict=True)))
 
 
 class Centring:
@@ -77,7 +98,7 @@ class Centring:
 
     def _centred(self, x: Any, settings: Any) -> tuple[Frame, Any]:
         """Level by level, since a location or scale may read a site that has moved."""
-        priors, log_jacobians = [], []
+        moves = []
         for _, group in groupby(self.effects, lambda each: each.level):
             level, (values, _) = list(group), self.target.coordinates.constrain(x)
             wanted = [operand.value for each in level for operand in each.operands]
@@ -85,14 +106,17 @@ class Centring:
             parts, done = [], 0
             for each in level:
                 columns = self.target.coordinates.slices[each.node.name]
-                priors.append(_Prior(*each.loc_and_scale(arrays), each.is_standard))
-                mean, spread = priors[-1].mean_and_spread(*settings[:, self.own[each.node.name]])
-                parts += [x[done : columns.start], mean + spread * x[columns]]
-                log_jacobians.append(jnp.log(spread).sum())
+                own = x[columns], settings[:, self.own[each.node.name]]
+                if each.is_vector:
+                    moves.append(_entry_by_entry(*each.loc_and_root(arrays), *own))
+                else:
+                    moves.append(_Prior(*each.loc_and_scale(arrays), each.is_standard).move(*own))
+                parts += [x[done : columns.start], moves[-1].value]
                 done = columns.stop
             x = jnp.concatenate([*parts, x[done:]])
-        locs, scales, _ = zip(*priors, strict=True)
-        return Frame(x, jnp.concatenate(locs), jnp.concatenate(scales)), sum(log_jacobians)
+        _, locs, scales, spreads = zip(*moves, strict=True)
+        log_jacobian = sum(jnp.log(each).sum() for each in spreads)
+        return Frame(x, jnp.concatenate(locs), jnp.concatenate(scales)), log_jacobian
 
     def forward(self, x: Any, settings: Any) -> tuple[Any, Any]:
         """The model's coordinates and the log Jacobian."""

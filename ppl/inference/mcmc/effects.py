@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import jax.numpy as jnp
 import numpy as np
 
-from ppl.distributions import LogNormal
+from ppl.distributions import LogNormal, MultivariateNormal
 from ppl.distributions.continuous.location_scale import LocationScale
 from ppl.distributions.wrappers.reshaped import unwrapped
 from ppl.inference.mcmc.target import Target
@@ -18,11 +18,13 @@ from ppl.program.ir import Op, Value
 from ppl.program.slicing import reads
 
 _MOST_LEVELS = 8
+_LONGEST_VECTOR = 6  # each entry is compiled apart
+_MATRICES = ("covariance_matrix", "precision_matrix", "scale_tril")
 _KEEP_ORDER = ("broadcast_in_dim", "name", "reshape", "squeeze")
 
 
 class Operand(NamedTuple):
-    operation: str  # add, mul or div
+    operation: str  # add, mul or div; or the name of a Gaussian vector's parameter
     value: Value
     shape: tuple[int, ...]  # to which it is broadcast, with as many elements as the site has
 
@@ -34,6 +36,16 @@ class Effect(NamedTuple):
     operands: Sequence[Operand]  # all that scale it, and then all that shift it
     is_standard: bool
     level: int  # effects of lower levels may decide its operands
+
+    @property
+    def is_vector(self) -> bool:
+        return self.operands[0].operation in _MATRICES
+
+    def loc_and_root(self, arrays: Mapping[Value, Any]) -> tuple[Any, Any]:
+        """Of a Gaussian vector: its mean, and the Cholesky factor of its covariance."""
+        (name, matrix, _), (_, loc, shape) = self.operands
+        root = MultivariateNormal(**{name: jnp.asarray(arrays[matrix], float)}).scale_tril
+        return jnp.broadcast_to(arrays[loc], shape), jnp.broadcast_to(root, (*shape, shape[-1]))
 
     def loc_and_scale(self, arrays: Mapping[Value, Any]) -> tuple[Any, Any]:
         """Both are flat."""
@@ -75,14 +87,22 @@ def _located(target: Target) -> Iterator[Effect]:
         levels[name] = level = max((levels.get(parent, 0) for parent in node.parents), default=0)
         if not (name in moving and _is_plain(node) and level < _MOST_LEVELS):
             continue
-        if not isinstance(family := _family(node), LocationScale | LogNormal):
+        if not (operands := _scale_and_loc(node)):
             continue
-        loc, scale = family.loc, family.scale
+        scale, loc = (each.value for each in operands)
         if target.latent_read(node, [scale]) and target.latent_read(node, [loc, scale]) <= moving:
             levels[name] += 1
-            yield Effect(
-                node, [Operand("mul", scale, node.shape), Operand("add", loc, node.shape)], False, level
-            )
+            yield Effect(node, operands, False, level)
+
+
+def _scale_and_loc(node: Node) -> list[Operand]:
+    family = _family(node)
+    if isinstance(family, LocationScale | LogNormal):
+        return [Operand("mul", family.scale, node.shape), Operand("add", family.loc, node.shape)]
+    if type(family) is MultivariateNormal and node.shape[-1] <= _LONGEST_VECTOR:
+        given = vars(family)
+        return [Operand(name, given[name], node.shape) for name in (*_MATRICES, "loc") if name in given]
+    return []
 
 
 def _multiplied(target: Target, located: set[str]) -> Iterator[Effect]:

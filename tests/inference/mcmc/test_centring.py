@@ -74,6 +74,33 @@ def test_a_ridge_between_the_locations_of_crossed_effects_stays_straight():
     assert posterior.moves["n_steps"].mean() < 16
 
 
+@pytest.mark.parametrize("form", ["covariance_matrix", "precision_matrix", "scale_tril"])
+def test_correlated_effects_are_right_as_written(form):
+    shape, errors = np.array([[1, 0.8, 0.3], [0.8, 1, 0], [0.3, 0, 2]]), np.array([1, 2, 0.5])
+    y = np.random.default_rng(0).normal(size=(4, 3)) * errors
+    matrix, power = {
+        "covariance_matrix": (shape, 2),
+        "precision_matrix": (np.linalg.inv(shape), -2),
+        "scale_tril": (np.linalg.cholesky(shape), 1),
+    }[form]
+
+    def model():
+        tau = ppl.sample("tau", dist.HalfNormal(2))
+        with ppl.plate("group", 4):
+            effects = ppl.sample("effects", dist.MultivariateNormal(**{form: matrix * tau**power}))
+        ppl.observe("y", dist.Normal(effects, errors), y)
+
+    taus = np.exp(np.linspace(-12, 3, 300))
+    likelihood = [
+        stats.multivariate_normal(cov=shape * t**2 + np.diag(errors**2)).pdf(y).prod() for t in taus
+    ]
+    expected = np.average(np.log(taus), weights=likelihood * stats.halfnorm.pdf(taus, scale=2) * taus)
+    posterior = ppl.infer(model, engine=ppl.NUTS(), seed=0)
+    draws = np.log(posterior.draws("tau"))
+    assert abs(draws.mean() - expected) < 4 * mcse_mean(draws)
+    assert posterior.moves["n_steps"].mean() < 10
+
+
 def test_only_what_scales_a_standard_site_element_by_element_is_its_scale():
     def model():
         tau, mu = ppl.sample("tau", dist.HalfNormal(1)), ppl.sample("mu", dist.Normal(0, 5))
