@@ -110,15 +110,15 @@ def is_builtin(part: Any) -> bool:
     return not callable(part) or str(getattr(part, "__module__", "")).startswith("ppl.")
 
 
+def jit_for_now(function: Callable[..., Result], *static: int) -> Callable[..., Result]:
+    """`jax.jit` for a function of distributions. The traces of a user's own last only as long as this."""
+    shared, own = (jax.jit(each, static_argnums=static) for each in (function, partial(function)))
+    return lambda *arguments: (shared if is_builtin(arguments) else own)(*arguments)
+
+
 def jit_family(function: Callable[..., Result]) -> Callable[..., Result]:
-    """`jax.jit` for a function of distributions, which traces a user's own on every call."""
-    traced_once = jax.jit(function)
-
-    @wraps(function)
-    def call(*arguments: Any) -> Any:
-        return (traced_once if is_builtin(arguments) else jax.jit(partial(function)))(*arguments)
-
-    return call
+    """The same, tracing a user's own distribution on every call."""
+    return wraps(function)(lambda *arguments: jit_for_now(function)(*arguments))
 
 
 def brief(value: object) -> str:

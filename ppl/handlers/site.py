@@ -12,7 +12,7 @@ import numpy as np
 from jax import Array
 
 from ppl.distributions import Distribution
-from ppl.distributions.arrays import Pytree
+from ppl.distributions.arrays import is_builtin
 from ppl.distributions.wrappers.reshaped import unwrapped
 
 Kind = Literal["sample", "deterministic", "factor", "param", "subsample"]
@@ -162,7 +162,7 @@ class Site:
             return jnp.zeros(())
         else:
             law = self.law.simplified()
-            log_prob = _traced_once if _is_builtin(law) else _log_prob
+            log_prob = _traced_once if is_builtin(law) else _log_prob
             terms = map_steps(log_prob, law, self.varying, self._harmless_value())
         if self.scale is not None:
             terms = terms * self.scale
@@ -183,15 +183,6 @@ def _log_prob(distribution: Distribution, value: Any) -> Array:
 
 
 _traced_once = jax.jit(_log_prob)  # for each family and shape, however many sites use it
-
-
-def _is_builtin(part: Any) -> bool:
-    """Whether it runs none of the user's code, which may read a global that changes after tracing."""
-    if isinstance(part, Pytree):
-        return type(part).__module__.startswith("ppl.") and all(map(_is_builtin, vars(part).values()))
-    if isinstance(part, (tuple, list)):
-        return all(map(_is_builtin, part))
-    return not callable(part) or str(getattr(part, "__module__", "")).startswith("ppl.")
 
 
 def map_steps(

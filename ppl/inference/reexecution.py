@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import replace
-from functools import partial
+from functools import cached_property
 from typing import Any
 
 import jax
@@ -11,6 +11,7 @@ import numpy as np
 
 from ppl.core.errors import ModelError, TooLarge
 from ppl.core.names import require_known
+from ppl.distributions.arrays import jit_for_now
 from ppl.handlers import Site, condition
 from ppl.handlers.named import ByName, Reexecution
 from ppl.handlers.stack import Forward, isolated
@@ -168,13 +169,17 @@ class Weigher(Runner):
         self.weigh(site)
         return site
 
+    @cached_property
+    def drawn_from(self) -> Callable[..., Any]:
+        return jit_for_now(_drawn_from, 2)
+
     def draw(self, site: Site) -> np.ndarray:
         """Most of a draw's cost is the call, so one call makes many, and keeps the rest for the same law."""
         key = fingerprint(site.law)
         if not (spare := self._spare.get(key)):
             self.require_drawable(site)
             count = max(1, _POOL // max(math.prod(site.shape), 1))
-            spare = list(np.asarray(drawn_from(site.law, random_keys(self.generator, 1)[0], count)))
+            spare = list(np.asarray(self.drawn_from(site.law, random_keys(self.generator, 1)[0], count)))
             _remember(self._spare, key, spare)
         return spare.pop()
 
@@ -223,8 +228,7 @@ def _remember(cache: dict[Hashable, Any], key: Hashable, value: Any) -> None:
     cache[key] = value
 
 
-@partial(jax.jit, static_argnums=2)
-def drawn_from(distribution: Any, words: Any, count: int) -> Any:
+def _drawn_from(distribution: Any, words: Any, count: int) -> Any:
     return sampled(lambda key: distribution.sample(key, (count,)), key_of((words[0], words[1])))
 
 

@@ -103,6 +103,23 @@ def test_its_quantiles_and_moments_follow_too():
         assert dist.Truncated(Shifted(3.0), high=60).mean == pytest.approx(3 + shift)
 
 
+def test_and_so_do_the_runs_of_a_model_that_branches():
+    class Coin(dist.Bernoulli):
+        def log_prob(self, value):
+            return dist.Bernoulli(chance).log_prob(value)
+
+        def sample(self, key, sample_shape=()):
+            return dist.Bernoulli(chance).sample(key, sample_shape)
+
+    def model():
+        if ppl.sample("first", Coin(0.5)):
+            ppl.sample("second", dist.Bernoulli(0.5))
+
+    for chance in (0.1, 0.9):
+        assert ppl.infer(model, engine=ppl.Enumerate()).mean("first") == pytest.approx(chance)
+        assert ppl.simulate(model, seed=0).mean("first") == pytest.approx(chance, abs=0.04)
+
+
 def test_what_is_kept_does_not_follow_the_arrays_it_came_from(y):
     original = y.copy()
     read(location, y=y)

@@ -3,8 +3,8 @@
 import heapq
 import itertools
 import math
+from collections.abc import Callable
 from dataclasses import replace
-from functools import cache
 from typing import Any
 
 import jax
@@ -12,6 +12,7 @@ import numpy as np
 
 from ppl.core.errors import ImpossibleEvidence, ModelError, TooLarge
 from ppl.core.names import listing
+from ppl.distributions.arrays import jit_for_now
 from ppl.handlers import Site, condition
 from ppl.handlers.named import ByName
 from ppl.inference.problem import Problem
@@ -48,6 +49,7 @@ class _Enumerator(Runner):
         self.waiting: list[tuple[float, int, tuple[Any, ...]]] = [(0.0, -1, ())]
         self.is_bounded = True  # whether every weight so far was a probability
         self.weighed: dict[str, None] = {}  # the names of the evidence
+        self.over_values = jit_for_now(_over_values, 0)
 
     def next_run(self) -> tuple[Run, float, float] | None:
         """The values, log prior and log weight of the likeliest waiting run, if it gets to its end."""
@@ -124,7 +126,7 @@ class _Enumerator(Runner):
         window, value = 0, None
         while value is None:
             if self.position >= len(self.decisions):
-                self._branch(_options(site, index, seen, unseen, window))
+                self._branch(_options(site, index, seen, unseen, window, self.over_values))
             value, log_prob = self.decisions[self.position]
             self.position += 1
             window += 1
@@ -147,7 +149,9 @@ class _Enumerator(Runner):
         self.log_prior = base + options[0][1]
 
 
-def _options(site: Site, index: Any, seen: Any, unseen: Any, window: int) -> list[tuple[Any, float]]:
+def _options(
+    site: Site, index: Any, seen: Any, unseen: Any, window: int, over_values: Callable[..., Any]
+) -> list[tuple[Any, float]]:
     """The values of one event with their log probabilities. None stands for all those of later windows."""
     low, high = (np.broadcast_to(end, site.shape)[index] for end in site.law.support.bounds or ())
     if site.event_dim:
@@ -164,19 +168,18 @@ def _options(site: Site, index: Any, seen: Any, unseen: Any, window: int) -> lis
         values, more = np.arange(start, int(high) + 1 if is_small else start + _WINDOW), not is_small
     values = values.astype(site.dtype)
     tried = np.expand_dims(values, tuple(range(1, 1 + len(index))))
-    log_probs = np.asarray(_over_values("log_prob")(site.law, tried))[:, *index].tolist()
+    log_probs = np.asarray(over_values("log_prob", site.law, tried))[:, *index].tolist()
     options = list(zip(values, log_probs, strict=True))
     if more:
-        options.append((None, float(np.asarray(_over_values("log_sf")(site.law, tried[-1:]))[0, *index])))
+        options.append((None, float(np.asarray(over_values("log_sf", site.law, tried[-1:]))[0, *index])))
     return options
 
 
-@cache
-def _over_values(method: str) -> Any:
-    def one(distribution: Any, value: Any) -> Any:
+def _over_values(method: str, distribution: Any, values: Any) -> Any:
+    def one(value: Any) -> Any:
         return getattr(distribution, method)(jax.numpy.broadcast_to(value, distribution.shape))
 
-    return jax.jit(jax.vmap(one, (None, 0)))
+    return jax.vmap(one)(values)
 
 
 def enumerate_runs(problem: Problem, budget: int, tolerance: float) -> WeightedPosterior:

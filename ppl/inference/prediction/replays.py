@@ -13,7 +13,7 @@ from ppl.handlers import Site
 from ppl.handlers.named import ByName
 from ppl.inference.prediction.retention import label_places
 from ppl.inference.problem import Problem
-from ppl.inference.reexecution import Abandoned, Runner, Weigher, drawn_from, fingerprint
+from ppl.inference.reexecution import Abandoned, Runner, Weigher, fingerprint
 from ppl.inference.variables import axes
 from ppl.program.reading import ContinuousControlFlow, RandomControlFlow
 from ppl.results import Posterior, Variable
@@ -71,7 +71,7 @@ class Replay(Weigher):
         return np.where(unknown, self.sample(site, words), known)
 
     def sample(self, site: Site, words: np.ndarray) -> np.ndarray:
-        return np.asarray(drawn_from(site.law, words, 1))[0]
+        return np.asarray(self.drawn_from(site.law, words, 1))[0]
 
     def _known(self, site: Site) -> np.ndarray:
         """What the site keeps of the draw, with NaN elsewhere. A natural value has that of its site."""
