@@ -13,7 +13,7 @@ from ppl.core.errors import DataError, ImpossibleEvidence, ModelError
 from ppl.core.names import require_known
 from ppl.core.records import Mode
 from ppl.distributions import constraints
-from ppl.distributions.arrays import Numeric, Shape, as_shape, brief, last_axes, namespace
+from ppl.distributions.arrays import Numeric, Shape, as_shape, brief, is_builtin, last_axes, namespace
 from ppl.distributions.base import Distribution
 from ppl.distributions.multivariate.normal import MultivariateNormal
 from ppl.distributions.sequential import em
@@ -21,6 +21,7 @@ from ppl.distributions.sequential.base import observations
 from ppl.distributions.sequential.baum_welch import baum_welch
 from ppl.distributions.sequential.calling import all_finite, call, crop, over_batch, padded_size
 from ppl.distributions.sequential.emissions import log_table
+from ppl.distributions.sequential.formulas import formulas
 from ppl.distributions.sequential.markov_chain import FiniteChain
 from ppl.distributions.wrappers.reshaped import unwrapped
 from ppl.sequences import markov
@@ -52,6 +53,8 @@ class HiddenMarkov(FiniteChain):
             )
         self.emission = emission
         super().__init__(initial, transition, num_steps)
+        if not is_builtin(emission):  # so that code compiled before a global of its changed is not reused
+            self._formulas = formulas(emission)
 
     @property
     def step_shape(self) -> Shape:
