@@ -69,6 +69,30 @@ def crossed(rows: int) -> Model:
     return model
 
 
+def slopes(rows: int) -> Model:
+    group, x = groups(rows, rows // 10), features(rows, 1)[:, 0]
+
+    def model(y: Any = None) -> None:
+        scales = ppl.sample("scales", dist.LogNormal(np.full(2, -1.0), 0.5))
+        root = scales[:, None] * ppl.sample("correlation", dist.LKJCholesky(2, 2.0))
+        mean = normals("mean", 2)
+        with ppl.plate("group", rows // 10):
+            lines = ppl.sample("lines", dist.MultivariateNormal(mean, scale_tril=root))
+        ppl.observe("y", dist.Normal(lines[group, 0] + lines[group, 1] * x, spread("sigma")), y)
+
+    return model
+
+
+def horseshoe(rows: int) -> Model:
+    x = features(rows, rows // 10)
+
+    def model(y: Any = None) -> None:
+        scales = spread("overall") * ppl.sample("local", dist.HalfCauchy(np.ones(rows // 10)))
+        ppl.observe("y", dist.Normal(x @ (scales * normals("z", rows // 10)), spread("sigma")), y)
+
+    return model
+
+
 def survival(rows: int) -> Model:
     x = features(rows, 5)
 
@@ -138,6 +162,8 @@ CASES = {
     negative_binomial: (1000, "size"),
     ordinal: (1000, "gaps"),
     crossed: (2000, "person_sd"),
+    slopes: (400, "scales"),
+    horseshoe: (200, "overall"),
     survival: (1000, "shape"),
     gaussian_process: (30, "noise"),
     volatility: (300, "jump"),

@@ -46,6 +46,21 @@ def crossed(y: np.ndarray) -> Any:
     return dist.Normal(normals("a") + person + item, spread("sigma"))
 
 
+def slopes(y: np.ndarray) -> Any:
+    """Non-centred, as a competent user would write it."""
+    scales = numpyro.sample("scales", dist.LogNormal(np.full(2, -1.0), 0.5))
+    root = scales[:, None] * numpyro.sample("correlation", dist.LKJCholesky(2, 2.0))
+    lines = (normals("mean", 2) + normals("lines", len(y) // 10, 2) @ root.T)[groups(len(y), len(y) // 10)]
+    return dist.Normal(lines[:, 0] + lines[:, 1] * features(len(y), 1)[:, 0], spread("sigma"))
+
+
+def horseshoe(y: np.ndarray) -> Any:
+    scales = spread("overall") * numpyro.sample("local", dist.HalfCauchy(np.ones(len(y) // 10)))
+    return dist.Normal(
+        features(len(y), len(y) // 10) @ (scales * normals("z", len(y) // 10)), spread("sigma")
+    )
+
+
 def survival(y: np.ndarray) -> Any:
     times = dist.Weibull(jnp.exp(features(len(y), 5) @ normals("b", 5)), 2 * spread("shape"))
     return dist.RightCensoredDistribution(times, y >= 1.5)
