@@ -102,11 +102,12 @@ def _viterbi(chain: Chain, length: Length) -> tuple[Array, Array]:
 
         def move() -> tuple[Any, Array]:
             terms = scores[:, None] + log_transition
-            return (largest(terms), total), _first_largest(terms) if has_pointers else scores
+            best, record = _first_largest(terms) if has_pointers else (largest(terms), scores)
+            return (best, total), record
 
         def restart() -> tuple[Any, Array]:
-            last = jnp.full(len(scores), _first_largest(scores))
-            return (chain.log_initial, total + largest(scores)), last if has_pointers else scores
+            best, record = _first_largest(scores) if has_pointers else (largest(scores), scores)
+            return (chain.log_initial, total + best), jnp.broadcast_to(record, scores.shape)
 
         carry, record = lax.cond(is_end, restart, move)
         return carry, record.astype(jnp.int8) if has_pointers else record
@@ -139,10 +140,13 @@ def _viterbi_at_once(chain: Chain, length: Length) -> tuple[Array, Array]:
     return path * is_real, terms.sum(where=is_real)
 
 
-def _first_largest(terms: Array) -> Array:
-    """`argmax` over the first axis, as a float, in the form that XLA runs fastest."""
-    places = jnp.expand_dims(jnp.arange(float(len(terms))), range(1, terms.ndim))
-    return -largest(jnp.where(terms < largest(terms), 1 - len(terms), -places))
+def _first_largest(terms: Array) -> tuple[Array, Array]:
+    """`max` and `argmax` over a short first axis, as floats, in the form that XLA runs fastest."""
+    best, place = terms[0], jnp.zeros_like(terms[0])
+    for index in range(1, len(terms)):
+        is_better = terms[index] > best
+        best, place = jnp.where(is_better, terms[index], best), jnp.where(is_better, index, place)
+    return best, place
 
 
 def _trace_back(
