@@ -4,6 +4,7 @@ import argparse
 import re
 import statistics
 import sys
+from collections import defaultdict
 from contextlib import ExitStack
 from functools import lru_cache
 from typing import Any, NamedTuple
@@ -76,7 +77,7 @@ def main() -> None:
 
     pythons = {"ppl": sys.executable} | dict.fromkeys(options.peers, str(environment("sequences", PEERS)))
     build = lru_cache(1)(lambda name: PROBLEMS[name].build())
-    cells, ratios = {}, []
+    cells, ratios, firsts = {}, [], defaultdict[str, list[float]](list)
     compile_bytecode()
     progress(*HEADER)
     with ExitStack() as stack:
@@ -88,7 +89,12 @@ def main() -> None:
             if results:
                 ratio, cells[name, task] = compare(case, ours, results)
                 ratios.append(ratio)
+                firsts["ppl"].append(ours.first)
+                firsts["the quickest peer"].append(min(each.first for each in results.values()))
     print(pivot_table("states, outputs, steps", cells), summary(ratios), sep="\n\n")
+    for who, times in firsts.items():
+        low, middle, high = np.quantile(times, [0, 0.5, 1])
+        print(f"A first call takes {who} {low:.2g} to {high:.2g} s, with a median of {middle:.2g}.")
 
 
 if __name__ == "__main__":

@@ -94,6 +94,7 @@ PROBLEMS: dict[str, Hmm | Kalman] = {
     for problem in (
         Hmm(2, "diagonal", 1, 100),
         Hmm(2, "diagonal", 1, 1_000_000),
+        Hmm(2, "full", 32, 100),
         Hmm(2, "full", 32, 5000),
         Hmm(4, "categorical", 8, 100_000),
         Hmm(8, "full", 8, 1000),

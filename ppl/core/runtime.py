@@ -12,6 +12,12 @@ from ppl.core.errors import ModelError
 _EXTRA_OPTIONS = "--xla_backend_extra_options="
 _LOOP_THRESHOLD = "xla_cpu_small_while_loop_byte_threshold"
 
+USUAL_OPTIONS = {
+    # XLA's other library fusions race on several threads, and a large sum then loses terms (jaxlib 0.12).
+    "xla_cpu_experimental_ynn_fusion_type": "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT",
+    "xla_cpu_prefer_vector_width": 512,  # where the CPU has it. XLA would stop at 256 bits.
+}
+
 # A sum that is left whole fuses with its terms and is vectorised; one rewritten as a tree is neither.
 WHOLE_SUMS = {"xla_disable_hlo_passes": "tree_reduction_rewriter"}
 

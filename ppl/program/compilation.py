@@ -29,9 +29,6 @@ _MOST_KEPT = 4  # with one block
 BATCH_ELEMENTS = 2**22  # of all the arrays that one batch computes
 _CALLS_BEFORE_PLACING = 12  # by when passing small constants has cost about as much as placing them
 _LIGHT_WORK = 2**21  # elements below which optimising takes longer than it saves
-# XLA's library fusions race on several threads, and a large sum then loses part of its terms (jaxlib 0.12).
-_NO_FUSED_SUMS = {"xla_cpu_experimental_ynn_fusion_type": "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT"}
-_WIDE_VECTORS = {"xla_cpu_prefer_vector_width": 512}  # where the CPU has them. XLA would stop at 256 bits.
 
 Function = Callable[..., Any]
 Options = Mapping[str, Any]
@@ -156,7 +153,7 @@ def _placed(constant: Any, split: sharding.Split | None) -> Any:
 def _supported(options: Options | None) -> dict[str, Any]:
     """The options, and where there is still a choice, the code generator that compiles sooner."""
     quicker = {"xla_cpu_use_fusion_emitters": False} if jax.__version_info__ < (0, 11) else {}
-    return runtime.for_backend({**quicker, **_NO_FUSED_SUMS, **_WIDE_VECTORS, **(options or {})})
+    return runtime.for_backend({**quicker, **runtime.USUAL_OPTIONS, **(options or {})})
 
 
 def work(block: Block) -> int:

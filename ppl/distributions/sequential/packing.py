@@ -14,18 +14,14 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from ppl.core.runtime import ONE_KERNEL, dispatch_in_place, for_backend
+from ppl.core.runtime import ONE_KERNEL, USUAL_OPTIONS, dispatch_in_place, for_backend
 from ppl.distributions.arrays import Numeric, Shape
 
 dispatch_in_place()
 
 _MOST_PACKED = 2**14  # entries of one array
 _ALIGNMENT = 64
-_OPTIONS = ONE_KERNEL | {
-    # A product of matrices is a call in any case, and this library's is twice as fast as the other's.
-    "xla_cpu_experimental_ynn_fusion_type": "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT",
-    "xla_cpu_prefer_vector_width": 512,
-}
+_OPTIONS = ONE_KERNEL | USUAL_OPTIONS  # a product of matrices is a call anyway, so it gets the faster one
 
 Form = tuple[Shape, Any]
 """An array's shape and type."""
