@@ -22,6 +22,8 @@ TOLERANCE = 1e-9
 
 _INTEGERS = (int, np.integer)
 _MOST_AT_ONCE = 16
+_KEPT = 3  # estimates of a burst: a bad one shows an iteration later, and both are then undone
+_LEAST_LOSS = 1e-7  # as a share of the log likelihood, which rounding cannot explain
 _WORK_AT_ONCE = 2**24  # bounds the wait for Ctrl-C
 
 
@@ -44,7 +46,7 @@ class FitReport(NamedTuple):
 
 
 class Burst(NamedTuple):
-    """Some iterations: the log likelihood that each began with, and what each found, along a first axis."""
+    """Some iterations: the log likelihood that each began with, and in a ring, what the last few found."""
 
     log_likelihoods: Any
     found: Any
@@ -55,7 +57,7 @@ class Burst(NamedTuple):
 def burst(step: Callable[[Any], tuple[Array, Any, Any]], start: Any, limits: Array) -> Burst:
     """Trace iterations as one loop, since a call costs more than a short iteration does.
 
-    `limits` holds the most iterations to make, and the gain at which to stop sooner.
+    `limits` holds the most iterations to make, and the gain at which to stop sooner, as a loss also does.
     `step` gives a log likelihood, a better estimate, and any notes; it finds the last two. If it changes the
     form of the estimate, as from logits to probabilities, there is just one iteration.
     """
@@ -67,20 +69,22 @@ def burst(step: Callable[[Any], tuple[Array, Any, Any]], start: Any, limits: Arr
 
     def goes_on(carry: tuple[Any, Burst]) -> Array:
         values, _, made = carry[1]
-        gain = values[made - 1] - values[made - 2]
-        return (made < limits[0]) & ((made < 2) | (gain > limits[1]))
+        last, gain = values[made - 1], values[made - 1] - values[made - 2]
+        is_rising = jnp.isfinite(last) & (gain > jnp.maximum(limits[1], -_LEAST_LOSS * abs(last)))
+        return (made < limits[0]) & ((made < 2) | is_rising)
 
     def advance(carry: tuple[Any, Burst]) -> tuple[Any, Burst]:
-        estimate, (*stacks, made) = carry
+        estimate, (values, found, made) = carry
         value, better, notes = step(estimate)
-        stacks = jax.tree.map(lambda stack, row: stack.at[made].set(row), stacks, [value, (better, notes)])
-        return better, Burst(stacks[0], stacks[1], made + 1)
+        found = jax.tree.map(lambda ring, row: ring.at[made % _KEPT].set(row), found, (better, notes))
+        return better, Burst(values.at[made].set(value), found, made + 1)
 
     shapes = jax.eval_shape(step, start)
     if form(shapes[1]) != form(start):
         return single(*step(start))
-    values, *found = jax.tree.map(lambda one: jnp.zeros((_MOST_AT_ONCE, *one.shape), one.dtype), shapes)
-    return lax.while_loop(goes_on, advance, (start, Burst(values, tuple(found), jnp.zeros((), int))))[1]
+    values = jnp.zeros(_MOST_AT_ONCE, shapes[0].dtype)
+    found = jax.tree.map(lambda one: jnp.zeros((_KEPT, *one.shape), one.dtype), shapes[1:])
+    return lax.while_loop(goes_on, advance, (start, Burst(values, found, jnp.zeros((), int))))[1]
 
 
 def single(value: Numeric, better: Any, notes: Any) -> Burst:
@@ -128,13 +132,13 @@ def iterate(
         if iteration:
             gain = value - history[-1]
             may_lose = has_floor and iteration == 1
-            if not math.isfinite(value) or (not may_lose and gain < -1e-7 * (abs(value) + steps)):
+            if not math.isfinite(value) or (not may_lose and gain < -_LEAST_LOSS * (abs(value) + steps)):
                 complaint = f"broke down at iteration {iteration}, most likely as a variance collapsed"
                 break
             gain = abs(gain) if may_lose else gain
         elif not math.isfinite(value):
             explain()
-        best, proposal = proposal, (done, iteration - first)
+        best, proposal = proposal, (done, (iteration - first) % _KEPT)
         history.append(value)
         if iteration and gain <= enough:
             break
