@@ -13,8 +13,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-import ppl
-from benchmarks.harness import RunTimedOut, environment, markdown_table, progress, run_json, summary
+from benchmarks.harness import (
+    RunFailed,
+    RunTimedOut,
+    environment,
+    markdown_table,
+    progress,
+    run_json,
+    summary,
+)
 from benchmarks.width.models import CASES, Maker
 from ppl.results.convergence import mixing
 
@@ -29,11 +36,13 @@ class Fit(NamedTuple):
     ess: float  # zero for a wrong answer
 
 
-def fit(python: str | Path, arguments: list[object], truth: np.ndarray, limit: float) -> Fit | None:
+def fit(python: str | Path, arguments: list[object], truth: list[float], limit: float) -> Fit | str:
+    """The figures of a run, or why there are none."""
     try:
         found, seconds, peak = run_json(python, "benchmarks.width.worker", *arguments, timeout=limit)
-    except RunTimedOut:
-        return None
+    except RunFailed as error:
+        progress(error)
+        return f"over {limit:.0f}" if isinstance(error, RunTimedOut) else "failed"
     draws = np.array(found)
     r_hat, ess, _ = mixing(draws)
     is_right = (np.abs(draws.mean((0, 1)) - truth) < 4 * draws.std((0, 1))) & (r_hat < MOST_R_HAT)
@@ -41,17 +50,17 @@ def fit(python: str | Path, arguments: list[object], truth: np.ndarray, limit: f
 
 
 def measure(make: Maker, rows: int, peer: Path, limit: float) -> list[object]:
-    truth, site = ppl.simulate(make(rows), draws=1, seed=0), CASES[make][1]
-    size = sum(truth.draws(each).size for each in truth.variables if each != "y")
-    problem = [make.__name__, f"{rows:,}", f"{size:,}"]
+    name, site = make.__name__, CASES[make][1]
     with tempfile.NamedTemporaryFile(suffix=".npy") as outcomes:
-        np.save(outcomes.name, truth.draws("y")[0, 0])
-        job = [make.__name__, outcomes.name, site]
-        if not (ours := fit(sys.executable, ["ppl", *job], truth.mean(site), limit)):
-            return [*problem, f"over {limit:.0f}", "", "", "", "", 0.0]
+        size, truth = run_json(
+            sys.executable, "benchmarks.width.simulate", name, rows, outcomes.name, site
+        ).output
+        problem, job = [name, f"{rows:,}", f"{size:,}"], [name, outcomes.name, site]
+        if isinstance(ours := fit(sys.executable, ["ppl", *job], truth, limit), str):
+            return [*problem, ours, "", "", "", "", 0.0]
         limit = max(LEAST_PEER_SECONDS, ours.seconds)
-        if not (theirs := fit(peer, ["numpyro", *job], truth.mean(site), limit)):
-            return [*problem, *ours, f"over {limit:.0f}", "", ""]
+        if isinstance(theirs := fit(peer, ["numpyro", *job], truth, limit), str):
+            return [*problem, *ours, theirs, "", ""]
     ratio = ours.ess / ours.seconds / (theirs.ess / theirs.seconds) if theirs.ess else ""
     return [*problem, *ours, theirs.seconds, theirs.ess, ratio]
 
