@@ -1,5 +1,6 @@
 """Weighted maximum likelihood for the emissions that have it in closed form."""
 
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -26,6 +27,7 @@ Refit = Callable[[Any, Array, Array, Array], tuple[dict[str, Any], Array]]
 
 _MOST_IN_TURN = 8  # states, for which adding up step by step beats writing out terms for a product
 _MOST_CACHED = 2**18  # entries of the terms, up to which writing them out costs little
+_BLOCK_ENTRIES = 2**12  # about, of a product that one core does within its own cache
 _MOST_CANCELLED = 1e3  # how many times a variance may go into the square that is subtracted to give it
 
 
@@ -102,9 +104,13 @@ def _multivariate_normal(
     complete = jnp.where(is_blank[:, None], 0, y)
 
     def moments(values: Array, shares: Array) -> tuple[Array, Array]:
-        mean = shares @ values
-        errors = (values - mean) * jnp.sqrt(shares)[:, None]
-        return mean, errors.T @ errors
+        def add(total: Array, block: tuple[Array, Array]) -> tuple[Array, None]:
+            errors = (block[0] - mean) * jnp.sqrt(block[1])[:, None]
+            return total + errors.T @ errors, None
+
+        mean, rows = shares @ values, math.gcd(len(y), 1 << (_BLOCK_ENTRIES // y.shape[1]).bit_length())
+        blocks = values.reshape(-1, rows, y.shape[1]), shares.reshape(-1, rows)
+        return mean, lax.scan(add, jnp.zeros(units.shape), blocks)[0]
 
     def with_gaps(shares: Array, mean: Array, cov: Array) -> tuple[Array, Array]:
         """What is unseen has its mean given the rest, and adds its covariance given the rest."""
