@@ -10,7 +10,7 @@ import numpy as np
 
 MOST_DENSE_DIMENSION = 96  # up to which a sampler applies the metric as one matrix
 GROUP = 8  # directions that a sampler applies at a time
-_MOST_DIRECTION_ELEMENTS = 2**19
+_MOST_DIRECTION_ELEMENTS = 2**17  # beyond a core's own cache, directions cost more than they save
 _EARLY_RANKS = 4, 4, 16
 _RIDGE = 1e-5
 _MOST_NOISE, _LOW_RANK_NOISE = 0.7, 0.2
