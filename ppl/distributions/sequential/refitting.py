@@ -57,7 +57,8 @@ def averages(y: Array, weights: Array, powers: int = 1, centre: Array | float = 
         shares = jnp.expand_dims(step[1], range(weights.ndim - 1, weights.ndim + y.ndim - 2))
         return [total + shares * term for total, term in zip(sums, terms(step[0]), strict=True)], None
 
-    if weights[0].size <= _MOST_IN_TURN and y.size > _MOST_CACHED and not runtime.on_accelerator():
+    is_in_turn = weights.ndim == 1 or (weights.shape[1] <= _MOST_IN_TURN and y.size > _MOST_CACHED)
+    if is_in_turn and not runtime.on_accelerator():
         zeros = [jnp.zeros(weights.shape[1:] + y.shape[1:])] * (powers + 1)
         (counts, *totals), _ = lax.scan(add, zeros, (y, weights))
     else:
