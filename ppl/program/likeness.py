@@ -21,11 +21,11 @@ from ppl.program.gradients import is_true_derivative
 from ppl.program.ir import CUSTOM_DERIVATIVES
 from ppl.program.memory import MOST_OPS
 from ppl.program.recording import Trace, bare, is_weighted
+from ppl.program.structure import PLAIN_TYPES
 
 MOST_BYTES = 2**22  # of the constants of one trace
 _FEW = 256
 _STANDARD = {id(each) for each in vars(constraints).values() if isinstance(each, constraints.Constraint)}
-_PLAIN = frozenset({str, int, bool, type(None)})
 
 # JAX gives every call of a jitted function the same jaxpr, and those are most of a model's operations.
 _calls: WeakKeyDictionary[Any, Any] = WeakKeyDictionary()
@@ -95,7 +95,7 @@ class _Reader:
 
     def _parameter(self, item: Any) -> Any:
         kind = type(item)
-        if kind in _PLAIN:
+        if kind in PLAIN_TYPES:
             return item
         if isinstance(item, (tuple, list)):
             return tuple(map(self._parameter, item))
@@ -125,7 +125,7 @@ class _Reader:
 def _fact(item: Any) -> Any:
     """What is known of a site. It may hold no array, which the user could change afterwards."""
     kind = type(item)
-    if kind in _PLAIN:
+    if kind in PLAIN_TYPES:
         return kind, item
     if isinstance(item, tuple):
         return kind, *(map(_fact, item) if len(item) <= _FEW else _labels(item))
@@ -150,7 +150,7 @@ def _fact(item: Any) -> Any:
 def _labels(labels: tuple[Any, ...]) -> tuple[Any, ...]:
     """Those of a long plate, with no call for each."""
     kind, *others = set(map(type, labels))
-    if others or not (kind in _PLAIN or issubclass(kind, (np.integer, np.str_))):
+    if others or not (kind in PLAIN_TYPES or issubclass(kind, (np.integer, np.str_))):
         raise _Incomparable
     return kind, labels
 

@@ -8,7 +8,7 @@ from jax.extend.core import ClosedJaxpr, Jaxpr
 
 from ppl.program.ir import CUSTOM_DERIVATIVES, Block, Op, Value, convert_baked
 
-_PLAIN = frozenset({str, int, bool, type(None)})
+PLAIN_TYPES = frozenset({str, int, bool, type(None)})
 
 
 class Structure:
@@ -46,7 +46,7 @@ class Structure:
 
 
 def _hashable(item: Any) -> Hashable:
-    if type(item) in _PLAIN:
+    if type(item) in PLAIN_TYPES:
         return item
     if isinstance(item, (Jaxpr, ClosedJaxpr)):
         return Structure(convert_baked(item)).key

@@ -25,7 +25,7 @@ _LEAST_GAIN, _LEAST_FURTHER_GAIN = 2.5, 1.3  # as factors in the variance of a s
 class Rescaling:
     """`settings` holds the weights, by scale and coordinate. The `taken` sites are left alone."""
 
-    def __init__(self, target: Target, taken: Container[str] = (), adapts: bool = True) -> None:
+    def __init__(self, target: Target, taken: Container[str], adapts: bool) -> None:
         self.slices = target.coordinates.slices
         self.scaled = _scaled_sites(target, taken) if adapts else {}
         self.picker = np.zeros((target.coordinates.dimension, len(self.scaled)))

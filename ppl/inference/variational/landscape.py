@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import replace
-from functools import cache, partial
+from functools import partial
 from operator import call
 from typing import Any, NamedTuple
 
@@ -52,7 +52,10 @@ class Landscape:
         self.notes: dict[str, None] = {}
         self.count = draw_count(target.coordinates.dimension)
         runner.begin("compiling")
-        compiled = _prepared(target, self.count, runner)
+        jobs: list[Callable[[], Any]] = [partial(Compiled, target.block, runner)]
+        if work(target.block) < _MOST_AUDITED_WORK:  # else the audit of the draws must serve
+            jobs.append(partial(target.audit_at_random, self.count))
+        compiled = runner.map(call, jobs)[0]
         anchor, moving = np.zeros(target.coordinates.dimension), np.ones(target.coordinates.dimension, bool)
         for name in parameters.starts:
             own = target.coordinates.slices[name]
@@ -114,15 +117,6 @@ class Landscape:
     def columns(self, values: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
         columns = self.target.moving_elements(values)
         return {name: columns[name] for name in self.sites}
-
-
-def _prepared(target: Target, count: int, runner: Runner) -> Compiled:
-    """The compiled density. Meanwhile the model is audited, unless the audit of the draws must serve."""
-    compiled = cache(partial(Compiled, target.block, runner))
-    if work(target.block) < _MOST_AUDITED_WORK:
-        jobs: list[Any] = [compiled, partial(target.audit_at_random, count)]
-        runner.map(call, jobs)
-    return compiled()
 
 
 def approximate(problem: Problem, engine: str, fit: Callable[[Landscape], Posterior]) -> Posterior:
