@@ -15,7 +15,7 @@ import numpy as np
 from jax import Array, lax
 
 from ppl.core import runtime
-from ppl.sequences import gaussian
+from ppl.sequences import gaussian, sandwich
 from ppl.sequences.gaussian import (
     Gain,
     absorb,
@@ -26,7 +26,7 @@ from ppl.sequences.gaussian import (
     same_root,
     square,
 )
-from ppl.sequences.linalg import eliminate, product, root_and_inverse, sandwich, symmetric, transposer
+from ppl.sequences.linalg import eliminate, product, root_and_inverse, symmetric
 from ppl.sequences.loops import Recursion, Schedule, per_step
 
 _PROBES = 4
@@ -76,7 +76,7 @@ def recursion(model: Any, seen: Array, keep: Callable[[Gain, Array], Any], hasty
             gain, cov = lax.cond(is_accurate, lambda: (gain, cov), rotate)
         failures = jnp.where(is_accurate, 0, before.failures + 1)
         if hasty:
-            after = _Prediction(sandwich(transition, cov, transpose(transition)) + transition_cov, failures)
+            after = _Prediction(move(transition, cov) + transition_cov, failures)
         else:
             moved = product(transition, gain.root)
             after = _Prediction(product(moved, moved.T) + transition_cov, failures, roots[0], moved)
@@ -89,7 +89,7 @@ def recursion(model: Any, seen: Array, keep: Callable[[Gain, Array], Any], hasty
         return is_same | same_root(*(jnp.concatenate(one[2:], 1) for one in (old, new)))
 
     covs, roots = [*map(symmetric, (model.initial_cov, model.transition_cov, model.emission_cov))], []
-    precisions, transpose = None, transposer(model.transition)
+    precisions, move = None, sandwich.each_step(model.transition)
     if hasty and all(cov.ndim == 2 for cov in covs) and len(covs[0]) >= _FEWEST_BOUNDED:
         precisions = lax.map(_precisions, jnp.stack(covs[:2])).max(0), _precisions(covs[2])
     if not hasty:

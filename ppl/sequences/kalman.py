@@ -10,10 +10,9 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import Array
 
-from ppl.sequences import gram, spans
+from ppl.sequences import gram, sandwich, spans
 from ppl.sequences.gaussian import (
     Gain,
     absorb,
@@ -26,10 +25,8 @@ from ppl.sequences.gaussian import (
     same_root,
     square,
 )
-from ppl.sequences.linalg import most_in_kernel, product, sandwich, spare, transposer
+from ppl.sequences.linalg import product
 from ppl.sequences.loops import Length, Recursion, Runs, Schedule, pad_moves, per_step, settle, shortcut
-
-_FEWEST_WIDENED = 17  # states, below which idle ones cost more than they save
 
 
 class StateSpace(NamedTuple):
@@ -87,9 +84,8 @@ def sample_paths(key: Array, model: StateSpace, y: Array, draws: int, length: Le
 
 def filter_runs(model: StateSpace, y: Array, schedule: Schedule) -> Moments:
     """`filter`, with the covariances left as `Runs`."""
-    size = len(model.initial_mean)
-    forward = _forward(_with_idle_states(model, schedule), y, schedule, lambda _, cov: cov[:size, :size])
-    return Moments(forward.mean[:, :size], forward.records, forward.log_likelihood)
+    forward = _forward(model, y, schedule, lambda _, cov: cov)
+    return Moments(forward.mean, forward.records, forward.log_likelihood)
 
 
 def smooth_runs(model: StateSpace, y: Array, schedule: Schedule) -> Moments:
@@ -134,33 +130,30 @@ def score(
     def keep(gain: Gain, cov: Array) -> tuple[Array, Array, Array]:
         return jnp.where(gain.is_redundant[:, None], 0, gain.whiten), gain.shift.T, cov
 
-    own = slice(len(model.initial_mean))
-    model = model if with_gradients else _with_idle_states(model, schedule)
     forward, size = _forward(model, y, schedule, keep), len(model.initial_mean)
     parts = {name: getattr(model, name) for name in StateSpace._fields[2:] if with_gradients}
     varying = {name for name, part in parts.items() if part.ndim > STEP_NDIM[name]}
 
-    transpose = transposer(model.transition)
+    pull = sandwich.each_step(model.transition.mT)
 
     def curve(following: Array, inputs: Any) -> tuple[Array, Any, Any]:
         (whiten, shifts, cov), transition, emission = inputs
-        pulled = product(following, transition)
-        bend, sight = product(transpose(transition), pulled), product(whiten, emission)
+        bend, sight = pull(transition.T, following), product(whiten, emission)
         bent = product(shifts, bend)
-        kept = bend - product(sight.T, bent)
-        curvature = kept + product(sight.T - product(kept, shifts.T), sight)
+        inner = product(shifts, bent.T)
+        curvature = bend - product(sight.T, bent) + product((sight - bent + product(inner, sight)).T, sight)
         expected = record = None
         if with_gradients:
             expected = {
-                "transition": product(pulled, cov),
+                "transition": product(product(following, transition), cov),
                 "transition_cov": following / 2,
                 "emission": product(whiten.T, shifts - product(bent, cov)),
-                "emission_cov": product(whiten.T, whiten + product(product(bent, shifts.T), whiten)) / 2,
+                "emission_cov": product(whiten.T, whiten + product(inner, whiten)) / 2,
             }
         if with_covs:
-            smoothed = cov - sandwich(cov, bend, cov)
-            largest_terms = (jnp.abs(cov) @ jnp.sqrt(jnp.abs(jnp.diagonal(bend)))) ** 2
-            record = smoothed[own, own], ~jnp.all(largest_terms <= most_loss(cov) * jnp.diagonal(smoothed))
+            smoothed = cov - sandwich.sandwich(cov, cov)(bend)
+            largest_terms = (jnp.abs(cov) * jnp.sqrt(jnp.abs(jnp.diagonal(bend)))[:, None]).sum(0) ** 2
+            record = smoothed, ~jnp.all(largest_terms <= most_loss(cov) * jnp.diagonal(smoothed))
         return curvature, (whiten, shifts, cov, transition, emission, expected), record
 
     def step(carry: Any, given: Any, inputs: tuple[Array, Array]) -> tuple[Any, Any]:
@@ -176,7 +169,7 @@ def score(
             terms[f"{name}_offset"] = noise
         totals = {name: total + terms[name] for name, total in totals.items()}
         each = {name: terms[name] for name in varying}
-        outputs = (smoothed[own] if with_covs else None, each, -error if with_gradients else None)
+        outputs = (smoothed if with_covs else None, each, -error if with_gradients else None)
         return (error @ emission + pulled, totals), outputs
 
     def ahead(inputs: Any) -> Array:
@@ -228,24 +221,6 @@ def _prepared(model: StateSpace, y: Array) -> tuple[StateSpace, Array]:
     for name in ("transition", "transition_cov", "transition_offset"):
         parts[name] = pad_moves(parts[name], STEP_NDIM[name], len(y))
     return StateSpace(**parts), jnp.asarray(y, float)
-
-
-def _with_idle_states(model: StateSpace, schedule: Schedule) -> StateSpace:
-    """Add states that touch nothing, up to a number at which products are much faster."""
-    size = len(model.initial_mean)
-    more = spare(size)
-    is_constant = model.transition.ndim == model.transition_cov.ndim == 2
-    if not (more and schedule.hasty and is_constant and _FEWEST_WIDENED <= size <= most_in_kernel()):
-        return model
-
-    def grown(name: str, axes: int) -> Array:
-        part = getattr(model, name)
-        part = jnp.pad(part, [(0, 0)] * (part.ndim - axes) + [(0, more)] * axes)
-        return part + np.diag(np.arange(size + more) >= size) if name.endswith("cov") else part
-
-    of_states = [name for name in StateSpace._fields if not name.startswith("emission")]
-    axes = {name: STEP_NDIM[name] for name in of_states} | {"emission": 1}
-    return model._replace(**{name: grown(name, count) for name, count in axes.items()})
 
 
 def _forward(model: StateSpace, y: Array, schedule: Schedule, keep: Callable[[Gain, Any], Any]) -> _Forward:

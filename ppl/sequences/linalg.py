@@ -4,7 +4,6 @@ A call to LAPACK inside a loop stops XLA from compiling that loop to one kernel,
 the factorisation of a small matrix does.
 """
 
-from collections.abc import Callable
 from functools import partial, reduce
 
 import jax
@@ -85,21 +84,8 @@ def product(left: Array, right: Array) -> Array:
         if not tiling.value and len(left) > 1 and right.shape[1] > 1:
             return lax.map(lambda row: row @ right, left)
         if right.shape[1] > MOST_TILED_ROWS:
-            return jnp.concatenate([band @ right for band in _bands(left)])
+            return jnp.concatenate([band @ right for band in bands(left)])
     return left @ right
-
-
-def sandwich(outer: Array, inner: Array, transposed: Array) -> Array:
-    """`outer @ inner @ transposed` for square matrices, where `transposed` is that of `outer`.
-
-    `inner` is symmetric, and so the result is, exactly. What lies above its diagonal is copied from below.
-    """
-    size, stop, bands = len(outer), 0, []
-    for band in _bands(outer):
-        stop += len(band)
-        bands.append(jnp.pad(product(product(band, inner), transposed[:, :stop]), ((0, 0), (0, size - stop))))
-    lower = jnp.concatenate(bands)
-    return jnp.where(jnp.tri(size, dtype=bool), lower, lower.T)
 
 
 def widened(array: Array, *axes: int) -> Array:
@@ -112,18 +98,10 @@ def spare(size: int) -> int:
     return -size % LANES if size > MOST_UNROLLED_ROWS and jax.__version_info__ >= (0, 12) else 0
 
 
-def _bands(matrix: Array) -> list[Array]:
+def bands(matrix: Array) -> list[Array]:
     if not tiling.value or len(matrix) > most_in_kernel():
         return [matrix]
     return [matrix[start : start + MOST_TILED_ROWS] for start in range(0, len(matrix), MOST_TILED_ROWS)]
-
-
-def transposer(matrices: Array) -> Callable[[Array], Array]:
-    """Transposes one step's matrix. A constant one is done now, since XLA would leave that in a loop."""
-    if matrices.ndim > 2:
-        return jnp.transpose
-    transposed = matrices.T
-    return lambda _: transposed
 
 
 def pick(array: Array, index: Array | int, axis: int = 0) -> Array:

@@ -2,7 +2,8 @@ import jax
 import numpy as np
 import pytest
 
-from ppl.sequences.linalg import cholesky, product, root_and_inverse, sandwich, solve_lower, tiling
+from ppl.sequences.linalg import cholesky, product, root_and_inverse, solve_lower, tiling
+from ppl.sequences.sandwich import sandwich
 
 pytestmark = pytest.mark.usefixtures("quick_compiles")
 
@@ -25,15 +26,23 @@ def test_an_indefinite_matrix_gives_nan():
 @pytest.mark.parametrize("is_tiled", [False, True])
 @pytest.mark.parametrize("size", [2, 9, 33, 70, 130])
 def test_products_in_rows_or_in_bands_match_numpy(size, is_tiled):
-    outer, factor = np.random.default_rng(size).normal(size=(2, size, size + 3))
-    outer, inner = outer[:, :size], factor @ factor.T
+    left, right = np.random.default_rng(size).normal(size=(2, size, size + 3))
+    left = left[:, :size]
     with tiling(is_tiled):
-        whole, thin = jax.jit(product)(outer, factor), jax.jit(product)(outer[:, :2], factor[:2])
-        both_sides = jax.jit(sandwich)(outer, inner, outer.T)
-    np.testing.assert_allclose(whole, outer @ factor, atol=1e-10)
-    np.testing.assert_allclose(thin, outer[:, :2] @ factor[:2], atol=1e-10)
-    np.testing.assert_allclose(both_sides, outer @ inner @ outer.T, atol=1e-8)
-    assert np.array_equal(both_sides, both_sides.T)
+        whole, thin = jax.jit(product)(left, right), jax.jit(product)(left[:, :2], right[:2])
+    np.testing.assert_allclose(whole, left @ right, atol=1e-10)
+    np.testing.assert_allclose(thin, left[:, :2] @ right[:2], atol=1e-10)
+
+
+@pytest.mark.parametrize("is_tiled", [False, True])
+@pytest.mark.parametrize("size", [2, 8, 9, 12, 34, 39, 67, 128, 130])
+def test_a_sandwich_with_a_border_or_padding_matches_numpy_and_is_symmetric(size, is_tiled):
+    outer, inner = np.random.default_rng(size).normal(size=(2, size, size))
+    inner = inner + inner.T
+    with tiling(is_tiled):
+        found = jax.jit(lambda outer, inner: sandwich(outer, outer.T)(inner))(outer, inner)
+    np.testing.assert_allclose(found, outer @ inner @ outer.T, atol=1e-9)
+    assert np.array_equal(found, found.T)
 
 
 @pytest.mark.parametrize("size", [1, 7, 41])
