@@ -11,7 +11,8 @@ import jax.numpy as jnp
 from jax import Array
 
 from ppl.sequences import kalman
-from ppl.sequences.kalman import STEP_NDIM, StateSpace
+from ppl.sequences.kalman_forward import StateSpace
+from ppl.sequences.kalman_score import score
 from ppl.sequences.linalg import symmetric
 from ppl.sequences.loops import Schedule
 
@@ -21,7 +22,7 @@ class Statistics(NamedTuple):
 
     log_likelihood: Any
     gradient: dict[str, Any]
-    """In each part that does not vary with time."""
+    """In the free parts after the start, and in each constant noise covariance."""
     moments: dict[str, Any]
     """E[z zᵀ] for z = (state, 1), summed over the steps that each part of the model applies to.
 
@@ -29,9 +30,13 @@ class Statistics(NamedTuple):
     """
 
 
-def statistics(model: StateSpace, y: Array, schedule: Schedule) -> tuple[Statistics, Array]:
+def statistics(
+    model: StateSpace, y: Array, schedule: Schedule, free: Collection[str]
+) -> tuple[Statistics, Array]:
     """The statistics of one sequence, which are right if the number given with them is within capacity."""
-    smoothed, gradient, _ = kalman.score(model, y, schedule, with_covs=schedule.hasty)
+    noises = [name for name in ("transition_cov", "emission_cov") if getattr(model, name).ndim == 2]
+    wanted = {*noises, *(name for name in free if not name.startswith("initial"))}
+    smoothed, gradient = score(model, y, schedule, wanted, with_moments=schedule.hasty)
     mean, (table, rows), value = smoothed if schedule.hasty else kalman.smooth_runs(model, y, schedule)
     time, length = jnp.arange(len(y)), len(y) if schedule.length is None else schedule.length
 
@@ -46,8 +51,7 @@ def statistics(model: StateSpace, y: Array, schedule: Schedule) -> tuple[Statist
         "transition": moments(mean, time < length - 1),
         "emission": moments(mean, (time < length) & ~jnp.isnan(y).all(1)),
     }
-    constant = {name: part for name, part in gradient._asdict().items() if part.ndim == STEP_NDIM[name]}
-    return Statistics(value, constant, sums), rows.max() + 1
+    return Statistics(value, gradient, sums), rows.max() + 1
 
 
 def maximise(model: StateSpace, total: Statistics, free: Collection[str]) -> dict[str, Array]:

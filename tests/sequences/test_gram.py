@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 
 from ppl.sequences import gram, kalman
-from ppl.sequences.kalman import StateSpace
+from ppl.sequences.kalman_forward import StateSpace
 from ppl.sequences.loops import Schedule
 
 pytestmark = pytest.mark.usefixtures("quick_compiles")

@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 
 from ppl.sequences import gaussian, kalman, loops
-from ppl.sequences.kalman import STEP_NDIM, StateSpace
+from ppl.sequences.kalman_forward import STEP_NDIM, StateSpace
 from ppl.sequences.loops import settle
 
 pytestmark = pytest.mark.usefixtures("quick_compiles")

@@ -6,7 +6,7 @@ from ppl.core.errors import ModelError
 from ppl.distributions import constraints
 from ppl.distributions.arrays import Numeric, as_array
 from ppl.distributions.membership import tolerance
-from ppl.sequences.kalman import STEP_NDIM, StateSpace
+from ppl.sequences.kalman_forward import STEP_NDIM, StateSpace
 
 
 class _Semidefinite(constraints.Constraint):

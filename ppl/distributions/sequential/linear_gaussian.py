@@ -30,7 +30,7 @@ from ppl.distributions.sequential.calling import (
 from ppl.distributions.sequential.linear_arguments import CONSTRAINTS, shaped
 from ppl.distributions.sequential.packing import Results
 from ppl.sequences import kalman, parallel
-from ppl.sequences.kalman import STEP_NDIM, StateSpace
+from ppl.sequences.kalman_forward import STEP_NDIM, StateSpace
 from ppl.sequences.loops import Runs
 
 _FIRST_CAPACITY = 128

@@ -14,7 +14,7 @@ from ppl.distributions.arrays import Numeric, Shape, as_float
 from ppl.distributions.sequential import em
 from ppl.distributions.sequential.calling import draw_over_batch, over_batch
 from ppl.sequences import gaussian, kalman, kalman_em
-from ppl.sequences.kalman import STEP_NDIM, StateSpace
+from ppl.sequences.kalman_forward import STEP_NDIM, StateSpace
 from ppl.sequences.loops import Length, Schedule
 
 if TYPE_CHECKING:
@@ -80,7 +80,7 @@ def em_burst(
         def statistics(sequence: tuple[Array, Array]) -> tuple[kalman_em.Statistics, Array]:
             y, length = sequence
             schedule = Schedule(len(y), length, min(capacity, len(y)), hasty)
-            return kalman_em.statistics(parts, as_float(y).reshape(len(y), -1), schedule)
+            return kalman_em.statistics(parts, as_float(y).reshape(len(y), -1), schedule, free)
 
         each, used = zip(*(lax.map(statistics, group) for group in groups), strict=True)
         total = jax.tree.map(lambda *stacks: sum(stack.sum(0) for stack in stacks), *each)

@@ -25,7 +25,7 @@ from ppl.inference.rewrites.gaussian.steps import Known, Linear, Steps, tangent
 from ppl.inference.rewrites.gaussian.system import Solution, System
 from ppl.program import Node
 from ppl.program.loops import Loop
-from ppl.sequences.kalman import StateSpace
+from ppl.sequences.kalman_forward import StateSpace
 
 MOST_STATES = 64  # of one series
 MOST_OUTPUTS = 256

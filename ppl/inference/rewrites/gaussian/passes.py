@@ -15,7 +15,7 @@ from jax import Array, lax
 from ppl.inference.rewrites.gaussian.algebra import covariance, integrate, is_lost
 from ppl.sequences import kalman
 from ppl.sequences.gaussian import Gaussian, lower_root, plan_update, predict
-from ppl.sequences.kalman import STEP_NDIM, Moments, StateSpace
+from ppl.sequences.kalman_forward import STEP_NDIM, Moments, StateSpace
 from ppl.sequences.loops import pad_moves, per_step, sweep
 
 _NEGLIGIBLE = 1e-11  # information, as a share of what all the steps give
