@@ -8,7 +8,7 @@ from functools import reduce
 
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
+from jax import Array, lax
 
 from ppl.sequences.linalg import LANES, bands, most_in_kernel, product, spare, tiling
 
@@ -29,11 +29,12 @@ def sandwich(outer: Array, transposed: Array) -> Callable[[Array], Array]:
     def around(inner: Array) -> Array:
         middle = _resized(inner, core, core)
         parts = [product(product(left, middle), right) for left, right in zip(lefts, rights, strict=True)]
-        lower = jnp.concatenate([_resized(part, len(part), size) for part in parts])[:size]
+        lower = jnp.concatenate([_resized(part, len(part), min(size, core)) for part in parts])[:size]
         if border := range(core, size):
-            pairs = [((inner[k] * halved) @ transposed, transposed[k]) for k in border]
-            lower += reduce(jnp.add, [a[:core, None] * b + b[:core, None] * a for a, b in pairs])
-            lower = jnp.concatenate([lower, jnp.stack([outer[k] @ inner @ transposed for k in border])])
+            pairs = [(((inner[k] * halved) @ transposed)[:core], transposed[k, :core]) for k in border]
+            lower += reduce(jnp.add, [a[:, None] * b + b[:, None] * a for a, b in pairs])
+            last = jnp.stack([outer[k] @ inner @ transposed for k in border])
+            lower = lax.dynamic_update_slice(jnp.pad(last, ((core, 0), (0, 0))), lower, (0, 0))
         return jnp.where(jnp.tri(size, dtype=bool), lower, lower.T)
 
     return around

@@ -58,10 +58,12 @@ def means_and_covariances(steps: Steps, weights: Array, centres: Array) -> tuple
 def _products(centres: Array, block: tuple[Array, Array]) -> tuple[Any, None]:
     """Each state's weight in a block, its errors' sum by halves, and their products by pairs of halves."""
     values, parts = widened(block[0], 1), halves(centres.shape[1])
+    columns = values.T
 
-    def of_state(centre: Array, roots: Array) -> Any:
-        errors = [(values[:, part] - centre[part]) * roots[:, None] for part in parts]
-        pairs = {(i, j): errors[i].T @ errors[j] for i in range(len(parts)) for j in range(i + 1)}
-        return roots @ roots, [roots @ part for part in errors], pairs
+    def of_state(centre: Array, shares: Array) -> Any:
+        errors = [values[:, part] - centre[part] for part in parts]
+        weighted = [(columns[part] - centre[part, None]) * shares for part in parts]
+        pairs = {(i, j): weighted[i] @ errors[j] for i in range(len(parts)) for j in range(i + 1)}
+        return shares.sum(), [shares @ part for part in errors], pairs
 
-    return by_state(of_state, centres, jnp.sqrt(block[1].T)), None
+    return by_state(of_state, centres, block[1].T), None

@@ -11,6 +11,8 @@ from ppl.sequences.linalg import MOST_TILED_ROWS, MOST_TILED_SIZE
 
 _MOST_UNSHARED = 2**17  # entries of an operation, up to which waking a second core costs more than it saves
 _TILED_PRODUCTS = {"xla_cpu_multi_thread_eigen": False}  # large products still use every core
+# At level 3, LLVM unrolls a row of up to about 36 entries into scalar code before it can be vectorised.
+_FEWER_UNROLLED = {"xla_backend_optimization_level": 2}
 _LAPACK = {"cholesky", "eigh", "lu", "qr", "svd", "triangular_solve"}
 _PASSING = {"broadcast_in_dim", "dynamic_slice", "dynamic_update_slice", "reshape"}
 
@@ -39,7 +41,8 @@ class Workload(NamedTuple):
     @property
     def options(self) -> dict[str, Any]:
         """Library calls and a second core are allowed only where there is work for them."""
-        options = USUAL_OPTIONS | _TILED_PRODUCTS | (WHOLE_SUMS if self.has_large_product else ONE_KERNEL)
+        options = USUAL_OPTIONS | _TILED_PRODUCTS | _FEWER_UNROLLED
+        options |= WHOLE_SUMS if self.has_large_product else ONE_KERNEL
         if not self.is_large:
             options["xla_disable_hlo_passes"] = (
                 f"{options['xla_disable_hlo_passes']},cpu-parallel-task-assigner"
