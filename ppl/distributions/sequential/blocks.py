@@ -15,6 +15,7 @@ from ppl.sequences.loops import Length
 
 _ACCELERATOR_ROWS = 2**13
 _FEW_BLOCKS = 8
+_FEWEST_ROWS = 48  # LLVM may unroll a shorter loop, and then leaves it scalar
 
 
 class Steps(NamedTuple):
@@ -69,7 +70,7 @@ def _most_rows(size: int) -> int:
     """Of only a few blocks, much of the last would be padding, so those are made smaller."""
     if runtime.on_accelerator():
         return _ACCELERATOR_ROWS
-    return min(size // _FEW_BLOCKS, MOST_TILED_SIZE) if size > MOST_TILED_SIZE else size
+    return min(max(size // _FEW_BLOCKS, _FEWEST_ROWS), MOST_TILED_SIZE) if size > MOST_TILED_SIZE else size
 
 
 def halves(size: int) -> list[slice]:
