@@ -13,12 +13,13 @@ from ppl.core.runtime import ONE_KERNEL
 from ppl.inference.checkpoints import remember
 from ppl.inference.particles import noise, sweeps
 from ppl.inference.particles.labels import Arrays
-from ppl.inference.particles.resampling import at, multinomial
+from ppl.inference.particles.resampling import multinomial
 from ppl.inference.particles.stepping import StateSpace
 from ppl.inference.particles.sweeps import Chunk, Particles, Scheme
 from ppl.inference.runner import Runner
 from ppl.program.compilation import compile_around
 from ppl.program.evaluation import stage
+from ppl.sequences.linalg import pick
 
 _MOST_IN_A_JOB = 32
 _JOB_WORK = 2**16  # steps of one particle
@@ -55,7 +56,7 @@ class Passes:
         start, chunk, (last, _, history) = self._forward(key, parameters, reference, remembers=True)
         chosen = multinomial(last.weights, jax.random.uniform(noise.key_of((key[1], key[0])), (1,)))
         first, values = sweeps.retrace(self.model.step, tries, key, chosen, start.shared, chunk, history)
-        initial = {name: at(rows, first[0]) for name, rows in start.values.items()}
+        initial = {name: pick(rows, first[0]) for name, rows in start.values.items()}
         return initial | {name: rows[::-1, 0] for name, rows in values.items()}
 
     def _log_likelihood(self, key: Array, parameters: Arrays) -> Array:
@@ -87,7 +88,7 @@ class Passes:
     def _batched(self, function: Callable[[Array, Arrays], Any]) -> Callable[..., Any]:
         def each(rows: Any, count: Array) -> Any:
             def one(_: None, row: Array) -> tuple[None, Any]:
-                return None, function(*jax.tree.map(lambda array: at(array, row), rows))
+                return None, function(*jax.tree.map(lambda array: pick(array, row), rows))
 
             return sweeps.repeat(one, None, count, self.batch)[1]
 

@@ -12,7 +12,7 @@ import numpy as np
 from jax import Array, lax
 
 from ppl.core import runtime
-from ppl.sequences.linalg import put
+from ppl.sequences.linalg import pick, put
 
 _MOST_COMPARED = 64
 
@@ -31,10 +31,10 @@ def _claimants(slots: Array) -> Array:
     unclaimed, numbers = jnp.full(count + 1, -1, np.int32), lax.iota(np.int32, count)
     if runtime.on_accelerator():
         claims = unclaimed.at[slots].max(numbers)[:count]
-        return jnp.maximum(pick(claims, lax.cummax(jnp.where(claims < 0, 0, numbers))), 0)
+        return jnp.maximum(take(claims, lax.cummax(jnp.where(claims < 0, 0, numbers))), 0)
 
     def claim(index: Array, claims: Array) -> Array:
-        return put(claims, at(slots, index), index.astype(np.int32))
+        return put(claims, pick(slots, index), index.astype(np.int32))
 
     def spread(latest: Array, claim: Array) -> tuple[Array, Array]:
         latest = jnp.where(claim < 0, latest, claim)
@@ -76,20 +76,16 @@ def _before_in_order(weights: Array, places: Sequence[Array]) -> Array:
     buckets = _buckets(weights, places, bits)
     if runtime.on_accelerator():
         order = jnp.argsort(buckets, stable=True)
-        return jnp.zeros_like(weights).at[order].set(_before(pick(weights, order)), unique_indices=True)
+        return jnp.zeros_like(weights).at[order].set(_before(take(weights, order)), unique_indices=True)
 
     def add(totals: Array, particle: tuple[Array, Array]) -> tuple[Array, Array]:
         bucket, weight = particle
-        totals = put(totals, bucket, at(totals, bucket) + weight)
-        return totals, at(totals, bucket)  # read afterwards, or XLA would copy `totals` on each turn
+        totals = put(totals, bucket, pick(totals, bucket) + weight)
+        return totals, pick(totals, bucket)  # read afterwards, or XLA would copy `totals` on each turn
 
     totals, within = lax.scan(add, jnp.zeros(2**bits, weights.dtype), (buckets, weights))
-    return pick(_before(totals), buckets) + (within - weights)
+    return take(_before(totals), buckets) + (within - weights)
 
 
-def pick(array: Any, rows: Array) -> Array:
+def take(array: Any, rows: Array) -> Array:
     return jnp.asarray(array).at[rows].get(mode="promise_in_bounds", wrap_negative_indices=False)
-
-
-def at(array: Array, index: Array) -> Array:
-    return lax.dynamic_index_in_dim(array, index, keepdims=False, allow_negative_indices=False)

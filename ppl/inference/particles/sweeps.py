@@ -13,9 +13,9 @@ from jax import Array, lax
 
 from ppl.inference.particles import noise
 from ppl.inference.particles.labels import Arrays, Draw, Step
-from ppl.inference.particles.resampling import at, multinomial, pick, systematic
+from ppl.inference.particles.resampling import multinomial, systematic, take
 from ppl.inference.particles.stepping import Start
-from ppl.sequences.linalg import put
+from ppl.sequences.linalg import pick, put
 
 _CHOOSING, _RETRACING = -1, -2  # purposes of noise. Those from 0 are the sites'
 
@@ -95,14 +95,14 @@ def advance(
     """Also each step's log mean weight and effective size. Weights that fail start again as even."""
 
     def step(particles: Particles, row: Array) -> tuple[Particles, Any]:
-        rows, reference = jax.tree.map(lambda array: at(array, row), (chunk.rows, chunk.reference))
+        rows, reference = jax.tree.map(lambda array: pick(array, row), (chunk.rows, chunk.reference))
         stream = _stream(key, chunk.first + row)
         ancestors, weights = _ancestors(scheme, particles, stream)
 
         def one(index: Array, carries: list[Any]) -> Step:
             return function(_draw(scheme, stream, index, reference), carries, rows, shared)
 
-        carries = [pick(carry, ancestors) for carry in particles.carries]
+        carries = [take(carry, ancestors) for carry in particles.carries]
         moved = jax.vmap(one)(lax.iota(np.uint32, scheme.size), carries)
         gains = jnp.where(weights > 0, sum(moved.log_weights.values()), -jnp.inf)
         largest = gains.max()
@@ -150,17 +150,17 @@ def retrace(
 
     def step(chosen: Array, back: Array) -> tuple[Array, Arrays]:
         row = chunk.count - 1 - back
-        rows, past = jax.tree.map(lambda array: at(array, row), (chunk.rows, history))
-        values = {name: pick(past.values[name], chosen) for name in chunk.reference}
+        rows, past = jax.tree.map(lambda array: pick(array, row), (chunk.rows, history))
+        values = {name: take(past.values[name], chosen) for name in chunk.reference}
         if not tries:
-            return pick(past.ancestors, chosen), values
+            return take(past.ancestors, chosen), values
         stream = _stream(key, chunk.first + row)
         levels = _levels(stream, _RETRACING, (2, tries, len(chosen)))
         others = multinomial(past.before.weights, levels[0])
-        options = jnp.vstack([pick(past.ancestors, chosen), others])
+        options = jnp.vstack([take(past.ancestors, chosen), others])
 
         def score(ancestor: Array, values: Arrays) -> Step:
-            carries = [pick(carry, ancestor) for carry in past.before.carries]
+            carries = [take(carry, ancestor) for carry in past.before.carries]
             return function(Draw(stream, np.uint32(0), np.True_, values), carries, rows, shared)
 
         scored = jax.vmap(jax.vmap(score), (0, None))(options, values)
