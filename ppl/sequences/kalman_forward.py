@@ -82,7 +82,7 @@ def run_forward(
     model: StateSpace,
     y: Array,
     schedule: Schedule,
-    keep: Callable[[Gain, Any], Any] = lambda _, spread: spread,
+    keep: Callable[[Gain, Any], Any] = lambda _, left: left,
     *,
     with_undo: bool = False,
 ) -> Forward:

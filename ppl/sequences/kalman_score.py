@@ -1,6 +1,6 @@
 """The gradient of a linear-Gaussian log likelihood, by Durbin and Koopman's disturbance smoother.
 
-Its r and N are the `slope` and the `curvature`, less its sign, of the log likelihood in a predicted mean.
+Their r is the `slope` of the log likelihood in a predicted mean, and their N is its downward `curvature`.
 Some gradients multiply these by the state's covariance, which after a diffuse start magnifies their rounding.
 So their products with the covariance's root are carried as well, by undoing the filter's rotations.
 """
@@ -15,11 +15,11 @@ from jax import Array, lax
 
 from ppl.sequences import gram, parallel, sandwich, spans
 from ppl.sequences.gaussian import Gain, lower_root, lower_roots, most_loss, same_cov, same_root, square
-from ppl.sequences.kalman_forward import STEP_NDIM, Moments, StateSpace, run_forward, step_back
+from ppl.sequences.kalman_forward import STEP_NDIM, Moments, StateSpace, StepBack, run_forward, step_back
 from ppl.sequences.linalg import product, symmetric
 from ppl.sequences.loops import Recursion, Runs, Schedule, per_step
 
-_SENSITIVE = {"initial_mean", "initial_cov", "transition", "emission"}
+_NEED_ROOTS = {"initial_mean", "initial_cov", "transition", "emission"}
 
 
 class Score(NamedTuple):
@@ -28,15 +28,16 @@ class Score(NamedTuple):
 
 
 class _Update(NamedTuple):
-    """What the filter records of a step: the state's covariance afterwards, or else its rotations."""
+    """What the filter records of a step."""
 
     whiten: Array
     shifts: Array
-    spread: Any
+    left: Array | StepBack
+    """The state's covariance afterwards, or the rotations that gave its root."""
 
     @classmethod
-    def of(cls, gain: Gain, spread: Any) -> "_Update":
-        return cls(jnp.where(gain.is_redundant[:, None], 0, gain.whiten), gain.shift.T, spread)
+    def of(cls, gain: Gain, left: Array | StepBack) -> "_Update":
+        return cls(jnp.where(gain.is_redundant[:, None], 0, gain.whiten), gain.shift.T, left)
 
 
 def quickest_score(model: StateSpace, y: Array, schedule: Schedule, wanted: Collection[str]) -> Score:
@@ -55,10 +56,10 @@ def score(
 ) -> Score:
     """The gradients in the `wanted` parts of the model, among which "y" may be named.
 
-    A hasty run can give the smoother's moments too. It finds covariances by subtraction, and gives a log
-    likelihood of NaN if that costs a quarter of their digits.
+    A hasty run that fails gives a log likelihood of NaN. Only a hasty run may be `with_moments`: it then
+    finds the smoother's covariances by subtraction, and fails if that costs a quarter of their digits.
     """
-    is_rooted = not (schedule.hasty or _SENSITIVE.isdisjoint(wanted))
+    is_rooted = not (schedule.hasty or _NEED_ROOTS.isdisjoint(wanted))
     forward = run_forward(model, y, schedule, _Update.of, with_undo=is_rooted)
     size, pull = len(model.initial_mean), sandwich.each_step(model.transition.mT)
     parts = {name: getattr(model, name) for name in StateSpace._fields[2:] if name in wanted}
@@ -66,41 +67,43 @@ def score(
 
     def curve(following: Array, inputs: Any) -> tuple[Array, Any, Any]:
         """The state is the curvature, and below it any product with the predicted root."""
-        (whiten, shifts, spread), transition, emission = inputs
+        (whiten, shifts, left), transition, emission = inputs
         curvature, rooted = following[:size], following[size:]
-        bend, sight = pull(transition.T, curvature), product(whiten, emission)
+        sight, pulled = product(whiten, emission), product(curvature, transition)
+        # A mirrored triangle is quicker, but loses digits where a step is ill conditioned.
+        bend = pull(transition.T, curvature) if schedule.hasty else product(transition.T, pulled)
         bent = product(shifts, bend)
-        inner = product(shifts, bent.T)
-        before = bend - product(sight.T, bent) + product((sight - bent + product(inner, sight)).T, sight)
+        kept = bend - product(sight.T, bent)
+        before = kept + product(sight.T - product(kept, shifts.T), sight)
         if is_rooted:
-            within = product(rooted, spread.from_next.T)
-            coupling = product(within, spread.root.T)
-            kept = product(product(transition.T, within), spread.from_state.T)
-            rooted = kept + product(sight.T, spread.from_innovation.T - product(shifts, kept))
+            within = product(rooted, left.from_next.T)
+            coupling = product(within, left.root.T)
+            undone = product(product(transition.T, within), left.from_state.T)
+            rooted = undone + product(sight.T, left.from_innovation.T - product(shifts, undone))
             before = jnp.concatenate([before, rooted])
         else:
-            coupling = product(product(curvature, transition), spread)
+            coupling = product(pulled, left)
         expected = {
             "transition": coupling,
             "transition_cov": curvature / 2,
             "emission": product(whiten.T, shifts - product(product(shifts, transition.T), coupling)),
-            "emission_cov": product(whiten.T, whiten + product(inner, whiten)) / 2,
+            "emission_cov": product(whiten.T, whiten + product(product(bent, shifts.T), whiten)) / 2,
         }
         expected = {name: value for name, value in expected.items() if name in parts}
-        return before, (*inputs, expected), _smoothed_cov(spread, bend) if with_moments else None
+        return before, (*inputs, expected), _smoothed_cov(left, bend) if with_moments else None
 
     def step(carry: Any, given: Any, inputs: tuple[Array, Array]) -> tuple[Any, Any]:
         """The state is the slope, and after it any product with the predicted root."""
-        (following, totals), ((whiten, shifts, spread), transition, emission, expected) = carry, given
-        slope, rooted = following[:size], following[size:]
+        (following, totals), ((whiten, shifts, left), transition, emission, expected) = carry, given
+        slope, rooted, (mean, innovation) = following[:size], following[size:], inputs
         pulled = slope @ transition
-        error = (inputs[1] - shifts @ pulled) @ whiten
+        error = (innovation - shifts @ pulled) @ whiten
         before = error @ emission + pulled
         if is_rooted:
-            rooted, mean = step_back(rooted, spread, (*inputs, None))
+            rooted, mean = step_back(rooted, left, (mean, innovation, None))
             before = jnp.concatenate([before, rooted])
         else:
-            mean = inputs[0] + spread @ pulled
+            mean += left @ pulled
         terms = {"y": -error}
         for name, noise in [("transition", slope), ("emission", error)]:
             terms[name] = jnp.outer(noise, mean) - expected.get(name, 0)
@@ -111,13 +114,13 @@ def score(
         return (before, totals), (mean if with_moments else None, each)
 
     def ahead(inputs: Any) -> Array:
-        (whiten, shifts, spread), transition, emission = inputs
+        (whiten, shifts, left), transition, emission = inputs
         sight = whiten @ emission
         onward = transition - transition @ shifts.mT @ sight
         curvatures = jax.vmap(square)(spans.roots(spans.Span(onward.mT, sight.mT)))
         if not is_rooted:
             return curvatures
-        maps = onward, spread.from_state @ spread.from_next, spread.from_innovation @ sight
+        maps = onward, left.from_state @ left.from_next, left.from_innovation @ sight
         return jnp.concatenate([curvatures, parallel.prefixes(_after, tuple(part.mT for part in maps))[2]], 1)
 
     def converged(old: Array, new: Array) -> Array:
@@ -131,11 +134,11 @@ def score(
     (slope, totals), (mean, each), records, curvature = spans.settle(
         dear, ahead, step, last, inputs, schedule, reverse=True
     )
-    moments = Moments(None, None, forward.log_likelihood)
+    total = jnp.where(schedule.hasty & jnp.isnan(slope[0]), jnp.nan, forward.log_likelihood)
+    moments = Moments(None, None, total)
     if with_moments:
         covs, is_spoilt = records.table
-        total = jnp.where(is_spoilt.any(), jnp.nan, forward.log_likelihood)
-        moments = Moments(mean, Runs(covs, records.rows), total)
+        moments = Moments(mean, Runs(covs, records.rows), jnp.where(is_spoilt.any(), jnp.nan, total))
     if is_rooted:
         slope, curvature = _refined(slope, curvature, lower_root(model.initial_cov))
     start = {"initial_mean": slope, "initial_cov": (jnp.outer(slope, slope) - curvature) / 2}

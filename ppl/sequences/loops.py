@@ -161,7 +161,7 @@ class Schedule(NamedTuple):
     """How to run a `Recursion`. With no `capacity` it runs at every step, and has derivatives.
 
     Otherwise its converged results are reused, and `capacity` rows are kept for the distinct ones.
-    A `hasty` run compiles less, but may stop at a state of NaN, and must then be made without.
+    A `hasty` run compiles less, but may stop early. It then ends in a state of NaN, and must be made without.
     """
 
     size: int
@@ -231,9 +231,12 @@ def settle(
 
     slices = jax.eval_shape(read, streams, 0)
     record, output = jax.eval_shape(both, states, slices)[1]
-    longest = max(max(part.shape, default=0) for part in jax.tree.leaves((states, slices)))
+    longest = max(max(part.shape[-1:], default=0) for part in jax.tree.leaves((states, slices)))
     has_inner_loops = MOST_UNROLLED_ROWS + 1 < longest <= most_in_kernel()
-    *_, dear_state, table, state, (outputs, rows) = (one_kernel(loop) if has_inner_loops else loop)(*states)
+    kernel = one_kernel(loop) if has_inner_loops else loop
+    done, _, dear_state, table, state, (outputs, rows) = kernel(*states)
+    if hasty:
+        state = jax.tree.map(lambda part: jnp.where(done < steps, jnp.nan, part), state)
     return state, outputs, Runs(table, rows), dear_state
 
 

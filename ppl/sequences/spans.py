@@ -66,7 +66,7 @@ def settle(
     def in_turn() -> tuple[Any, Any, Runs, Any]:
         return loops.settle(dear, step, state, inputs, schedule, reverse=reverse)
 
-    if capacity != size or not parallel.pays(size, len(first_leaf(dear.state))):
+    if capacity != size or not parallel.pays(size, first_leaf(dear.state).shape[-1]):
         return in_turn()
 
     def dear_step(before: Array, slices: Any) -> tuple[Array, Any]:

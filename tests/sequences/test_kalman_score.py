@@ -7,6 +7,7 @@ import pytest
 
 from ppl.sequences import gram, kalman
 from ppl.sequences.kalman_forward import StateSpace
+from ppl.sequences.loops import Schedule
 
 pytestmark = pytest.mark.usefixtures("quick_compiles")
 
@@ -80,3 +81,13 @@ def test_an_indefinite_covariance_has_no_likelihood_under_a_gradient_either(valu
     model, y = problem(1)
     indefinite = model._replace(transition_cov=np.diag([1, 1, -1e-3]))
     assert np.isnan(value_and_grad(indefinite, y, ["transition_cov"])[0])
+
+
+def test_a_transition_that_overflows_midway_leaves_no_partial_likelihood(value_and_grad):
+    model, y = problem(1)
+    transition = np.stack([model.transition] * STEPS)
+    transition[4] = np.inf
+    broken = model._replace(transition=transition, transition_cov=np.eye(STATES))
+    assert np.isnan(value_and_grad(broken, y, ["transition_cov"])[0])
+    hasty = jax.jit(lambda model: kalman.filter_runs(model, y, Schedule(STEPS, None, STEPS, True)))
+    assert np.isnan(hasty(broken).log_likelihood)
