@@ -15,7 +15,15 @@ from ppl.inference.prediction.crosstalk import require_separate_rows
 from ppl.inference.prediction.renewal import renewed_arguments
 from ppl.inference.prediction.replays import BRANCHES
 from ppl.inference.prediction.rerunning import Rerun
-from ppl.inference.prediction.retention import Plan, carried_over, confounded, fresh_from, intervened
+from ppl.inference.prediction.retention import (
+    Plan,
+    carried_over,
+    confounded,
+    fresh_from,
+    intervened,
+    is_padded,
+    repeats,
+)
 from ppl.inference.problem import Problem
 from ppl.inference.router import announced
 from ppl.inference.simulation import without_observations
@@ -79,18 +87,29 @@ class _Traced(Plan):
         program, fresh = unconditioned.program, fresh_from(before, unconditioned, has_new_data)
         self.layout, self.known, self.masks = _layout(posterior), {}, {}
         for name, node in program.nodes.items():
-            if node.is_random and name not in supplied and fresh.get(name) != 0:
+            # Later values have informed the gaps in a fitted history, so those keep their draws too.
+            is_carried = name not in supplied or (node.is_latent and repeats(before.nodes[name], node))
+            if node.is_random and is_carried and fresh.get(name) != 0:
                 self.known[name], mask = carried_over(before, posterior, node, fresh.get(name))
                 if not mask.all():
                     self.masks[name] = mask
         self.kept, whole = [*self.known], self.known.keys() - self.masks.keys()
         self.drawn = [name for name, node in program.nodes.items() if node.is_latent and name not in whole]
-        for name in sorted(supplied):
-            if causes := sorted((program.ancestors([name]) - supplied).intersection(self.drawn)):
-                raise confounded(name, causes)
+        self._require_unconfounded(before, program, supplied)
         if has_new_data:
             require_separate_rows(fitted, posterior, asked.data, self.drawn)
         require_drawable(program, set(self.drawn), "Write that term as an observed site.")
+
+    def _require_unconfounded(self, before: Program, program: Program, supplied: set[str]) -> None:
+        """A supplied value would be evidence about whatever is drawn upstream of it."""
+        steps = {name: node.shape[0] for name, node in before.nodes.items() if node.site.time_shape}
+        forecast = {name for name, mask in self.masks.items() if name in steps and mask[: steps[name]].all()}
+        for name in sorted(supplied):
+            causes = (program.ancestors([name]) - supplied).intersection(self.drawn)
+            if is_padded(np.asarray(program.nodes[name].observation), steps.get(name, 0)):
+                causes -= forecast
+            if causes:
+                raise confounded(name, sorted(causes))
 
     def log_weights(self, rows: np.ndarray, keys: np.ndarray) -> np.ndarray:
         return self._completion(rows, keys, (1, len(rows))).log_weights(self.problem.given)

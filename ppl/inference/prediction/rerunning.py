@@ -19,7 +19,7 @@ from ppl.handlers.values import finite_range
 from ppl.inference.forward import random_keys
 from ppl.inference.prediction.crosstalk import require_separate_rows
 from ppl.inference.prediction.replays import Replay, Steps, first_step, observations
-from ppl.inference.prediction.retention import Plan, confounded, resized
+from ppl.inference.prediction.retention import Plan, confounded, forecast_series, is_padded, resized
 from ppl.inference.problem import Problem
 from ppl.inference.reexecution import fingerprint
 from ppl.inference.simulation import without_observations
@@ -35,18 +35,22 @@ class Rerun(Plan):
         unconditioned = replace(asked, model=without_observations(asked.model), given={})
         before = replace(unconditioned, data=fitted.data)
         self.graph = graph = _Dependence(replace(before, do={}), posterior)
-        seen = [*observations(fitted, posterior)]
+        old = observations(fitted, posterior)
+        seen = [*old]
         seen += [name for name in graph.random() if posterior.variable(name).observed]
         self.fresh: Steps = dict.fromkeys(seen, 0)
+        self.steps: Steps = {}  # how many were fitted, of each site whose scan is now longer
+        new = observations(replace(asked, given={}, do={}), posterior) if has_new_data else {}
         if has_new_data:
-            self._renew(Replay(replace(unconditioned, do={}), posterior))
+            same = {name for name in old.keys() & new.keys() if np.array_equal(old[name], new[name], True)}
+            self._renew(Replay(replace(unconditioned, do={}), posterior), same - asked.given.keys())
         # A site is downstream of an intervention even if every draw has that value already.
         wholly_set = {name: 0 for name, value in asked.do.items() if not isinstance(value, Part | Mapping)}
         with suppress(ModelError):  # not every prior can be drawn from
             moved, _ = graph.moved(_earliest(self.fresh, wholly_set), graph.replay.some_rows)
             self.fresh = _earliest(self.fresh, moved)
         self._spread(before, graph.replay.some_rows)
-        if has_new_data and (supplied := self._supplied(asked, seen)):
+        if has_new_data and (supplied := self._supplied(asked, seen, new)):
             unconditioned = replace(unconditioned, model=without_observations(asked.model, supplied))
         self.problem = replace(unconditioned, given=asked.given)
         # A site that is kept before anything has changed in its run cannot depend on what changes.
@@ -97,28 +101,35 @@ class Rerun(Plan):
         self.fresh = _earliest(earlier, moved)
         return self.fresh != earlier
 
-    def _renew(self, new: Replay) -> None:
+    def _renew(self, new: Replay, repeated: set[str]) -> None:
         """New rows are fresh, as is what the data changes and no evidence bears on. Forecasts keep a past."""
         variables, seen, graph = self.posterior.variables, self.fresh, self.graph
         axes = (axis for name in seen for axis in variables[name].axes)
         rows = {axis.name for axis in axes if axis.name and not (axis.is_time or axis.labels)}
         changed = _earliest(*(graph.differences(row, new.visit(row))[0] for row in new.some_rows))
+        sites = {name: new.sites[name] for name in graph.random() if name in new.sites}
+        series = forecast_series((variables[name].axes, site) for name, site in sites.items())
+        rows -= {frame.name for site in series for frame in site.frames}
+        self.steps = {
+            name: variables[name].shape[0]
+            for name, site in sites.items()
+            if site.steps and site.time_shape[0] > variables[name].shape[0]
+        }
         fresh = dict(seen)
         for name in graph.random():
-            variable, site = variables[name], new.sites.get(name)
-            is_longer = site and site.steps and site.time_shape[0] > variable.shape[0]
+            is_row = any(axis.name in rows and axis.labels is None for axis in variables[name].axes)
             if name in seen:
-                fresh[name] = variable.shape[0] if is_longer and graph.reached(name) else 0
-            elif any(axis.name in rows and axis.labels is None for axis in variable.axes):
-                fresh[name] = variable.shape[0] if is_longer and name not in new.misfits else 0
-            elif name in changed and not graph.reached(name) & {*seen, *graph.factors()}:
+                if name in self.steps and graph.reached(name):
+                    fresh[name] = self.steps[name]
+                elif series and name in repeated and graph.reached(name) - {name}:
+                    del fresh[name]
+            elif is_row or (name in changed and not graph.reached(name) & {*seen, *graph.factors()}):
                 fresh[name] = 0
         self.fresh = fresh
 
-    def _supplied(self, asked: Problem, seen: list[str]) -> set[str]:
+    def _supplied(self, asked: Problem, seen: list[str], new: Mapping[str, np.ndarray]) -> set[str]:
         """The observed sites that new data gives as covariates or history, and that so keep their values."""
         graph, rows = self.graph, self.graph.replay.some_rows
-        new = observations(replace(asked, given={}, do={}), self.posterior)
         given = [name for name in seen if name in new and not np.isnan(new[name]).all()]
         if not (given and any(graph.moved(dict.fromkeys(given, 0), rows))):
             return set()
@@ -130,8 +141,10 @@ class Rerun(Plan):
             # A whole series that only its own later steps read is the outcome.
             if reached != {name} or np.isnan(new[name]).any()
         }
-        for cause in self.fresh.keys() - supplied:
-            if effects := supplied and sorted(graph.reached(cause) & supplied):
+        unpadded = {name for name in supplied if not is_padded(new[name], self.steps.get(name, 0))}
+        for cause, step in _earliest(self.fresh, self.steps).items():
+            exposed = unpadded if step == self.steps.get(cause) else supplied
+            if effects := cause not in supplied and exposed and sorted(graph.reached(cause) & exposed):
                 raise confounded(effects[0], [cause])
         return supplied
 

@@ -1,7 +1,7 @@
 """Which of a posterior's draws a prediction keeps, and where they go."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -45,6 +45,9 @@ def fresh_from(before: Program, problem: Problem, has_new_data: bool) -> dict[st
     rows = {
         frame.name for node in observed for frame in node.site.frames if frame.dim and frame.labels is None
     }
+    pairs = ((_earlier(before, node), node.site) for node in program.nodes.values() if node.is_random)
+    series = forecast_series((axes(old.shape, old.axes), site) for old, site in pairs if old)
+    rows -= {frame.name for site in series for frame in site.frames}
     seeds, undone = intervened(problem), replace(problem, do={}) if problem.do else problem
     for name, node in program.nodes.items():
         earlier = _earlier(before, node)
@@ -60,13 +63,12 @@ def fresh_from(before: Program, problem: Problem, has_new_data: bool) -> dict[st
             seeds[name] = 0  # an outcome that was never seen, whose draws are those of the old rows
         elif earlier.observation is not None:
             # A forecast starts from the history that was seen.
-            is_history = node.site.time_shape > earlier.site.time_shape and program.children[name]
-            seeds[name] = earlier.site.time_shape[0] if is_history else 0
+            if node.site.time_shape > earlier.site.time_shape and program.children[name]:
+                seeds[name] = earlier.site.time_shape[0]
+            elif not (series and repeats(earlier, node)):  # the units' own covariates change nothing
+                seeds[name] = 0
         elif has_new_data and any(frame.name in rows and frame.labels is None for frame in node.site.frames):
-            is_forecast = (
-                node.site.time_shape > earlier.site.time_shape and node.shape[1:] == earlier.shape[1:]
-            )
-            seeds[name] = earlier.shape[0] if is_forecast else 0
+            seeds[name] = 0
     if unclear := program.opaque & seeds.keys():
         raise RandomControlFlow(f"it reads {listing(sorted(unclear))}")
     fresh: dict[str, int] = {}
@@ -77,6 +79,35 @@ def fresh_from(before: Program, problem: Problem, has_new_data: bool) -> dict[st
             start = step if scan and other and scan.name == other.name else 0
             fresh[name] = min(start, fresh.get(name, start))
     return fresh
+
+
+def forecast_series(pairs: Iterable[tuple[Sequence[Axis], Site]]) -> list[Site]:
+    """Of sites with their fitted axes, those that follow the same units for more steps.
+
+    Their unlabelled plates have not changed size, and so hold the fitted units, not new rows.
+    """
+    series = []
+    for fitted, site in pairs:
+        sizes = {axis.name: axis.size for axis in fitted}
+        is_longer = any(each.size > sizes.get(each.name, each.size) for each in site.frames if not each.dim)
+        unlabelled = (each for each in site.plates.values() if each.labels is None)
+        if is_longer and all(each.size == sizes.get(each.name) for each in unlabelled):
+            series.append(site)
+    return series
+
+
+def repeats(earlier: Node, node: Node) -> bool:
+    """Whether the new data gives a site just what was seen of it, gaps included, before any further steps."""
+    old, new = earlier.observation, node.observation
+    labels = [[frame.labels for frame in each.site.plates.values()] for each in (earlier, node)]
+    if old is None or new is None or labels[0] != labels[1]:
+        return False
+    return np.array_equal(old, new[tuple(map(slice, earlier.site.time_shape))], equal_nan=True)
+
+
+def is_padded(observation: np.ndarray, fitted_steps: int) -> bool:
+    """Whether a series goes on past its fitted steps with gaps alone, which no later draw can confound."""
+    return 0 < fitted_steps < len(observation) and bool(np.isnan(observation[fitted_steps:]).all())
 
 
 def intervened(problem: Problem) -> dict[str, int]:
