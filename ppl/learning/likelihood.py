@@ -1,6 +1,6 @@
 """The log likelihood of a model's params, with its latent sites summed or integrated out."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import cached_property
 from typing import Any
@@ -9,9 +9,11 @@ import numpy as np
 
 from ppl.core.errors import ModelError
 from ppl.core.names import listing
+from ppl.inference.gaussian.conditional import conditional_parts, log_marginal
 from ppl.inference.parameters import Parameters
 from ppl.inference.problem import Problem
 from ppl.inference.rewrites.gaussian import integrate_chains, integrate_static
+from ppl.inference.rewrites.gaussian.kinds import Unsuited
 from ppl.inference.rewrites.marginal import Marginal
 from ppl.inference.rewrites.summing import sum_out
 from ppl.inference.simulation import without_observations
@@ -20,6 +22,8 @@ from ppl.program import Node, Program
 from ppl.program.audit import require_sound
 from ppl.program.compilation import run_once
 from ppl.program.unconstrained import Unconstrained
+
+_REMEDY = "Make them params too, or give the params priors and use `ppl.infer`."
 
 
 class Likelihood:
@@ -51,7 +55,7 @@ class Likelihood:
 
         def log_likelihood(x: Any) -> Any:
             values, _ = self.coordinates.constrain(x)
-            return observed.log_density(values) - (copies * free.log_density(values) if free else 0)
+            return observed(values) - (copies * free(values) if free else 0)
 
         return log_likelihood
 
@@ -88,20 +92,30 @@ class Likelihood:
         )
         return values
 
-    def marginal(self, program: Program) -> Marginal:
-        keep = self.starts.keys()
+    def marginal(self, program: Program) -> Callable[[Mapping[str, Any]], Any]:
+        """The log density of the program, as a function of the params alone."""
+        keep, rest, parts = self.starts.keys(), program.relevant, []
+        for sites, names in conditional_parts(program, self.unknowns(program)):
+            try:
+                parts.append(log_marginal(program, sites, names, self.starts))
+            except Unsuited as reason:
+                continuous = listing(node.name for node in sites if not node.is_finite)
+                raise ModelError(
+                    f"`fit` cannot integrate out {continuous}, because {reason}. {_REMEDY}"
+                ) from None
+            rest -= names
         rewrites = (
             sum_out,
             lambda program, names: integrate_chains(program, names, keep),
             lambda program, names: integrate_static(program, names, keep),
         )
-        marginal = Marginal(program, program.relevant, rewrites)
+        marginal = Marginal(program, rest, rewrites)
         if left := [node.name for node in marginal.unknowns if node.name not in keep]:
             raise ModelError(
                 f"`fit` cannot sum or integrate out {listing(left)}, which are neither finite nor "
-                "linear-Gaussian. Make them params too, or give the params priors and use `ppl.infer`."
+                f"linear-Gaussian. {_REMEDY}"
             )
-        return marginal
+        return lambda values: sum((part(values) for part in parts), marginal.log_density(values))
 
     def _is_normalised(self) -> bool:
         """With nothing observed, or if they read only params and data, factors are likelihoods themselves."""

@@ -134,8 +134,10 @@ class Posterior(ABC):
         """The marginals of a site in a scan, each given the evidence up to its own step."""
         self.variable(name)
         raise ModelError(
-            f"This posterior has no filter for {name!r}. Filters run on sites in a scan whose parameters are "
-            "known: fix them with `do=` or `ppl.fit`."
+            f"This posterior has no filter for {name!r}. Filters follow the latent sites of a scan, and "
+            "exact ones need those to be all finite and summed out, or all linear-Gaussian. For any other "
+            "scan, such as one that mixes the two kinds, use `engine=ppl.SMC()`. If its steps read unknown "
+            "parameters, fix those first with `do=` or `ppl.fit`."
         )
 
     def update(self, data: Any = None, *, given: Assignments | None = None) -> Posterior:

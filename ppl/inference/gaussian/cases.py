@@ -15,6 +15,14 @@ from ppl.program.elements import NONE
 MOST_CASES = 1024
 
 
+class TooManyCases(Unsuited):
+    def __init__(self, nodes: Sequence[Node], most: int = MOST_CASES) -> None:
+        names = listing(node.name for node in nodes)
+        super().__init__(
+            f"the discrete sites {names} have more joint values than the limit of {most:,} cases"
+        )
+
+
 class Cases:
     """A grid with a digit for each shared element, and then for each element of one row of `plate`.
 
@@ -33,8 +41,8 @@ class Cases:
         self._add_digits(shared=False)
         self.count = math.prod(self.sizes)
         self.shape = math.prod(self.sizes[: self.shared]), math.prod(self.sizes[self.shared :])
-        if self.count * sum(node.value.size for node in nodes) > MOST_ENTRIES:
-            raise self._too_many()
+        if self.count * (size := sum(node.value.size for node in nodes)) > MOST_ENTRIES:
+            raise TooManyCases(nodes, MOST_ENTRIES // size)
 
     def _add_digits(self, shared: bool) -> None:
         for node in self.nodes:
@@ -44,15 +52,13 @@ class Cases:
             width, size = int(slots.max(initial=-1)) + 1, len(node.span or ())
             self.digits[node.name][chosen] = len(self.sizes) + slots
             self.sizes += [size] * width
-            if not size or np.log(self.sizes).sum() > math.log(MOST_CASES + 0.5):
-                raise self._too_many()
+            if not size:
+                raise Unsuited(f"the range of {node.site.place} depends on another site")
+            if np.log(self.sizes).sum() > math.log(MOST_CASES + 0.5):
+                raise TooManyCases(self.nodes)
             if width and not shared:
                 spare = width - np.bincount(rows[chosen], minlength=len(self.repeats))
                 self.repeats += spare * math.log(size)
-
-    def _too_many(self) -> Unsuited:
-        names = listing(node.name for node in self.nodes)
-        return Unsuited(f"the discrete sites {names} have too many joint values to take one by one")
 
     def values(self) -> dict[str, np.ndarray]:
         """Each site's value in each case."""

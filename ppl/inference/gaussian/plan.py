@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from ppl.inference.gaussian.cases import Cases
+from ppl.inference.gaussian.cases import Cases, TooManyCases
 from ppl.inference.rewrites.gaussian.chain import Chain
 from ppl.inference.rewrites.gaussian.kinds import Unsuited, is_flat, is_gaussian
 from ppl.inference.rewrites.gaussian.rows import Entangled, Plate
@@ -20,6 +20,7 @@ from ppl.program import Node, Program
 from ppl.program.compilation import compile_block, run_batched, work
 from ppl.program.elements import NONE
 from ppl.program.evaluation import Staged, stage
+from ppl.program.ir import Block
 from ppl.program.loops import Loop
 
 _MOST_WORK = 2**31  # elements computed for all the cases together, if there are several
@@ -87,8 +88,8 @@ class Plan:
         return _stage(self._solve, self.cases.values())
 
     def affordable(self) -> "Plan":
-        if self.cases.count > 1 and self.cases.count * work(self._staged.block) > _MOST_WORK:
-            raise Unsuited(f"solving each of {self.cases.count} discrete cases would take too long")
+        if self.cases.count > 1:
+            require_affordable(self.cases, self._staged.block)
         return self
 
     def solve(self) -> tuple[Solution, np.ndarray]:
@@ -97,12 +98,10 @@ class Plan:
 
     def peaks(self, fixed: Mapping[str, np.ndarray]) -> np.ndarray:
         """The log joint by case and row, where some continuous sites have the values `fixed` in each case."""
-        program, names = self.program, {*self.names, *fixed}
         latent = [node for node in self.system.latent if node.name not in fixed]
-        given = [program.nodes[name] for name in fixed]
-        rest = _first(_systems(program, self.cases, [(latent, [])], names, given))
-        plan, values = Plan(program, rest, self.cases, names), {**self.cases.values(), **fixed}
-        staged = _stage(lambda values: plan.log_joint(values, rest.solve(values).log_evidence), values)
+        plan = plan_over(self.program, self.cases, latent, {*self.names, *fixed}, self.program.among(fixed))
+        values = {**self.cases.values(), **fixed}
+        staged = _stage(lambda values: plan.log_joint(values, plan.system.solve(values).log_evidence), values)
         return np.nan_to_num(self._run(staged, values), nan=-np.inf, neginf=-np.inf)
 
     def _run(self, staged: Staged, values: Mapping[str, np.ndarray]) -> Any:
@@ -112,6 +111,37 @@ class Plan:
 def _stage(function: Callable[[Values], Any], values: Mapping[str, np.ndarray]) -> Staged:
     examples = [rows[0] for rows in values.values()]
     return stage(lambda *arrays: function(dict(zip(values, arrays, strict=True))), *examples)
+
+
+def require_affordable(cases: Cases, one_case: Block) -> None:
+    if cases.count * work(one_case) > _MOST_WORK:
+        raise Unsuited(f"solving each of {cases.count} discrete cases would take too long")
+
+
+def plan_over(
+    program: Program, cases: Cases, latent: Sequence[Node], names: Collection[str], given: Sequence[Node] = ()
+) -> Plan:
+    """For the sites `latent` alone. Any others that the terms read take their values as given."""
+    return Plan(program, _first(_systems(program, cases, [(latent, [])], names, given)), cases, names)
+
+
+def by_cases(
+    program: Program, discrete: Sequence[Node], build: Callable[[Cases], T], *, rows_first: bool = False
+) -> T:
+    """What `build` makes of the sites' joint cases, or of those that each row of a plate takes on its own."""
+    plates = [None, Plate.longest(discrete)] if discrete else [None]
+    reasons = []
+    for plate in reversed(plates) if rows_first else plates:
+        try:
+            return build(Cases(discrete, plate))
+        except Unsuited as reason:
+            reasons.append(reason)
+    joint, *by_row = reversed(reasons) if rows_first else reasons
+    # The rows were only a guess, so their fault matters only where they could have cut the cases down.
+    has_scan = any(node.site.time_shape for node in program.nodes.values())
+    if isinstance(joint, TooManyCases) and not (has_scan or isinstance(by_row[0], TooManyCases)):
+        raise Unsuited(f"{joint}, and cannot be taken row by row, as {by_row[0]}")
+    raise joint
 
 
 def plan_exact(program: Program) -> Plan:
@@ -126,9 +156,8 @@ def plan_exact(program: Program) -> Plan:
     reached = _reached(everything, finite)
     choices = [[node for node in finite if node in discrete or node.name in reached], discrete]
     return _first(
-        partial(_plan, everything, nodes, plate)
+        partial(by_cases, program, nodes, partial(_plan, everything))
         for nodes in choices[choices[0] == choices[1] :]
-        for plate in ([None, Plate.longest(nodes)] if nodes else [None])
     )
 
 
@@ -144,8 +173,8 @@ def _reached(everything: Linearity, discrete: Sequence[Node]) -> set[str]:
     return set(program.nodes) - program.descendants(lost)
 
 
-def _plan(everything: Linearity, discrete: Sequence[Node], plate: Plate | None) -> Plan:
-    program, cases = everything.program, Cases(discrete, plate)
+def _plan(everything: Linearity, cases: Cases) -> Plan:
+    program, discrete = everything.program, cases.nodes
     reached, read = _reached(everything, discrete), everything.read()
     needed = {node.name for node in program.unknowns(program.relevant) if not node.is_discrete}
     needed |= Linearity(program, everything.latent, program.relevant).read()

@@ -109,7 +109,7 @@ def annealed_log_likelihood(likelihood: Likelihood, x: np.ndarray, generator: np
     values = likelihood.values(x)
     try:
         marginal = likelihood.marginal(likelihood.program)
-        block = stage(lambda x: marginal.log_density(likelihood.coordinates.constrain(x)[0]), x).block
+        block = stage(lambda x: marginal(likelihood.coordinates.constrain(x)[0]), x).block
         observed = float(run_once(block, [x])[0])
     except TooLarge:
         observed = _log_partition(Conditionals(likelihood.field_of(likelihood.program)), values, generator)

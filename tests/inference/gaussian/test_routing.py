@@ -99,3 +99,27 @@ def test_what_has_no_closed_form_goes_to_nuts_with_the_reason(model, reason):
     with pytest.raises(ppl.ModelError, match=f"{reason}.*NUTS"):
         ppl.inference.gaussian.infer_gaussian(Problem(model, {}, {}, {}))
     assert choose(Problem(model, {}, {}, {}))[1].startswith("NUTS was chosen")
+
+
+def switching(y):
+    def step(level, y):
+        level = ppl.sample("level", dist.Normal(level, 0.3))
+        ppl.observe("y", dist.Normal(level, jnp.where(ppl.sample("z", dist.Bernoulli(0.05)), 3, 0.3)), y)
+        return level, None
+
+    ppl.scan("time", step, 0.0, y)
+
+
+def test_a_long_switching_scan_names_the_limit_on_cases():
+    reason = choose(Problem(switching, {"y": np.zeros(12)}, {}, {}))[1]
+    assert reason.endswith("the discrete sites 'z' have more joint values than the limit of 1,024 cases.")
+
+
+def test_a_switching_scan_is_sent_to_a_filter_that_works():
+    data = {"y": np.array([0.8, 0.5, 0.1])}
+    with pytest.raises(ppl.ModelError, match=r"mixes the two kinds, use `engine=ppl.SMC\(\)`"):
+        ppl.infer(switching, data).filtered("level")
+    variances = 0.09 + np.array([0.09, 9])
+    weights = [0.95, 0.05] * stats.norm.pdf(0.8, 0, variances**0.5)
+    filtered = ppl.infer(switching, data, engine=ppl.SMC(), seed=0).filtered("level")
+    assert filtered.mean[0] == pytest.approx(np.average(0.8 * 0.09 / variances, 0, weights), abs=0.02)
