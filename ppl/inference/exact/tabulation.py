@@ -1,7 +1,7 @@
 """The tables of a program's discrete sites: a variable for each element, and a factor for each term."""
 
 import math
-from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -247,11 +247,20 @@ class Tabulation:
             point = {name: rows[bad.argmax()] for name, rows in points.items()}
             raise first_fault(self.program, [node], point) or not_a_weight(node)
 
-    def _too_large(self, node: Node, names: Iterable[str], entries: int) -> TooLarge:
+    def _too_large(self, node: Node, names: Sequence[str], entries: int) -> TooLarge:
         need = f"about {in_units(8 * entries)}" if entries < 2**64 else "more than any machine's"
+        remedy = (
+            "Break the formula into steps with `ppl.deterministic`, so that each reads few discrete values."
+        )
+        if any(self.program.nodes[name].site.time_shape for name in names):  # naming does not help there
+            remedy = (
+                "Let each term read few sampled values. A state that a scan computes in its carry reads "
+                "every earlier step: sample the state itself, with its transition probabilities, or use "
+                "`ppl.SMC()`."
+            )
         return TooLarge(
             f"The table of {node.site.place} over {listing(dict.fromkeys(names))} needs {need} of memory. "
-            "Break the formula into steps with `ppl.deterministic`, so that each reads few discrete values."
+            f"{remedy}"
         )
 
 

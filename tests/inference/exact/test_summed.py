@@ -3,6 +3,7 @@
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from scipy import stats
 
 import ppl
 from ppl import dist
@@ -172,3 +173,29 @@ def test_single_steps_compile_nothing_after_the_first(monkeypatch):
     expected = CHAIN.filter(y)
     np.testing.assert_allclose(found.filtered("z")["calm"], expected.probs[:, 0])
     assert found.log_evidence == pytest.approx(float(expected.log_likelihood))
+
+
+def test_a_state_computed_in_the_carry_is_refused_with_a_remedy_that_works():
+    y = np.random.default_rng(0).normal(2.0 * (np.arange(120) // 30 % 2), 0.3)
+
+    def model(advance):
+        def step(on, y):
+            on = advance(on)
+            ppl.observe("y", dist.Normal(2.0 * on, 0.6), y)
+            return on, None
+
+        return lambda: ppl.scan("time", step, 0, y)
+
+    def computed(on):
+        return ppl.deterministic("on", jnp.where(ppl.sample("flip", dist.Bernoulli(0.03)), 1 - on, on))
+
+    def sampled(on):
+        return ppl.sample("on", dist.Bernoulli(jnp.where(on, 0.97, 0.03)))
+
+    with pytest.raises(ppl.TooLarge, match="sample the state itself") as refusal:
+        ppl.infer(model(computed), engine=ppl.Exact())
+    assert "ppl.deterministic" not in str(refusal.value)
+    forward = np.array([1.0, 0])
+    for seen in y:
+        forward = forward @ [[0.97, 0.03], [0.03, 0.97]] * stats.norm.pdf(seen, [0, 2], 0.6)
+    assert ppl.infer(model(sampled), engine=ppl.Exact()).log_evidence == pytest.approx(np.log(forward.sum()))
