@@ -14,8 +14,8 @@ import numpy as np
 from ppl.core.factors import NONE
 from ppl.program.compilation import run_once
 from ppl.program.flow import marked_site
-from ppl.program.ir import CUSTOM_DERIVATIVES, Block, Op, Value
-from ppl.program.primitives import ALONG_AXIS, MOVES, POINTWISE, REDUCTIONS
+from ppl.program.ir import CUSTOM_DERIVATIVES, Block, Op, Value, solved_map
+from ppl.program.primitives import ALONG_AXIS, FACTORISATIONS, MOVES, POINTWISE, REDUCTIONS
 from ppl.program.slicing import reads, slice_between
 
 _MOST_SLOTS = 32  # elements that one element may depend on before it counts as depending on whole sites
@@ -96,8 +96,7 @@ class _Analysis:
         if name in REDUCTIONS:
             return [self._reduced(inputs[0], depth, op.params["axes"])]
         if name in ALONG_AXIS:
-            others = [axis for axis in range(out.ndim) if axis != op.params["axis"]]
-            return [_placed(self._reduced(inputs[0], depth, [op.params["axis"]]), depth, others, out)]
+            return [self._mixed(inputs[0], depth, [op.params["axis"]], out)]
         if name == "dot_general":
             return [self._product(op, inputs, depth)]
         moved = MOVES.get(name, 0) or len(op.inputs)
@@ -105,6 +104,19 @@ class _Analysis:
             return self._moved(op, inputs[:moved], steps)
         if name == "gather":
             return [self._gathered(op, inputs[0], inputs[1], depth)]
+        if name in ("dynamic_slice", "dynamic_update_slice"):
+            return [self._windowed(op, inputs, depth)]
+        if name in FACTORISATIONS:
+            stack = op.inputs[0].ndim - 2
+            found = self._reduced(inputs[0], depth, [stack, stack + 1])
+            return [_placed(found, depth, range(stack), out) for out in op.outputs]
+        if name == "triangular_solve":
+            rows, columns = out.ndim - 2, out.ndim - 1
+            mixed = [rows, columns], [rows if op.params["left_side"] else columns]
+            parts = [self._mixed(part, depth, axes, out) for part, axes in zip(inputs, mixed, strict=True)]
+            return [self._join(parts, depth, out)]
+        if name == "custom_linear_solve" and (solved := self._solved(op, inputs, steps)):
+            return [solved]
         flat = [self._reduced(self._get(value, steps), depth, range(value.ndim)) for value in reads(op)]
         return [self._join(flat, depth, out) for out in op.outputs]
 
@@ -142,6 +154,32 @@ class _Analysis:
         return self._compact(
             found.whole, slots.reshape(*slots.shape[: -count - 1], np.prod(slots.shape[-count - 1 :]))
         )
+
+    def _mixed(self, found: Reads, depth: int, axes: Sequence[int], out: Value) -> Reads:
+        """Each element reads all that lie with it along `axes`."""
+        others = [axis for axis in range(out.ndim) if axis not in axes]
+        return _placed(self._reduced(found, depth, axes), depth, others, out)
+
+    def _windowed(self, op: Op, inputs: Sequence[Reads], depth: int) -> Reads:
+        """A window at unknown positions may lie anywhere along the axes that it does not fill."""
+        array, out, moved = op.inputs[0], op.outputs[0], MOVES[op.name]
+        window = out if moved == 1 else op.inputs[1]
+        axes = [axis for axis in range(out.ndim) if window.shape[axis] != array.shape[axis]]
+        parts = [self._mixed(part, depth, axes, out) for part in inputs[:moved]]
+        return self._join([*parts, *inputs[moved:]], depth, out)
+
+    def _solved(self, op: Op, inputs: Sequence[Reads], steps: tuple[int, ...]) -> Reads | None:
+        """An unknown of a linear system reads its equation, and whatever that equation's unknowns read."""
+        if len(op.outputs) > 1:
+            return None
+        linear, found = solved_map(op), inputs[-1]
+        self.variable |= _dependent_values(linear)
+        for _ in range(_MOST_LAGS):
+            (image,) = self.run(linear, [*inputs[: len(linear.inputs) - 1], found], steps)
+            before, found = found, self._join([found, image], len(steps), op.outputs[0])
+            if _same(before, found):
+                return found
+        return None
 
     def _product(self, op: Op, inputs: Sequence[Reads], depth: int) -> Reads:
         contracted, batches = op.params["dimension_numbers"]
@@ -236,7 +274,8 @@ class _Analysis:
         arrays = [part.slots for part in (first, after) if part.slots is not None]
         if not arrays:
             return Reads(first.whole | after.whole)
-        shape = (*steps, *value.shape)
+        own = (array.shape[-1 - value.ndim : -1] for array in arrays)
+        shape = (*steps, *np.broadcast_shapes(*own))
         slots = np.full((*shape, max(array.shape[-1] for array in arrays)), NONE)
         by_step = np.moveaxis(slots, len(steps) - 1, 0)[:: -1 if backwards else 1]
         if first.slots is not None:

@@ -91,6 +91,11 @@ def convert_baked(jaxpr: Any) -> Block:
     return _Converter(lift=False, bake_all=True).block(jaxpr, [])
 
 
+def solved_map(op: Op) -> Block:
+    """The linear map that a `custom_linear_solve` inverts. It takes the first operands, then the unknowns."""
+    return convert_baked(op.params["jaxprs"].matvec)
+
+
 @dataclass
 class _Converter:
     lift: bool
