@@ -10,7 +10,9 @@ import jax.numpy as jnp
 import numpy as np
 
 from ppl.core.errors import ModelError
+from ppl.distributions.wrappers.reshaped import unwrapped
 from ppl.handlers import Handler, Site, seed, trace
+from ppl.handlers.site import map_steps
 from ppl.handlers.stack import Forward, isolated
 from ppl.inference.problem import Problem
 from ppl.program import Node, Program
@@ -42,11 +44,12 @@ class Completion(Mapping[str, np.ndarray]):
     ) -> None:
         self.program, self.known, self.layout, self.seeds = program, known, layout, keys
         self.kept = kept or {}
+        self.imputed: dict[str, np.ndarray] = {}
         self.names = [name for name, node in program.nodes.items() if node.site.kind != "factor"]
         self.rows = {name: rows for name, rows in known.items() if name not in self.kept}
         for name, node in program.nodes.items():
             if node.is_random and not node.is_latent:
-                self.rows[name] = np.broadcast_to(_as_seen(node), (len(keys), *node.shape))
+                self.rows[name] = np.broadcast_to(node.known_value, (len(keys), *node.shape))
         self.drawn = [
             node for name, node in program.nodes.items() if node.is_latent and name not in self.rows
         ]
@@ -54,7 +57,8 @@ class Completion(Mapping[str, np.ndarray]):
     def __getitem__(self, name: str) -> np.ndarray:
         if name not in self.rows:
             self._compute([name])
-        return self.rows[name].reshape(*self.layout, *self.rows[name].shape[1:])
+        rows = self._imputed(name) if self.program.nodes[name].sums_gaps else self.rows[name]
+        return rows.reshape(*self.layout, *rows.shape[1:])
 
     def __iter__(self) -> Iterator[str]:
         return iter(self.names)
@@ -85,6 +89,23 @@ class Completion(Mapping[str, np.ndarray]):
 
     def _compute(self, names: Sequence[str]) -> None:
         self.rows.update(self._run(names, len(self.seeds)))
+
+    def _imputed(self, name: str) -> np.ndarray:
+        """A sequence with its gaps drawn. Nothing reads them, so they can wait until they are asked for."""
+        if name not in self.imputed:
+            node, count = self.program.nodes[name], len(self.seeds)
+            parents = [each for each in self.program.inputs_of(node) if each != name]
+            rows = [self[each].reshape(count, *self.program.nodes[each].shape) for each in parents]
+
+            def run(words: Any, *values: Any) -> Any:
+                leaves = self.program.evaluate(dict(zip(parents, values, strict=True)), node.parameters)
+                key = jax.random.fold_in(jax.random.wrap_key_data(words), self.names.index(name))
+                inputs = jax.random.split(key, node.site.time_shape), node.known_value
+                return map_steps(_impute, node.layout.unflatten(leaves), node.site.varying, inputs)
+
+            staged = stage(run, self.seeds[0], *(each[0] for each in rows), lift=False)
+            (self.imputed[name],) = run_batched(staged.block, [self.seeds, *rows], count)
+        return self.imputed[name]
 
     def _run(self, names: Sequence[str], count: int) -> dict[str, np.ndarray]:
         if not names:
@@ -192,8 +213,9 @@ def _seen_terms(node: Node, site: Site) -> Any:
     return site.log_prob() if node.missing is None else jnp.where(node.gaps, 0, site.log_prob())
 
 
-def _as_seen(node: Node) -> np.ndarray:
-    return node.observation if node.law.takes_gaps and node.observation is not None else node.known_value
+def _impute(law: Any, inputs: tuple[Any, Any]) -> Any:
+    sequence: Any = unwrapped(law)
+    return sequence.impute(*inputs)
 
 
 def _as_number(rows: np.ndarray) -> np.ndarray:

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -47,7 +48,12 @@ def pointwise(problem: Problem, posterior: Posterior, most: float, predictive: b
                 f"The {count} draws of each term of {node.site.place} would not fit in memory. Fit a sample "
                 "of the rows, or take fewer draws."
             )
-        rows = [posterior.values(name).reshape(count, *program.nodes[name].shape) for name in inputs]
+        rows = [
+            np.broadcast_to(node.known_value, (count, *node.shape))
+            if name == node.name and node.sums_gaps
+            else posterior.values(name).reshape(count, *program.nodes[name].shape)
+            for name in inputs
+        ]
         (terms,) = run_batched(program.block(inputs, [node.log_prob]), rows, count)
         if node.missing is not None:
             terms[:, node.missing.all(tuple(range(-node.law.event_dim, 0)))] = np.nan
@@ -66,6 +72,8 @@ def _of_runs(problem: Problem, posterior: Posterior, most: float) -> tuple[Array
         return observed, {}
 
     def terms(site: Any) -> np.ndarray:
+        if getattr(site.family, "marginalises_missing", False):
+            site = replace(site, value=site.observation)
         return np.where(
             np.isnan(site.observation).all(tuple(range(-site.event_dim, 0))), np.nan, site.log_prob()
         )

@@ -167,7 +167,7 @@ class Weigher(Runner):
             if not site.observed and site.scale is None and site.mask is None:
                 return site
         self.weigh(site)
-        return site
+        return replace(site, value=np.asarray(self.draw(site), site.dtype)) if has_summed_gaps(site) else site
 
     @cached_property
     def drawn_from(self) -> Callable[..., Any]:
@@ -175,6 +175,8 @@ class Weigher(Runner):
 
     def draw(self, site: Site) -> np.ndarray:
         """Most of a draw's cost is the call, so one call makes many, and keeps the rest for the same law."""
+        if has_summed_gaps(site):
+            return imputed(site, random_keys(self.generator, 1)[0])
         key = fingerprint(site.law)
         if not (spare := self._spare.get(key)):
             self.require_drawable(site)
@@ -215,6 +217,16 @@ class Weigher(Runner):
         if isinstance(handler, condition) and (absent := [n for n in names if handler.values[n] is not None]):
             self.weighed.update(dict.fromkeys(absent))
             self.add(-np.inf, f"{absent[0]!r}, which the run never reached")
+
+
+def has_summed_gaps(site: Site) -> bool:
+    """Whether it is a sequence whose value still has NaN, which its own likelihood leaves out."""
+    return site.observed and site.value is not None and bool(np.isnan(site.value).any())
+
+
+def imputed(site: Site, words: Any) -> np.ndarray:
+    sequence: Any = site.family
+    return np.asarray(sequence.impute(jax.random.wrap_key_data(words), site.observation))
 
 
 def fingerprint(tree: Any) -> Hashable:

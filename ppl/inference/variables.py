@@ -17,9 +17,9 @@ def describe(node: Node) -> Variable:
         axes(node.shape, node.axes),
         listed_values(node.site, node.law.fixed if node.is_random else None),
         node.site.states,
-        observed=node.site.is_set or (node.is_random and not node.is_latent),
+        observed=node.site.is_set or (node.is_random and not node.is_latent and not node.sums_gaps),
         is_helper=node.site.stands_for is not None,
-        is_integer=node.value.dtype.kind in "biu",
+        is_integer=node.is_discrete or node.value.dtype.kind in "biu",
     )
 
 

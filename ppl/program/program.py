@@ -92,6 +92,11 @@ class Node:
         assert self.support is not None
         return self.support
 
+    @cached_property
+    def sums_gaps(self) -> bool:
+        """Whether it has gaps that its own terms leave out, so that inference need not find them."""
+        return self.observation is not None and self.law.takes_gaps and bool(np.isnan(self.observation).any())
+
     @property
     def gaps(self) -> np.ndarray:
         """Which terms belong to events with missing entries."""

@@ -19,7 +19,16 @@ from ppl.program.ir import Value
 from ppl.program.likeness import describe, is_standard
 from ppl.program.memory import copied, detach, is_small, memorise, recalled
 from ppl.program.program import Node, Program
-from ppl.program.recording import AsFactors, Placeholders, Recording, Trace, converted, is_known, trace_model
+from ppl.program.recording import (
+    AsFactors,
+    OpenGaps,
+    Placeholders,
+    Recording,
+    Trace,
+    converted,
+    is_known,
+    trace_model,
+)
 from ppl.program.slicing import slice_between
 
 Model = Callable[[], Any]
@@ -78,6 +87,8 @@ def read_program(model: Model, data: Mapping[str, Any]) -> Program:
         node = _with_parents(node, flow, [name for name in opaque if name in nodes], recording)
         nodes[node.name] = _with_observation(node, recording.observations.get(node.name), flow)
     program = replace(program, nodes=nodes)
+    if read := [name for name, node in nodes.items() if node.sums_gaps and program.children[name]]:
+        return read_program(OpenGaps(read).wrap(model), data)
     _refuse_inversion(recording, flow)
     _refuse_do_above_factor(program)
     check_constants(program, recording)

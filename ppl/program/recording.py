@@ -55,15 +55,19 @@ class Placeholders(Handler):
             return forward(site)
         self.visited.append(site)
         if site.kind == "sample":
-            self.supports[site.name] = _support(site)
+            self.supports[site.name] = support = _support(site)
+            # The gaps of a discrete sequence are NaN, which integers cannot hold.
+            is_float = support.takes_gaps and site.observed and site.observation.dtype.kind == "f"
+            dtype = jax.dtypes.canonicalize_dtype(float) if is_float else site.dtype
             # Made outside any scan, so that the values of all the steps are one input of the program.
             with set_current_trace(self.outer_trace):
-                whole = jnp.broadcast_to(self.anchor.astype(site.dtype), site.time_shape + site.shape)
+                whole = jnp.broadcast_to(self.anchor.astype(dtype), site.time_shape + site.shape)
                 self.sources[site.name] = whole = mark(whole, site.name)
         if self.stays_concrete(site):
             value = np.zeros(site.shape, site.dtype) if site.value is None else site.value
         elif site.kind == "sample":
             value = mark(site.this_step(whole), site.name) if site.steps else whole
+            value = value.astype(site.dtype)
         else:
             value = mark(self._abstract(site.value), site.name)
         return forward(replace(site, value=value))
@@ -85,6 +89,16 @@ class AsFactors(Handler):
         terms = site.law.log_prob(site.observation)
         forward(replace(site, kind="factor", distribution=None, observation=None, value=terms))
         return replace(site, value=site.observation)
+
+
+class OpenGaps(Handler):
+    """Makes the gaps of the named sequences latent, as other sites' are, since something reads them."""
+
+    def __init__(self, names: Collection[str]) -> None:
+        self.names = names
+
+    def process(self, site: Site, forward: Forward) -> Site:
+        return forward(replace(site, value=None) if site.name in self.names and site.observed else site)
 
 
 def record(model: Callable[[], Any], placeholders: Placeholders) -> Recording:
@@ -147,13 +161,14 @@ def is_weighted(site: Site) -> bool:
 def _support(site: Site) -> Support:
     law, support, family = site.law, site.law.support, site.family
     needs_coordinates = site.value is None and not support.is_discrete and law.has_density
+    is_opened = site.observed and site.value is None
     return Support(
         family=type(family).__name__,
         is_discrete=support.is_discrete,
         is_finite=support.is_finite,
         is_proper=law.is_proper,
         has_density=law.has_density,
-        takes_gaps=getattr(family, "marginalises_missing", False),
+        takes_gaps=getattr(family, "marginalises_missing", False) and not is_opened,
         event_dim=site.event_dim,
         free_shape=support.bijection().inverse_shape(site.shape) if needs_coordinates else site.shape,
         fixed=support if is_concrete(support) else None,

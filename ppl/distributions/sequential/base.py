@@ -73,6 +73,15 @@ class Sequential(Distribution):
         """How `fit` went, if this is its result."""
         return getattr(self, "_report", None)
 
+    def impute(self, key: Array, y: Any) -> Array:
+        """`y`, with its gaps drawn from their joint distribution given the rest."""
+        self._refresh()
+        y = observations(y, self.states)
+        model = self.for_value(y.shape)
+        y = jnp.broadcast_to(jnp.asarray(y, float), model.shape)
+        filled = call(type(self)._impute, model, key, y)
+        return jnp.asarray(filled, int if self.support.is_discrete else float)
+
     def for_value(self, shape: Shape) -> Self:
         """This distribution, with the length and the leading axes of a value of this shape."""
         batch, steps = self._split(shape)
@@ -97,6 +106,10 @@ class Sequential(Distribution):
     @abstractmethod
     def _moment(self, spread: bool) -> Array:
         """The mean of each element, or with `spread` its variance."""
+
+    @abstractmethod
+    def _impute(self, key: Array, y: Array) -> Array:
+        """`impute`, for floats of this distribution's shape."""
 
     def _refresh(self) -> None:
         """Take note of anything outside the parameters that the answers depend on."""

@@ -14,7 +14,16 @@ from ppl.core.errors import DataError, ImpossibleEvidence, ModelError
 from ppl.core.names import require_known
 from ppl.core.records import Mode
 from ppl.distributions import constraints
-from ppl.distributions.arrays import Numeric, Shape, as_shape, brief, is_builtin, last_axes, namespace
+from ppl.distributions.arrays import (
+    Numeric,
+    Shape,
+    as_float,
+    as_shape,
+    brief,
+    is_builtin,
+    last_axes,
+    namespace,
+)
 from ppl.distributions.base import Distribution
 from ppl.distributions.multivariate.normal import MultivariateNormal
 from ppl.distributions.sequential import em
@@ -24,6 +33,7 @@ from ppl.distributions.sequential.blocks import Steps, has_gaps
 from ppl.distributions.sequential.calling import all_finite, call, crop, over_batch, padded_size
 from ppl.distributions.sequential.emissions import log_table
 from ppl.distributions.sequential.formulas import formulas
+from ppl.distributions.sequential.gaps import filled_normal
 from ppl.distributions.sequential.markov_chain import FiniteChain
 from ppl.distributions.wrappers.reshaped import unwrapped
 from ppl.sequences import markov
@@ -135,6 +145,17 @@ class HiddenMarkov(FiniteChain):
     def _moment(self, spread: bool) -> Array:
         return self._mixture_moments(self.emission.mean, self.emission.variance if spread else None)
 
+    def _impute(self, key: Array, y: Array) -> Array:
+        path_key, key = jax.random.split(key)
+        paths, family = _sample_states(self, y, None, path_key, ())[0], unwrapped(self.emission)
+        if type(family) is not MultivariateNormal:
+            return jnp.where(jnp.isnan(y), _emitted(self, key, paths), y)
+        shape = (*self.batch_shape, self.num_states, *self.step_shape)
+        mean, root = jnp.broadcast_to(family.loc, shape), as_float(family.scale_tril)
+        root = jnp.broadcast_to(root, (*shape, shape[-1]))
+        chosen = (_of_states(part, paths, len(self.batch_shape)) for part in (mean, root))
+        return filled_normal(y, *chosen, jax.random.normal(key, y.shape))
+
     def _refresh(self) -> None:
         """A user's own emission may read a global, and code compiled before that changed is then wrong."""
         if "_formulas" in vars(self):
@@ -230,8 +251,16 @@ def _sample_states(
 
 def _sample(model: HiddenMarkov, key: Array, sample_shape: Shape) -> Array:
     path_key, emission_key = jax.random.split(key)
-    paths = model._prior_paths(path_key, sample_shape)
+    return _emitted(model, emission_key, model._prior_paths(path_key, sample_shape))
+
+
+def _emitted(model: HiddenMarkov, key: Array, paths: Array) -> Array:
     emission = model.emission.expand((*model.batch_shape, model.num_states))
-    every = emission.sample(emission_key, (model.event_shape[0], *sample_shape))
-    chosen = jnp.expand_dims(paths, range(paths.ndim, every.ndim))
-    return jnp.take_along_axis(jnp.moveaxis(every, 0, paths.ndim - 1), chosen, paths.ndim).squeeze(paths.ndim)
+    every = emission.sample(key, (model.event_shape[0], *paths.shape[: -1 - len(model.batch_shape)]))
+    by_step = jnp.moveaxis(every, 0, paths.ndim - 1)
+    return _of_states(by_step, paths[..., None], paths.ndim).squeeze(paths.ndim)
+
+
+def _of_states(array: Array, states: Array, axis: int) -> Array:
+    """The entries of these states along `axis`, where `states` has the array's axes up to that one."""
+    return jnp.take_along_axis(array, jnp.expand_dims(states, range(states.ndim, array.ndim)), axis)

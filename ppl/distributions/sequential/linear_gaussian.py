@@ -3,7 +3,7 @@
 import copy
 import math
 from collections.abc import Callable, Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, ClassVar, Self, cast
 
@@ -45,7 +45,7 @@ class StateMoments:
 
     mean: Numeric
     log_likelihood: Numeric
-    distinct_covs: Runs
+    distinct_covs: Runs = field(repr=False)
 
     @cached_property
     def cov(self) -> Numeric:
@@ -186,6 +186,9 @@ class LinearGaussian(Sequential):
     def _moment(self, spread: bool) -> Array:
         self._split(self.event_shape)
         return state_space.moment(self, spread)
+
+    def _impute(self, key: Array, y: Array) -> Array:
+        return state_space.impute(self, key, y)
 
     def _free(self, fixed: Collection[str], sequences: int) -> set[str]:
         require_known(fixed, STEP_NDIM, "parameter to fix")

@@ -152,10 +152,17 @@ class MarkovChain(FiniteChain):
     def _moment(self, spread: bool) -> Array:
         return self._mixture_moments(jnp.arange(float(self.num_states)), jnp.zeros(()) if spread else None)
 
+    def _impute(self, key: Array, y: Array) -> Array:
+        return self._paths(key, (), self.batch_shape, _log_agreement(self, y), None)
+
+
+def _log_agreement(chain: MarkovChain, path: Array) -> Array:
+    path = path[..., None]
+    return log_indicator(jnp.isnan(path) | (path == jnp.arange(chain.num_states)))
+
 
 def _with_gaps(chain: MarkovChain, path: Array, length: Length) -> Array:
-    path = path[..., None]
-    return chain._total(log_indicator(jnp.isnan(path) | (path == jnp.arange(chain.num_states))), length)
+    return chain._total(_log_agreement(chain, path), length)
 
 
 def _without_gaps(chain: MarkovChain, path: Array, length: Length) -> Array:

@@ -13,6 +13,7 @@ from jax import Array, lax
 from ppl.distributions.arrays import Numeric, Shape, as_float
 from ppl.distributions.sequential import em
 from ppl.distributions.sequential.calling import draw_over_batch, over_batch
+from ppl.distributions.sequential.gaps import filled_normal
 from ppl.sequences import gaussian, kalman, kalman_em
 from ppl.sequences.kalman_forward import STEP_NDIM, StateSpace
 from ppl.sequences.loops import Length, Schedule
@@ -111,12 +112,28 @@ def moment(model: LinearGaussian, spread: bool) -> Array:
 
 
 def sample(model: LinearGaussian, key: Array, sample_shape: Shape) -> Array:
-    def draw(key: Array, count: int, *own: Array) -> Array:
-        parts, (state_key, noise_key) = StateSpace(*own[:-1]), jax.random.split(key)
-        states = kalman.sample_paths(state_key, parts, own[-1], count)[..., None]
-        noise = jax.random.normal(noise_key, (count, *own[-1].shape, 1))
-        root = gaussian.lower_roots(parts.emission_cov)
-        return (parts.emission @ states + root @ noise)[..., 0] + parts.emission_offset
+    def add_noise(_: Array, mean: Array, root: Array, noise: Array) -> Array:
+        return mean + (root @ noise[..., None])[..., 0]
 
-    batch, arguments = _arguments(model, jnp.full(model.event_shape, jnp.nan))
+    return _outputs(model, key, jnp.full(model.event_shape, jnp.nan), sample_shape, add_noise)
+
+
+def impute(model: LinearGaussian, key: Array, y: Array) -> Array:
+    return _outputs(model, key, y, (), filled_normal)
+
+
+def _outputs(
+    model: LinearGaussian, key: Array, y: Array, sample_shape: Shape, emit: Callable[..., Array]
+) -> Array:
+    """Draw states given `y`, then `emit(y, mean, root, standard noise)` for the outputs given those."""
+
+    def draw(key: Array, count: int, *own: Array) -> Array:
+        parts, y, (state_key, noise_key) = StateSpace(*own[:-1]), own[-1], jax.random.split(key)
+        states = kalman.sample_paths(state_key, parts, y, count)[..., None]
+        mean = (parts.emission @ states)[..., 0] + parts.emission_offset
+        return emit(
+            y, mean, gaussian.lower_roots(parts.emission_cov), jax.random.normal(noise_key, mean.shape)
+        )
+
+    batch, arguments = _arguments(model, y)
     return draw_over_batch(draw, key, sample_shape, batch, *arguments).reshape(sample_shape + model.shape)

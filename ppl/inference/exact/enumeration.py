@@ -16,7 +16,7 @@ from ppl.distributions.arrays import jit_for_now
 from ppl.handlers import Site, condition
 from ppl.handlers.named import ByName
 from ppl.inference.problem import Problem
-from ppl.inference.reexecution import Run, Runner
+from ppl.inference.reexecution import Run, Runner, has_summed_gaps
 from ppl.results.cases import WeightedPosterior
 
 _WINDOW = 64  # values of a large support that are opened at a time
@@ -72,7 +72,7 @@ class _Enumerator(Runner):
         is_new = self.position >= len(self.decisions)
         if is_new and site.kind == "sample":
             self.require_valid(site)
-        if site.value is None:
+        if site.value is None or (has_summed_gaps(site) and site.law.support.is_discrete):
             site = replace(site, value=self._choose_value(site))
             is_plain = not site.observed and site.scale is None and site.mask is None
             if is_plain:

@@ -56,7 +56,7 @@ class GaussianPosterior(Delegating):
             weights, (means, variances) = self._weights[:, self.plan.rows[name]], self.solution.moments[name]
             means, variances = (np.where(weights > 0, each, 0) for each in (means, variances))
             return Mixture(weights, variable.numeric(means), np.sqrt(np.maximum(variances, 0)))
-        if node.is_random and not node.is_latent and not node.law.takes_gaps:
+        if node.is_random and not node.is_latent and not node.sums_gaps:
             seen = variable.numeric(node.known_value)[None]
             return Mixture(np.ones_like(seen), seen, np.zeros_like(seen))
         return None

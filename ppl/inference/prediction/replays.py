@@ -13,7 +13,7 @@ from ppl.handlers import Site
 from ppl.handlers.named import ByName
 from ppl.inference.prediction.retention import label_places
 from ppl.inference.problem import Problem
-from ppl.inference.reexecution import Abandoned, Runner, Weigher, fingerprint
+from ppl.inference.reexecution import Abandoned, Runner, Weigher, fingerprint, has_summed_gaps, imputed
 from ppl.inference.variables import axes
 from ppl.program.reading import ContinuousControlFlow, RandomControlFlow
 from ppl.results import Posterior, Variable
@@ -68,7 +68,7 @@ class Replay(Weigher):
             self._valid.add(law)
         own = zlib.crc32(repr((site.stands_for or site.name, site.steps)).encode())
         words = np.array([self.key[0], self.key[1] ^ own], np.uint32)
-        return np.where(unknown, self.sample(site, words), known)
+        return np.where(unknown, (imputed if has_summed_gaps(site) else self.sample)(site, words), known)
 
     def sample(self, site: Site, words: np.ndarray) -> np.ndarray:
         return np.asarray(self.drawn_from(site.law, words, 1))[0]
