@@ -95,7 +95,8 @@ class _Run:
             return ()
         return (
             f"No chain ever moved some elements of {listing(names)}, though other values of them are likely. "
-            "Derive the sites that a constraint ties with `ppl.deterministic`, or use `ppl.Importance()`.",
+            "Derive the sites that a constraint ties with `ppl.deterministic`, sample the state of a scan "
+            "in place of its changes, or use `ppl.Importance()`.",
         )
 
     def _tune(self) -> None:
