@@ -8,13 +8,18 @@ import numpy as np
 from jax import Array
 
 from ppl.distributions.arrays import diagonal
-from ppl.sequences.linalg import MOST_PLAIN_ROWS, cholesky, solve_lower
+from ppl.distributions.stackwise import stackwise
+from ppl.sequences import linalg
+from ppl.sequences.linalg import MOST_PLAIN_ROWS, solve_lower
 
 __all__ = ["MOST_PLAIN_ROWS", "cholesky", "distance", "half_log_det", "solve_lower", "whiten"]
 
 _SMALLEST_HALF, _MOST_HALVINGS = 64, 2
 
+cholesky = stackwise(2)(linalg.cholesky)
 
+
+@stackwise(2, 1)
 def whiten(lower: Array, vectors: Array) -> Array:
     """L⁻¹ v for each vector along the last axis. Vectors that share a factor share one solve."""
     shape = np.broadcast_shapes(lower.shape[:-1], vectors.shape)

@@ -15,6 +15,7 @@ from ppl.distributions.arrays import (
 )
 from ppl.distributions.base import Distribution
 from ppl.distributions.linalg import cholesky, half_log_det, solve_lower, whiten
+from ppl.distributions.stackwise import stackwise
 
 
 class Elliptical(Distribution):
@@ -66,6 +67,7 @@ def inverse_gram(lower: Numeric) -> Array:
     return gram(solve_lower(lower, np.eye(lower.shape[-1])).mT)
 
 
+@stackwise(2)
 def cholesky_of_inverse(matrix: Numeric) -> Array:
     """The lower factor of the inverse, from one factorisation of the matrix with its order reversed."""
     upper = cholesky(as_float(matrix)[..., ::-1, ::-1])[..., ::-1, ::-1]

@@ -12,6 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from ppl.distributions.special import safe_log
+from ppl.distributions.stackwise import called_by
 from ppl.program.evaluation import evaluate
 from ppl.program.ir import Block, Op, Value
 from ppl.program.primitives import POINTWISE, REDUCTIONS
@@ -26,7 +27,10 @@ def evaluate_compactly(block: Block, inputs: Sequence[Any]) -> list[Any]:
         return known[value] if value in known else evaluate(Block((), (), [value]), ())[0]
 
     for op in block.ops:
-        result = None if op.bodies else _apply(op, [read(value) for value in op.inputs])
+        if op.name == "custom_jvp_call":
+            result = _stackwise(op, [read(value) for value in op.inputs])
+        else:
+            result = None if op.bodies else _apply(op, [read(value) for value in op.inputs])
         if result is not None:
             known[op.outputs[0]] = result
             continue
@@ -89,6 +93,18 @@ def _apply(op: Op, inputs: list[Any]) -> Any:
         if [op.inputs[0].shape[axis] for axis in before] == [out.shape[axis] for axis in after]:
             return _placed(inputs[0], before, after, out)
     return _gathered(op, *inputs) if name == "gather" else None
+
+
+def _stackwise(op: Op, inputs: list[Any]) -> Any:
+    """One factorisation or solve for all the rows that share a matrix."""
+    if (called := called_by(op.params)) is None:
+        return None
+    own = slice(-len(called.ndims), None)  # after any constants that JAX has made operands
+    arrays = (
+        _full_along(array, value, range(value.ndim - ndim, value.ndim))
+        for array, value, ndim in zip(inputs[own], op.inputs[own], called.ndims, strict=True)
+    )
+    return called.function(*arrays)
 
 
 def _gathered(op: Op, table: Any, indices: Any) -> Any:
