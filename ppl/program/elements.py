@@ -15,7 +15,7 @@ from ppl.core.factors import NONE
 from ppl.program.compilation import run_once
 from ppl.program.flow import marked_site
 from ppl.program.ir import CUSTOM_DERIVATIVES, Block, Op, Value, solved_map
-from ppl.program.primitives import ALONG_AXIS, FACTORISATIONS, MOVES, POINTWISE, REDUCTIONS
+from ppl.program.primitives import ALONG_AXIS, FACTORISATIONS, MOVES, POINTWISE, REDUCTIONS, SCATTERS
 from ppl.program.slicing import reads, slice_between
 
 _MOST_SLOTS = 32  # elements that one element may depend on before it counts as depending on whole sites
@@ -106,6 +106,11 @@ class _Analysis:
             return [self._gathered(op, inputs[0], inputs[1], depth)]
         if name in ("dynamic_slice", "dynamic_update_slice"):
             return [self._windowed(op, inputs, depth)]
+        if name in SCATTERS:
+            return [self._scattered(op, inputs, depth)]
+        if name == "sort":
+            parts = [self._mixed(part, depth, [op.params["dimension"]], out) for part in inputs]
+            return [self._join(parts, depth, out)] * len(op.outputs)
         if name in FACTORISATIONS:
             stack = op.inputs[0].ndim - 2
             found = self._reduced(inputs[0], depth, [stack, stack + 1])
@@ -202,10 +207,33 @@ class _Analysis:
         for axis, target in zip(sliced, dims.offset_dims, strict=True):
             if op.params["slice_sizes"][axis] == operand.shape[axis]:
                 targets[axis] = target
-        table = self._reduced(table, depth, [axis for axis in range(operand.ndim) if axis not in targets])
-        table = _placed(table, depth, [targets[axis] for axis in sorted(targets)], out)
+        table = self._carried(table, depth, operand, targets, out)
         indices = _placed(self._reduced(indices, depth, [starts.ndim - 1]), depth, batch_axes, out)
         return self._join([table, indices], depth, out)
+
+    def _scattered(self, op: Op, inputs: Sequence[Reads], depth: int) -> Reads:
+        """An update may land anywhere, except along axes that it is batched over or that it fills."""
+        dims, (array, starts, updates), out = op.params["dimension_numbers"], op.inputs, op.outputs[0]
+        batched = dict(zip(dims.scatter_indices_batching_dims, dims.operand_batching_dims, strict=True))
+        scattered = [axis for axis in range(updates.ndim) if axis not in dims.update_window_dims]
+        aligned = {scattered[axis]: target for axis, target in batched.items()}
+        unwindowed = (*dims.inserted_window_dims, *dims.operand_batching_dims)
+        windowed = [axis for axis in range(array.ndim) if axis not in unwindowed]
+        for axis, target in zip(dims.update_window_dims, windowed, strict=True):
+            if updates.shape[axis] == array.shape[target]:
+                aligned[axis] = target
+        parts = [
+            self._carried(inputs[1], depth, starts, batched, out),
+            self._carried(inputs[2], depth, updates, aligned, out),
+        ]
+        return self._join([inputs[0], *parts], depth, out)
+
+    def _carried(
+        self, found: Reads, depth: int, value: Value, targets: Mapping[int, int], out: Value
+    ) -> Reads:
+        """Some axes of `value` put at their `targets` in `out`, and all of it read along the others."""
+        found = self._reduced(found, depth, [axis for axis in range(value.ndim) if axis not in targets])
+        return _placed(found, depth, [targets[axis] for axis in sorted(targets)], out)
 
     def _moved(self, op: Op, inputs: Sequence[Reads], steps: tuple[int, ...]) -> list[Reads]:
         """An operation that only rearranges is run on the elements' numbers."""

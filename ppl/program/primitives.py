@@ -13,6 +13,7 @@ REDUCTIONS = frozenset(
     "argmax argmin reduce_and reduce_max reduce_min reduce_or reduce_prod reduce_sum reduce_xor".split()  # noqa: SIM905
 )
 ALONG_AXIS = frozenset({"cumlogsumexp", "cummax", "cummin", "cumprod", "cumsum"})
+SCATTERS = frozenset({"scatter", "scatter-add", "scatter-max", "scatter-min", "scatter-mul", "scatter-sub"})
 FACTORISATIONS = frozenset({"cholesky", "eigh", "lu", "qr", "svd"})  # of each matrix in a stack
 
 # Those that only rearrange, with how many leading operands they move (0 for all). The rest are positions.

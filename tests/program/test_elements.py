@@ -4,7 +4,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from scipy import special, stats
+from scipy import optimize, special, stats
 
 import ppl
 from ppl import dist
@@ -28,9 +28,16 @@ APART = {
     "library columns": lambda x: jax.scipy.linalg.solve_triangular(MATRIX, MATRIX * x).T,
     "library rows": lambda x: jax.lax.linalg.triangular_solve(MATRIX, MATRIX * x[:, None]),
     "systems": lambda x: jnp.linalg.solve(stacked(x), MATRIX[:, 0]),
+    "column set": lambda x: jnp.zeros((ROWS, 3)).at[:, 2].set(x),
+    "own entry": lambda x: jax.vmap(lambda v: jnp.zeros(5).at[v.astype(int)].add(1.0))(x),
+    "sorted rows": lambda x: jnp.argsort(MATRIX - x[:, None] ** 3 * np.eye(ROWS) / 2) + x[:, None],
     "window": lambda x: jax.lax.fori_loop(0, ROWS, lambda k, all: linalg.put(all, k, x * k, 1), MATRIX),
 }
 TOGETHER = {
+    "totals": lambda x: jnp.zeros((3, 2)).at[np.array([0, 2, 0, 1])].add(x[:, None]),
+    "counts": lambda x: jnp.zeros(5).at[x.astype(int)].add(1.0),
+    "shifted part": lambda x: jnp.zeros((ROWS + 1, 2)).at[1:, 0].set(x),
+    "sorted": lambda x: jnp.sort(-x),
     "one factor": lambda x: linalg.cholesky(MATRIX + jnp.diag(x)),
     "one column": lambda x: linalg.solve_lower(MATRIX, x),
     "library row": lambda x: jax.lax.linalg.triangular_solve(MATRIX, x[None]),
@@ -45,7 +52,7 @@ TOGETHER = {
 
 
 @pytest.mark.parametrize("name", APART | TOGETHER)
-def test_linear_algebra_reads_what_changes_it_and_keeps_rows_apart(name):
+def test_an_operation_reads_what_changes_it_and_keeps_rows_apart(name):
     function, x = (APART | TOGETHER)[name], np.linspace(1, 2, ROWS)
     block = convert(jax.make_jaxpr(function)(x), lift=False)
     ((whole, slots),) = element_reads(block, ["x"], {"x": np.arange(ROWS)})
@@ -74,3 +81,28 @@ def test_a_mixture_of_correlated_normals_is_summed_row_by_row(size, is_shared):
     post = ppl.infer(model, engine=ppl.Exact())
     assert post.log_evidence == pytest.approx(special.logsumexp(table, 1).sum())
     np.testing.assert_allclose(post.mean("z"), special.softmax(table, 1)[:, 1], atol=1e-9)
+
+
+@pytest.mark.parametrize("form", ["covariance_matrix", "precision_matrix", "scale_tril"])
+def test_a_matrix_for_each_component_is_fitted_as_in_the_summed_mixture(form):
+    rng = np.random.default_rng(0)
+    y, locs = rng.normal(size=(50, 3)), rng.normal(size=(2, 3))
+    matrices = np.stack([np.eye(3), np.tri(3) if form == "scale_tril" else np.eye(3) + 0.4])
+
+    def components(log_scale):
+        return jnp.asarray(locs), jnp.exp(log_scale) * matrices
+
+    def model():
+        loc, matrix = components(ppl.param("log_scale", 0.0))
+        with ppl.plate("row", len(y)):
+            z = ppl.sample("z", dist.Bernoulli(0.5))
+            ppl.observe("y", dist.MultivariateNormal(loc[z], **{form: matrix[z]}), y)
+
+    def loss(log_scale):
+        loc, matrix = components(log_scale)
+        table = dist.MultivariateNormal(loc, **{form: matrix}).log_prob(y[:, None])
+        return -special.logsumexp(table, 1, 0.5).sum()
+
+    best, fitted = optimize.minimize_scalar(loss, bounds=(-3, 3)), ppl.fit(model)
+    assert fitted.params["log_scale"] == pytest.approx(best.x, abs=1e-3)
+    assert fitted.log_likelihood == pytest.approx(-best.fun)
