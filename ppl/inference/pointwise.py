@@ -1,10 +1,12 @@
 """Each observation's log likelihood and predictive draws, for model checking."""
 
+from __future__ import annotations
+
 import math
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import replace
-from typing import Any
+from functools import partial
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -14,6 +16,10 @@ from ppl.inference.problem import Problem
 from ppl.networks import Network
 from ppl.results import Posterior
 from ppl.results.posterior import Evidence
+
+if TYPE_CHECKING:
+    from ppl.program import Node, Program
+    from ppl.program.ir import Block
 
 _NUMBERS_IN_A_VISIT = 2**9  # that compiled code would compute while Python runs one site
 Arrays = dict[str, np.ndarray]
@@ -48,21 +54,42 @@ def pointwise(problem: Problem, posterior: Posterior, most: float, predictive: b
                 f"The {count} draws of each term of {node.site.place} would not fit in memory. Fit a sample "
                 "of the rows, or take fewer draws."
             )
-        rows = [
-            np.broadcast_to(node.known_value, (count, *node.shape))
-            if name == node.name and node.sums_gaps
-            else posterior.values(name).reshape(count, *program.nodes[name].shape)
-            for name in inputs
-        ]
-        (terms,) = run_batched(program.block(inputs, [node.log_prob]), rows, count)
+        rows = [posterior.values(name).reshape(count, *program.nodes[name].shape) for name in inputs]
+        is_partial = node.sums_gaps or node.is_partly_seen
+        block = _seen_terms(program, node, rows) if is_partial else program.block(inputs, [node.log_prob])
+        (terms,) = run_batched(block, rows, count)
         if node.missing is not None:
             terms[:, node.missing.all(tuple(range(-node.law.event_dim, 0)))] = np.nan
         log_likelihood[node.name] = terms.reshape(*layout, *terms.shape[1:])
     return _predicted(posterior, observed, log_likelihood, predictive)
 
 
+def _seen_terms(program: Program, node: Node, rows: Sequence[np.ndarray]) -> Block:
+    """The terms of what was seen of each event, since values imputed beside it are no data."""
+    from ppl.distributions.partly_seen import log_prob_of_seen
+    from ppl.handlers.site import map_steps
+    from ppl.program.evaluation import stage
+
+    def terms(*arrays: Any) -> Any:
+        values = dict(zip(program.inputs_of(node), arrays, strict=True))
+        whole = values[node.name] = values[node.name].astype(node.value.dtype)
+        assert node.log_prob is not None
+        weighted, *leaves = program.evaluate(values, [node.log_prob, *node.parameters])
+        score = partial(map_steps, log_prob_of_seen, node.layout.unflatten(leaves), node.site.varying)
+        seen = score(node.observation)
+        return _weighted_as(weighted, seen, score(whole)) if node.is_weighted else seen
+
+    return stage(terms, *(each[0] for each in rows), lift=False).block
+
+
+def _weighted_as(weighted: Any, seen: Any, whole: Any) -> Any:
+    """The terms `seen`, with the scale and mask that turn the terms `whole` into `weighted`."""
+    return seen * (weighted + (whole == 0)) / (whole + (whole == 0))
+
+
 def _of_runs(problem: Problem, posterior: Posterior, most: float) -> tuple[Arrays, Arrays]:
     """What a model that branches saw, and the terms of the sites that every draw sees."""
+    from ppl.distributions.partly_seen import log_prob_of_seen
     from ppl.inference.prediction.replays import Replay, observations, stacked
 
     observed, replay = observations(problem, posterior), Replay(problem, posterior)
@@ -72,11 +99,13 @@ def _of_runs(problem: Problem, posterior: Posterior, most: float) -> tuple[Array
         return observed, {}
 
     def terms(site: Any) -> np.ndarray:
-        if getattr(site.family, "marginalises_missing", False):
-            site = replace(site, value=site.observation)
-        return np.where(
-            np.isnan(site.observation).all(tuple(range(-site.event_dim, 0))), np.nan, site.log_prob()
-        )
+        gaps = np.isnan(site.observation)
+        found = site.log_prob()
+        if gaps.any() and site.event_dim:
+            found = _weighted_as(
+                found, *(log_prob_of_seen(site.law, y) for y in (site.observation, site.value))
+            )
+        return np.where(gaps.all(tuple(range(-site.event_dim, 0))), np.nan, found)
 
     runs = [
         stacked((site, terms(site)) for site in replay.visit(row) if site.observed)

@@ -121,5 +121,30 @@ def test_a_model_that_branches_reads_the_completed_sequence(engine):
         ppl.deterministic("ones", jnp.array([0, 1])[states].sum())
 
     (paths, calm), (_, rough) = completions(PATH), completions(PATH, 0.3)
-    ones = ppl.infer(model, engine=engine, seed=0).draws("ones").ravel()
+    post = ppl.infer(model, engine=engine, seed=0)
+    ones = post.draws("ones").ravel()
     assert_mean_near(ones, np.average(paths.sum(1), weights=calm + rough), len(ones) / 8)
+    if isinstance(engine, ppl.Enumerate):
+        expected = np.log(np.where(post.draws("calm"), calm.sum(), rough.sum()))
+        np.testing.assert_allclose(post.pointwise(np.inf, False).log_likelihood["x"], expected)
+
+
+def test_pointwise_terms_score_only_what_was_seen():
+    vectors, cov = np.array([[0.5, NAN], [1, 2], [NAN, -1]]), np.array([[1, 0.5], [0.5, 2]])
+
+    def model():
+        shift = ppl.sample("shift", dist.Bernoulli(0.5))
+        ppl.deterministic("ones", ppl.observe("x", chain(0.3 + 0.6 * shift), PATH).sum())
+        ppl.observe("joint", dist.MultivariateNormal(shift * jnp.ones(2), cov), vectors)
+        with ppl.handlers.scale(2.0):
+            ppl.observe("apart", dist.Normal(shift * jnp.ones(2), 1).to_event(1), vectors)
+
+    post = ppl.infer(model, engine=ppl.NUTS(), seed=0)
+    shift, terms = post.draws("shift")[0, 0], post.pointwise(np.inf, False).log_likelihood
+    assert terms["x"][0, 0] == pytest.approx(np.log(completions(PATH, 0.3 + 0.6 * shift)[1].sum()))
+    for row, joint, apart in zip(vectors - shift, terms["joint"][0, 0], terms["apart"][0, 0], strict=True):
+        seen = ~np.isnan(row)
+        assert joint == pytest.approx(
+            stats.multivariate_normal.logpdf(row[seen], cov=cov[np.ix_(seen, seen)])
+        )
+        assert apart == pytest.approx(2 * stats.norm.logpdf(row[seen]).sum())
