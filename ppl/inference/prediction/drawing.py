@@ -10,25 +10,20 @@ import numpy as np
 
 from ppl.core.errors import ImpossibleEvidence, ModelError
 from ppl.core.names import listing
+from ppl.core.records import Part
+from ppl.graphs.sets import closure
 from ppl.inference.forward import Completion, random_keys, require_drawable
 from ppl.inference.prediction.crosstalk import require_separate_rows
+from ppl.inference.prediction.histories import History, is_sequence, unfilled
 from ppl.inference.prediction.renewal import renewed_arguments
 from ppl.inference.prediction.replays import BRANCHES
 from ppl.inference.prediction.rerunning import Rerun
-from ppl.inference.prediction.retention import (
-    Plan,
-    carried_over,
-    confounded,
-    fresh_from,
-    intervened,
-    is_padded,
-    repeats,
-)
+from ppl.inference.prediction.retention import Plan, carried_over, confounded, fresh_from, intervened
 from ppl.inference.problem import Problem
 from ppl.inference.router import announced
 from ppl.inference.simulation import without_observations
 from ppl.inference.variables import describe_all
-from ppl.program import Program
+from ppl.program import Node, Program
 from ppl.results import Posterior, Variable
 from ppl.results.cases import SampledPosterior
 from ppl.results.weights import FEWEST_EFFECTIVE, normalise, resample
@@ -81,33 +76,53 @@ class _Traced(Plan):
         before, model = fitted.program, asked.model
         unconditioned = replace(asked, model=without_observations(model), given={})
         supplied = _supplied_inputs(model, unconditioned, before) if has_new_data else set()
-        if supplied := supplied - asked.given.keys():
+        sequences = _sequences_to_fill(asked, unconditioned, before) if has_new_data else []
+        if supplied := supplied.union(sequences) - asked.given.keys():
             unconditioned = replace(unconditioned, model=without_observations(model, supplied))
         self.problem = replace(unconditioned, given=asked.given) if asked.given else unconditioned
         program, fresh = unconditioned.program, fresh_from(before, unconditioned, has_new_data)
         self.layout, self.known, self.masks = _layout(posterior), {}, {}
+        histories = {name: History.of(before.nodes[name], program.nodes[name]) for name in sorted(supplied)}
+        gaps = {name: _kept_gaps(program, name, histories, fresh) for name in histories}
         for name, node in program.nodes.items():
-            # Later values have informed the gaps in a fitted history, so those keep their draws too.
-            is_carried = name not in supplied or (node.is_latent and repeats(before.nodes[name], node))
-            if node.is_random and is_carried and fresh.get(name) != 0:
+            kept = gaps.get(name)
+            if node.is_random and (fresh.get(name) != 0 if kept is None else kept.any()):
                 self.known[name], mask = carried_over(before, posterior, node, fresh.get(name))
-                if not mask.all():
+                if not (mask := mask if kept is None else mask & kept).all():
                     self.masks[name] = mask
         self.kept, whole = [*self.known], self.known.keys() - self.masks.keys()
         self.drawn = [name for name, node in program.nodes.items() if node.is_latent and name not in whole]
-        self._require_unconfounded(before, program, supplied)
+        self._require_unconfounded(before, program, histories, fresh)
+        _require_informed(program, histories, gaps)
         if has_new_data:
             require_separate_rows(fitted, posterior, asked.data, self.drawn)
         require_drawable(program, set(self.drawn), "Write that term as an observed site.")
+        self.kept += sequences
+        self.drawn += sequences
 
-    def _require_unconfounded(self, before: Program, program: Program, supplied: set[str]) -> None:
+    def _require_unconfounded(
+        self, before: Program, program: Program, histories: Mapping[str, History], fresh: Mapping[str, int]
+    ) -> None:
         """A supplied value would be evidence about whatever is drawn upstream of it."""
-        steps = {name: node.shape[0] for name, node in before.nodes.items() if node.site.time_shape}
-        forecast = {name for name, mask in self.masks.items() if name in steps and mask[: steps[name]].all()}
-        for name in sorted(supplied):
-            causes = (program.ancestors([name]) - supplied).intersection(self.drawn)
-            if is_padded(np.asarray(program.nodes[name].observation), steps.get(name, 0)):
-                causes -= forecast
+
+        def only_grows_with(cause: str, node: Node) -> bool:
+            """Whether `cause` is drawn only for new steps and labels, and those are the node's too."""
+            if cause not in self.masks or cause not in before.nodes:
+                return False
+            earlier, frames = before.nodes[cause], program.nodes[cause].site.frames
+            if cause in fresh and (fresh[cause],) < earlier.site.time_shape[:1]:
+                return False
+            shared = {frame.name for frame in node.site.frames}
+            old = {frame.name: frame.labels for frame in earlier.site.frames}
+            is_alone = all(each.name in shared or each.labels == old.get(each.name) for each in frames)
+            return is_alone and (bool(node.site.time_shape) or not earlier.site.time_shape)
+
+        for name, history in histories.items():
+            causes = (program.ancestors([name]) - histories.keys()).intersection(self.drawn)
+            if history.is_padded:
+                causes = {cause for cause in causes if not only_grows_with(cause, program.nodes[name])}
+            if causes and program.nodes[name].sums_gaps:
+                raise unfilled(name, f"a sequence that depends on {listing(sorted(causes))}, drawn afresh")
             if causes:
                 raise confounded(name, sorted(causes))
 
@@ -169,6 +184,55 @@ def _supplied_inputs(model: Any, problem: Problem, before: Program) -> set[str]:
         # A whole series that only its own later steps read is the outcome.
         and (seen[name].missing is not None or program.descendants([name]) != {name})
     }
+
+
+def _sequences_to_fill(asked: Problem, unconditioned: Problem, before: Program) -> list[str]:
+    """The sequences that new data gives with gaps. They keep their values, and `Completion` imputes them."""
+    names = [
+        name
+        for name, node in before.nodes.items()
+        if node.observation is not None and is_sequence(node) and name in unconditioned.program.nodes
+        if name not in asked.do or isinstance(asked.do[name], Part)
+    ]
+    if not names:
+        return names
+    seen = replace(unconditioned, model=without_observations(asked.model, names), do={}).program.nodes
+    changed = unconditioned.program.descendants(intervened(unconditioned))
+    names = [name for name in names if History.of(before.nodes[name], seen[name]).asks_for_gaps]
+    for name in names:
+        if name in changed or name in asked.given:
+            raise unfilled(name, "a sequence that `do` or `given` also changes")
+        if not seen[name].sums_gaps:
+            raise unfilled(name, "a sequence that another site reads")
+    return names
+
+
+def _kept_gaps(
+    program: Program, name: str, histories: Mapping[str, History], fresh: Mapping[str, int]
+) -> np.ndarray:
+    """Where a supplied site keeps its draws: later values have informed the gaps of an unchanged history."""
+    node, history = program.nodes[name], histories[name]
+    # A series of the fitted length is fresh for being observed, which is no reason to redraw its gaps.
+    causes = (program.ancestors([name]) - {name}).intersection(fresh)
+    is_series = bool(node.site.time_shape) or is_sequence(node)
+    is_steady = is_series and all(each in histories and histories[each].repeats for each in causes)
+    kept = history.unchanged & (node.is_latent and (fresh.get(name) != 0 or is_steady))
+    if is_sequence(node) and not node.sums_gaps and (history.gaps & ~kept).any():
+        raise unfilled(name, "a sequence that another site reads")
+    return kept
+
+
+def _require_informed(
+    program: Program, histories: Mapping[str, History], kept: Mapping[str, np.ndarray]
+) -> None:
+    """A gap that is drawn forwards would ignore the supplied values downstream of it."""
+    nodes = program.nodes
+    timed = [name for name in histories if nodes[name].site.time_shape]
+    for reader in timed:
+        upstream = program.ancestors(nodes[reader].parents)
+        same_step = closure([reader], lambda each: set(nodes[each].parents) - nodes[each].lagged) - {reader}
+        for name in sorted(upstream.intersection(timed)):
+            histories[name].require_informed(name, kept[name], histories[reader], int(name not in same_step))
 
 
 def _conditioned(plan: Plan, count: int) -> tuple[np.ndarray, np.ndarray, float]:

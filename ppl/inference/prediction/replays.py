@@ -11,7 +11,7 @@ import numpy as np
 
 from ppl.handlers import Site
 from ppl.handlers.named import ByName
-from ppl.inference.prediction.retention import label_places
+from ppl.inference.prediction.histories import label_places
 from ppl.inference.problem import Problem
 from ppl.inference.reexecution import Abandoned, Runner, Weigher, fingerprint, has_summed_gaps, imputed
 from ppl.inference.variables import axes

@@ -18,11 +18,13 @@ from ppl.handlers import Site
 from ppl.handlers.values import finite_range
 from ppl.inference.forward import random_keys
 from ppl.inference.prediction.crosstalk import require_separate_rows
+from ppl.inference.prediction.histories import History, unfilled
 from ppl.inference.prediction.replays import Replay, Steps, first_step, observations
-from ppl.inference.prediction.retention import Plan, confounded, forecast_series, is_padded, resized
+from ppl.inference.prediction.retention import Plan, confounded, forecast_series, resized
 from ppl.inference.problem import Problem
 from ppl.inference.reexecution import fingerprint
 from ppl.inference.simulation import without_observations
+from ppl.inference.variables import axes
 from ppl.results import Posterior, Variable
 
 
@@ -42,15 +44,17 @@ class Rerun(Plan):
         self.steps: Steps = {}  # how many were fitted, of each site whose scan is now longer
         new = observations(replace(asked, given={}, do={}), posterior) if has_new_data else {}
         if has_new_data:
-            same = {name for name in old.keys() & new.keys() if np.array_equal(old[name], new[name], True)}
-            self._renew(Replay(replace(unconditioned, do={}), posterior), same - asked.given.keys())
+            renewed = Replay(replace(unconditioned, do={}), posterior)
+            histories = self._histories(renewed, old, new)
+            same = {name for name, history in histories.items() if history.repeats}
+            self._renew(renewed, same - asked.given.keys())
         # A site is downstream of an intervention even if every draw has that value already.
         wholly_set = {name: 0 for name, value in asked.do.items() if not isinstance(value, Part | Mapping)}
         with suppress(ModelError):  # not every prior can be drawn from
             moved, _ = graph.moved(_earliest(self.fresh, wholly_set), graph.replay.some_rows)
             self.fresh = _earliest(self.fresh, moved)
         self._spread(before, graph.replay.some_rows)
-        if has_new_data and (supplied := self._supplied(asked, seen, new)):
+        if has_new_data and (supplied := self._supplied(asked, seen, histories)):
             unconditioned = replace(unconditioned, model=without_observations(asked.model, supplied))
         self.problem = replace(unconditioned, given=asked.given)
         # A site that is kept before anything has changed in its run cannot depend on what changes.
@@ -101,11 +105,25 @@ class Rerun(Plan):
         self.fresh = _earliest(earlier, moved)
         return self.fresh != earlier
 
+    def _histories(
+        self, renewed: Replay, old: Mapping[str, np.ndarray], new: Mapping[str, np.ndarray]
+    ) -> dict[str, History]:
+        sites = {site.name: site for row in renewed.some_rows for site in renewed.visit(row)}
+        histories = {}
+        for name in sorted(new.keys() & sites.keys() & self.posterior.variables.keys()):
+            site, variable, shape = sites[name], self.posterior.variable(name), new[name].shape
+            earlier = old.get(name, np.full(variable.shape, np.nan))
+            was = variable.axes if earlier.shape == variable.shape else axes(earlier.shape, {})
+            histories[name] = History(earlier, was, new[name], axes(shape, site.frames_by_axis(shape)))
+            if getattr(site.family, "marginalises_missing", False) and histories[name].asks_for_gaps:
+                raise unfilled(name, "a sequence in a model that branches in Python")
+        return histories
+
     def _renew(self, new: Replay, repeated: set[str]) -> None:
         """New rows are fresh, as is what the data changes and no evidence bears on. Forecasts keep a past."""
         variables, seen, graph = self.posterior.variables, self.fresh, self.graph
-        axes = (axis for name in seen for axis in variables[name].axes)
-        rows = {axis.name for axis in axes if axis.name and not (axis.is_time or axis.labels)}
+        seen_axes = (axis for name in seen for axis in variables[name].axes)
+        rows = {axis.name for axis in seen_axes if axis.name and not (axis.is_time or axis.labels)}
         changed = _earliest(*(graph.differences(row, new.visit(row))[0] for row in new.some_rows))
         sites = {name: new.sites[name] for name in graph.random() if name in new.sites}
         series = forecast_series((variables[name].axes, site) for name, site in sites.items())
@@ -127,10 +145,10 @@ class Rerun(Plan):
                 fresh[name] = 0
         self.fresh = fresh
 
-    def _supplied(self, asked: Problem, seen: list[str], new: Mapping[str, np.ndarray]) -> set[str]:
+    def _supplied(self, asked: Problem, seen: list[str], new: Mapping[str, History]) -> set[str]:
         """The observed sites that new data gives as covariates or history, and that so keep their values."""
         graph, rows = self.graph, self.graph.replay.some_rows
-        given = [name for name in seen if name in new and not np.isnan(new[name]).all()]
+        given = [name for name in seen if name in new and not new[name].gaps.all()]
         if not (given and any(graph.moved(dict.fromkeys(given, 0), rows))):
             return set()
         changed = {*asked.given, *asked.do}.union(*map(graph.reached, asked.do))
@@ -139,13 +157,20 @@ class Rerun(Plan):
             for name in given
             if name not in changed and (reached := graph.reached(name))
             # A whole series that only its own later steps read is the outcome.
-            if reached != {name} or np.isnan(new[name]).any()
+            if reached != {name} or new[name].gaps.any()
         }
-        unpadded = {name for name in supplied if not is_padded(new[name], self.steps.get(name, 0))}
+        unpadded = {name for name in supplied if not (name in self.steps and new[name].is_padded)}
         for cause, step in _earliest(self.fresh, self.steps).items():
             exposed = unpadded if step == self.steps.get(cause) else supplied
             if effects := cause not in supplied and exposed and sorted(graph.reached(cause) & exposed):
                 raise confounded(effects[0], [cause])
+        for name in sorted(supplied):
+            history, keeps_steps = new[name], self.fresh.get(name) != 0
+            for reader in graph.reached(name) & supplied:
+                history.require_informed(name, history.unchanged & keeps_steps, new[reader])
+                # A replay keeps the fitted steps of all the units, or of none.
+                if keeps_steps and (history.gaps & history.fitted & ~history.unchanged).any():
+                    raise unfilled(name, "a changed history in a model that branches in Python")
         return supplied
 
 

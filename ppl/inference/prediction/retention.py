@@ -11,7 +11,7 @@ from ppl.core.errors import DataError, ModelError
 from ppl.core.names import listing
 from ppl.core.records import Part
 from ppl.handlers import Site
-from ppl.handlers.values import label_text
+from ppl.inference.prediction.histories import History, label_places, timed_axes
 from ppl.inference.problem import Problem
 from ppl.inference.variables import axes
 from ppl.program import Node, Program, RandomControlFlow
@@ -45,8 +45,9 @@ def fresh_from(before: Program, problem: Problem, has_new_data: bool) -> dict[st
     rows = {
         frame.name for node in observed for frame in node.site.frames if frame.dim and frame.labels is None
     }
-    pairs = ((_earlier(before, node), node.site) for node in program.nodes.values() if node.is_random)
-    series = forecast_series((axes(old.shape, old.axes), site) for old, site in pairs if old)
+    pairs = [(old, new) for new in program.nodes.values() if new.is_random and (old := _earlier(before, new))]
+    series = forecast_series((axes(old.shape, old.axes), new.site) for old, new in pairs)
+    series += [new.site for old, new in pairs if new.sums_gaps and _only_lengthens(old, new)]
     rows -= {frame.name for site in series for frame in site.frames}
     seeds, undone = intervened(problem), replace(problem, do={}) if problem.do else problem
     for name, node in program.nodes.items():
@@ -65,8 +66,8 @@ def fresh_from(before: Program, problem: Problem, has_new_data: bool) -> dict[st
             # A forecast starts from the history that was seen.
             if node.site.time_shape > earlier.site.time_shape and program.children[name]:
                 seeds[name] = earlier.site.time_shape[0]
-            elif not (series and repeats(earlier, node)):  # the units' own covariates change nothing
-                seeds[name] = 0
+            elif not (series and node.observation is not None and History.of(earlier, node).repeats):
+                seeds[name] = 0  # but the units' own covariates change nothing
         elif has_new_data and any(frame.name in rows and frame.labels is None for frame in node.site.frames):
             seeds[name] = 0
     if unclear := program.opaque & seeds.keys():
@@ -96,18 +97,11 @@ def forecast_series(pairs: Iterable[tuple[Sequence[Axis], Site]]) -> list[Site]:
     return series
 
 
-def repeats(earlier: Node, node: Node) -> bool:
-    """Whether the new data gives a site just what was seen of it, gaps included, before any further steps."""
-    old, new = earlier.observation, node.observation
-    labels = [[frame.labels for frame in each.site.plates.values()] for each in (earlier, node)]
-    if old is None or new is None or labels[0] != labels[1]:
-        return False
-    return np.array_equal(old, new[tuple(map(slice, earlier.site.time_shape))], equal_nan=True)
-
-
-def is_padded(observation: np.ndarray, fitted_steps: int) -> bool:
-    """Whether a series goes on past its fitted steps with gaps alone, which no later draw can confound."""
-    return 0 < fitted_steps < len(observation) and bool(np.isnan(observation[fitted_steps:]).all())
+def _only_lengthens(earlier: Node, node: Node) -> bool:
+    """Whether a sequence has more steps, and no other axis without labels has changed."""
+    pairs = zip(timed_axes(earlier), timed_axes(node), strict=False)
+    changed = [(was, now) for was, now in pairs if was.size != now.size and now.labels is None]
+    return bool(changed) and all(now.is_time and now.size > was.size for was, now in changed)
 
 
 def intervened(problem: Problem) -> dict[str, int]:
@@ -170,12 +164,6 @@ def carried_over(
     if draws.shape[1:] != node.shape:
         raise resized(node.site, earlier.shape, node.shape)
     return draws, mask
-
-
-def label_places(was: Axis, now: Axis) -> np.ndarray:
-    """Where each label used to be, or -1 for a new one."""
-    places = {label_text(label): place for place, label in enumerate(was.labels or ())}
-    return np.array([places.get(label_text(label), -1) for label in now.labels or ()], int)
 
 
 def resized(site: Site, was: tuple[int, ...], now: tuple[int, ...]) -> DataError:
