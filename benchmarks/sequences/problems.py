@@ -97,6 +97,7 @@ PROBLEMS: dict[str, Hmm | Kalman] = {
         Hmm(2, "diagonal", 8, 30_000),
         Hmm(2, "full", 12, 300),
         Hmm(2, "full", 32, 100),
+        Hmm(2, "full", 32, 135),
         Hmm(2, "full", 32, 5000),
         Hmm(3, "categorical", 5, 300),
         Hmm(4, "categorical", 8, 100_000),
@@ -119,6 +120,9 @@ PROBLEMS: dict[str, Hmm | Kalman] = {
         Kalman(32, 16, 2000),
         Kalman(32, 16, 300, "gaps"),
         Kalman(33, 1, 100),
+        Kalman(34, 3, 158, "varying"),
+        Kalman(38, 3, 144),
+        Kalman(62, 3, 144, "gaps"),
         Kalman(64, 1, 100, "varying"),
         Kalman(64, 32, 100, "gaps"),
     )

@@ -10,12 +10,21 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 from jax.custom_derivatives import SymbolicZero
 
-from ppl.sequences import spans
+from ppl.sequences import sandwich, spans
 from ppl.sequences.gaussian import absorb, same_root, square
-from ppl.sequences.kalman_forward import Moments, StateSpace, StepBack, prepared, run_forward, step_back
+from ppl.sequences.kalman_forward import (
+    STEP_NDIM,
+    Moments,
+    StateSpace,
+    StepBack,
+    prepared,
+    run_forward,
+    step_back,
+)
 from ppl.sequences.kalman_score import quickest_score, score
 from ppl.sequences.linalg import product
 from ppl.sequences.loops import Length, Recursion, Schedule, settle, shortcut
@@ -44,16 +53,17 @@ def sample_paths(key: Array, model: StateSpace, y: Array, draws: int, length: Le
 
 def filter_runs(model: StateSpace, y: Array, schedule: Schedule) -> Moments:
     """`filter`, with the covariances left as `Runs`."""
-    forward = run_forward(model, y, schedule)
-    return Moments(forward.mean, forward.records, forward.log_likelihood)
+    size = len(model.initial_mean)
+    forward = run_forward(_with_idle_states(model, schedule), y, schedule, lambda _, cov: cov[:size, :size])
+    return Moments(forward.mean[:, :size], forward.records, forward.log_likelihood)
 
 
 def smooth_runs(model: StateSpace, y: Array, schedule: Schedule) -> Moments:
     """`smooth`, with the covariances left as `Runs`."""
-    if schedule.hasty:
-        return score(model, y, schedule, (), with_moments=True).moments
-    forward = run_forward(model, y, schedule, with_undo=True)
     size = len(model.initial_mean)
+    if schedule.hasty:
+        return score(_with_idle_states(model, schedule), y, schedule, (), reported=size).moments
+    forward = run_forward(model, y, schedule, with_undo=True)
 
     def spread(following: Array, back: StepBack) -> tuple[Array, StepBack, Array]:
         wide = jnp.concatenate([product(back.from_next, following), back.from_noise], axis=1)
@@ -68,6 +78,24 @@ def smooth_runs(model: StateSpace, y: Array, schedule: Schedule) -> Moments:
     inputs = (forward.mean, forward.innovation, None)
     _, mean, cov, _ = spans.settle(dear, ahead, step_back, jnp.zeros(size), inputs, schedule, reverse=True)
     return Moments(mean, cov, forward.log_likelihood)
+
+
+def _with_idle_states(model: StateSpace, schedule: Schedule) -> StateSpace:
+    """Add states that touch nothing, so that a step need not pad its matrices for faster products."""
+    size = len(model.initial_mean)
+    more = sandwich.core_size(size) - size
+    if more <= 0 or not schedule.hasty or max(model.transition.ndim, model.transition_cov.ndim) > 2:
+        return model
+
+    def grown(name: str, axes: int) -> Array:
+        part = getattr(model, name)
+        part = jnp.pad(part, [(0, 0)] * (part.ndim - axes) + [(0, more)] * axes)
+        return part + np.diag(np.arange(size + more) >= size) if name.endswith("cov") else part
+
+    axes = {name: ndim for name, ndim in STEP_NDIM.items() if not name.startswith("emission")} | {
+        "emission": 1
+    }
+    return model._replace(**{name: grown(name, count) for name, count in axes.items()})
 
 
 def _paths(model: StateSpace, y: Array, schedule: Schedule, noise: Array) -> Array:

@@ -36,7 +36,9 @@ def statistics(
     """The statistics of one sequence, which are right if the number given with them is within capacity."""
     noises = [name for name in ("transition_cov", "emission_cov") if getattr(model, name).ndim == 2]
     wanted = {*noises, *(name for name in free if not name.startswith("initial"))}
-    smoothed, gradient = score(model, y, schedule, wanted, with_moments=schedule.hasty)
+    smoothed, gradient = score(
+        model, y, schedule, wanted, reported=len(model.initial_mean) if schedule.hasty else 0
+    )
     mean, (table, rows), value = smoothed if schedule.hasty else kalman.smooth_runs(model, y, schedule)
     time, length = jnp.arange(len(y)), len(y) if schedule.length is None else schedule.length
 

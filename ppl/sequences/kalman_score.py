@@ -52,12 +52,13 @@ def quickest_score(model: StateSpace, y: Array, schedule: Schedule, wanted: Coll
 
 
 def score(
-    model: StateSpace, y: Array, schedule: Schedule, wanted: Collection[str], *, with_moments: bool = False
+    model: StateSpace, y: Array, schedule: Schedule, wanted: Collection[str], *, reported: int = 0
 ) -> Score:
     """The gradients in the `wanted` parts of the model, among which "y" may be named.
 
-    A hasty run that fails gives a log likelihood of NaN. Only a hasty run may be `with_moments`: it then
-    finds the smoother's covariances by subtraction, and fails if that costs a quarter of their digits.
+    A hasty run that fails gives a log likelihood of NaN. Only a hasty run may give the smoother's moments,
+    of the first `reported` states. It finds covariances by subtraction, and fails if that costs a quarter of
+    their digits.
     """
     is_rooted = not (schedule.hasty or _NEED_ROOTS.isdisjoint(wanted))
     forward = run_forward(model, y, schedule, _Update.of, with_undo=is_rooted)
@@ -90,7 +91,7 @@ def score(
             "emission_cov": product(whiten.T, whiten + product(product(bent, shifts.T), whiten)) / 2,
         }
         expected = {name: value for name, value in expected.items() if name in parts}
-        return before, (*inputs, expected), _smoothed_cov(left, bend) if with_moments else None
+        return before, (*inputs, expected), _smoothed_cov(left, bend, reported) if reported else None
 
     def step(carry: Any, given: Any, inputs: tuple[Array, Array]) -> tuple[Any, Any]:
         """The state is the slope, and after it any product with the predicted root."""
@@ -111,7 +112,7 @@ def score(
             terms[f"{name}_offset"] = noise
         totals = {name: total + terms[name] for name, total in totals.items()}
         each = {name: term for name, term in terms.items() if name in wanted and name not in totals}
-        return (before, totals), (mean if with_moments else None, each)
+        return (before, totals), (mean[:reported] if reported else None, each)
 
     def ahead(inputs: Any) -> Array:
         (whiten, shifts, left), transition, emission = inputs
@@ -136,7 +137,7 @@ def score(
     )
     total = jnp.where(schedule.hasty & jnp.isnan(slope[0]), jnp.nan, forward.log_likelihood)
     moments = Moments(None, None, total)
-    if with_moments:
+    if reported:
         covs, is_spoilt = records.table
         moments = Moments(mean, Runs(covs, records.rows), jnp.where(is_spoilt.any(), jnp.nan, total))
     if is_rooted:
@@ -145,11 +146,11 @@ def score(
     return Score(moments, {name: value for name, value in start.items() if name in wanted} | totals | each)
 
 
-def _smoothed_cov(cov: Array, bend: Array) -> tuple[Array, Array]:
+def _smoothed_cov(cov: Array, bend: Array, size: int) -> tuple[Array, Array]:
     """From a filtered covariance and the curvature in the filtered mean. Also whether digits were lost."""
     smoothed = cov - sandwich.sandwich(cov, cov)(bend)
     largest_terms = (jnp.abs(cov) * jnp.sqrt(jnp.abs(jnp.diagonal(bend)))[:, None]).sum(0) ** 2
-    return smoothed, ~jnp.all(largest_terms <= most_loss(cov) * jnp.diagonal(smoothed))
+    return smoothed[:size, :size], ~jnp.all(largest_terms <= most_loss(cov) * jnp.diagonal(smoothed))
 
 
 def _after(earlier: tuple[Array, ...], later: tuple[Array, ...]) -> tuple[Array, ...]:

@@ -81,6 +81,10 @@ def product(left: Array, right: Array) -> Array:
     if MOST_UNROLLED_ROWS + 1 < size <= most_in_kernel():
         if 0 < len(right) <= MOST_UNROLLED_ROWS:
             return reduce(jnp.add, [left[:, k, None] * right[k] for k in range(len(right))])
+        if len(right) > LANES and 1 < len(left) <= MOST_UNROLLED_ROWS:
+            return jnp.stack([row @ right for row in left])
+        if len(right) > LANES and 1 < right.shape[1] <= MOST_UNROLLED_ROWS:
+            return jnp.stack([left @ column for column in right.T], 1)
         if not tiling.value and len(left) > 1 and right.shape[1] > 1:
             return lax.map(lambda row: row @ right, left)
         if right.shape[1] > MOST_TILED_ROWS:

@@ -21,7 +21,7 @@ def sandwich(outer: Array, transposed: Array) -> Callable[[Array], Array]:
     Only a core, of a size at which products are fast, is multiplied as a matrix. Rows of S that lie beyond it
     add a term of low rank.
     """
-    size, core = len(outer), _core_size(len(outer))
+    size, core = len(outer), core_size(len(outer))
     lefts = bands(_resized(outer, core, core))
     rights = [_resized(transposed, core, stop) for stop in np.cumsum([len(band) for band in lefts])]
     halved = np.where(np.arange(size) < core, 1, 0.5)  # since the corner is met twice
@@ -48,10 +48,14 @@ def each_step(matrices: Array) -> Callable[[Array, Array], Array]:
     return lambda _, inner: around(inner)
 
 
-def _core_size(size: int) -> int:
+def core_size(size: int) -> int:
+    """The nearby number of rows at which products are fast."""
     if not (tiling.value and LANES < size <= most_in_kernel()):
         return size
-    return size - size % LANES if size % LANES <= _MOST_BORDER else size + spare(size)
+    beyond = size % LANES
+    if beyond <= _MOST_BORDER:
+        return size - beyond
+    return size + (spare(size) if beyond == LANES // 2 else LANES - beyond)  # half a vector wastes little
 
 
 def _resized(matrix: Array, rows: int, columns: int) -> Array:

@@ -30,6 +30,9 @@ def test_products_in_rows_or_in_bands_match_numpy(size, is_tiled):
     left = left[:, :size]
     with tiling(is_tiled):
         whole, thin = jax.jit(product)(left, right), jax.jit(product)(left[:, :2], right[:2])
+        flat, tall = jax.jit(product)(left[:2], right), jax.jit(product)(left, right[:, :3])
+    np.testing.assert_allclose(flat, left[:2] @ right, atol=1e-10)
+    np.testing.assert_allclose(tall, left @ right[:, :3], atol=1e-10)
     np.testing.assert_allclose(whole, left @ right, atol=1e-10)
     np.testing.assert_allclose(thin, left[:, :2] @ right[:2], atol=1e-10)
 

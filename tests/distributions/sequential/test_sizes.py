@@ -72,7 +72,7 @@ def test_a_fit_of_any_length_ends_on_the_estimate_that_it_reports(iterations):
     assert_allclose(fitted.log_prob(y), fitted.report.log_likelihood, rtol=1e-12)
 
 
-@pytest.mark.parametrize("size", [13, 35])
+@pytest.mark.parametrize("size", [13, 35, 38])
 def test_moments_at_sizes_between_the_fast_ones_are_those_of_the_joint_normal(size):
     rng, steps = np.random.default_rng(size), 4
     mean, offset, transition = *rng.normal(size=(2, size)), rng.normal(size=(size, size)) / size**0.5
