@@ -4,8 +4,8 @@ In one case of a mixture all the rows have the same matrix, and such a call can 
 """
 
 import math
-from collections.abc import Callable
-from functools import wraps
+from collections.abc import Callable, Sequence
+from functools import cache, wraps
 from typing import Any, NamedTuple
 
 import jax
@@ -21,6 +21,8 @@ class Stackwise(NamedTuple):
     function: Function
     ndims: tuple[int, ...]
     """Of one member of each argument. The axes before those broadcast."""
+    ranks: tuple[int, ...]
+    """Of each whole argument."""
 
 
 _BY_NAME: dict[str, Stackwise] = {}
@@ -30,24 +32,34 @@ def stackwise(*ndims: int) -> Callable[[Function], Function]:
     """For a function whose first argument is the stack of matrices."""
 
     def decorate(function: Function) -> Function:
-        def call(*arrays: Array) -> Array:
-            return function(*arrays)
-
-        call.__name__ = call.__qualname__ = f"ppl_stackwise_{function.__name__}"
-        _BY_NAME[call.__name__] = Stackwise(function, ndims)
-        whole = jax.custom_jvp(call)
-        whole.defjvp(lambda primals, tangents: jax.jvp(function, primals, tangents))
-
         @wraps(function)
         def chosen(*arrays: Any) -> Array:
-            is_tall = math.prod(np.shape(arrays[0])[:-2]) >= _FEWEST_MATRICES
-            return (whole if is_tall else function)(*arrays)
+            if math.prod(np.shape(arrays[0])[:-2]) < _FEWEST_MATRICES:
+                return function(*arrays)
+            return _as_one_call(Stackwise(function, ndims, tuple(map(np.ndim, arrays))))(*arrays)
 
         return chosen
 
     return decorate
 
 
-def called_by(params: dict[str, Any]) -> Stackwise | None:
-    """What a `custom_jvp_call` with these parameters calls, if it is such a function."""
-    return _BY_NAME.get(params["call_jaxpr"].jaxpr.debug_info.func_name)
+def called_by(params: dict[str, Any], ranks: Sequence[int]) -> Stackwise | None:
+    """What a `custom_jvp_call` on operands of these ranks calls, if it is such a function as it was called.
+
+    `vmap` keeps a call's name, but adds axes to its operands that the function would take for its own.
+    """
+    called = _BY_NAME.get(params["call_jaxpr"].jaxpr.debug_info.func_name)
+    return called if called and tuple(ranks[-len(called.ranks) :]) == called.ranks else None
+
+
+@cache
+def _as_one_call(called: Stackwise) -> Function:
+    def call(*arrays: Array) -> Array:
+        return called.function(*arrays)
+
+    name = "_".join(["ppl_stackwise", called.function.__name__, *map(str, called.ranks)])
+    call.__name__ = call.__qualname__ = name
+    _BY_NAME[name] = called
+    whole = jax.custom_jvp(call)
+    whole.defjvp(lambda primals, tangents: jax.jvp(called.function, primals, tangents))
+    return whole

@@ -81,7 +81,13 @@ def _score(name: str, posterior: Posterior) -> tuple[_Scores, np.ndarray]:
     blocks = []
     for site in sites:
         terms = log_likelihood[site].reshape(*log_likelihood[site].shape[:2], -1)
-        seen = np.flatnonzero(~np.isnan(terms[0, 0]))
+        is_left_out = np.isnan(terms[0, 0])
+        if not np.isnan(observed[site].reshape(len(is_left_out), -1)[is_left_out]).all():
+            raise ModelError(
+                f"Some vectors of {site!r} in {name!r} are partly missing, and its family has no formula for "
+                "the part seen. Compare fits to the complete rows."
+            )
+        seen = np.flatnonzero(~is_left_out)
         blocks += [
             _smoothed(terms[..., seen[start : start + _COLUMNS_AT_A_TIME]])
             for start in range(0, len(seen), _COLUMNS_AT_A_TIME)

@@ -106,3 +106,26 @@ def test_a_matrix_for_each_component_is_fitted_as_in_the_summed_mixture(form):
     best, fitted = optimize.minimize_scalar(loss, bounds=(-3, 3)), ppl.fit(model)
     assert fitted.params["log_scale"] == pytest.approx(best.x, abs=1e-3)
     assert fitted.log_likelihood == pytest.approx(-best.fun)
+
+
+def test_a_stack_of_matrices_in_a_scan_keeps_its_steps_apart_from_a_plate():
+    y, widths = np.random.default_rng(0).normal(size=(3, 3, 32, 2)), np.array([0.5, 1, 3])
+    covs = np.stack([np.eye(2), np.eye(2) + 0.8])
+
+    def model():
+        ppl.observe("anchor", dist.Normal(ppl.param("unused", 0.0), 1), 0.0)
+        with ppl.plate("row", 32):
+            cov = jnp.asarray(covs)[ppl.sample("z", dist.Bernoulli(0.5))]
+
+            def step(_, inputs):
+                with ppl.plate("replicate", 3):
+                    return None, ppl.observe("y", dist.MultivariateNormal(0.0, inputs[0] * cov), inputs[1])
+
+            ppl.scan("t", step, None, (widths, y))
+
+    table = [
+        sum(stats.multivariate_normal.logpdf(y[t], cov=widths[t] * cov).sum(0) for t in range(3))
+        for cov in covs
+    ]
+    expected = special.logsumexp(table, 0, 0.5).sum() + stats.norm.logpdf(0)
+    assert ppl.fit(model).log_likelihood == pytest.approx(expected)

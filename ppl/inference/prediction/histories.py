@@ -55,15 +55,15 @@ class History:
 
     def require_informed(self, name: str, kept: np.ndarray, reader: "History", lag: int = 1) -> None:
         """A gap that a value of `reader` follows must keep a draw which the fit informed by such a value."""
-        if reader.gaps.shape != self.gaps.shape:
-            return
-        informed = kept & self._before(reader.unchanged & ~reader.gaps, lag)
-        if (self.gaps & self._before(~reader.gaps, lag) & ~informed).any():
-            raise unfilled(name, "a new or changed history with a gap before a later value")
+        is_aligned = reader.gaps.shape == self.gaps.shape  # or else any of the reader's units may read a gap
 
-    def _before(self, chosen: np.ndarray, lag: int) -> np.ndarray:
-        """Which elements come at least `lag` steps before the last chosen one of their unit."""
-        return self._steps + lag <= np.where(chosen, self._steps, -1).max(self._within, keepdims=True)
+        def before(chosen: np.ndarray) -> np.ndarray:
+            last = np.where(chosen, reader._steps, -1)
+            return self._steps + lag <= (last.max(self._within, keepdims=True) if is_aligned else last.max())
+
+        informed = kept & before(reader.unchanged & ~reader.gaps & (is_aligned or reader.repeats))
+        if (self.gaps & before(~reader.gaps) & ~informed).any():
+            raise unfilled(name, "a new or changed history with a gap before a later value")
 
 
 def is_sequence(node: Node) -> bool:

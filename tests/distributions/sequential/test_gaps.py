@@ -148,3 +148,13 @@ def test_pointwise_terms_score_only_what_was_seen():
             stats.multivariate_normal.logpdf(row[seen], cov=cov[np.ix_(seen, seen)])
         )
         assert apart == pytest.approx(2 * stats.norm.logpdf(row[seen]).sum())
+
+
+def test_compare_refuses_partly_seen_vectors_that_it_cannot_score():
+    def model():
+        loc = ppl.sample("loc", dist.Normal(0, 1)) * jnp.ones(2)
+        ppl.observe("y", dist.MultivariateStudentT(30.0, loc, np.eye(2)), np.array([[0.5, NAN], [1, 2]]))
+
+    post = ppl.infer(model, seed=0)
+    with pytest.raises(ppl.ModelError, match="partly missing"):
+        ppl.compare({"one": post, "other": post})

@@ -173,3 +173,21 @@ def test_a_padded_sequence_is_refused_where_it_cannot_be_imputed(how):
     posterior = ppl.infer(partial(chains, **{how: True}), {"y": CHAINS}, seed=0)
     with pytest.raises(ppl.ModelError, match=REFUSAL):
         posterior.predict({"y": LONGER})
+
+
+def test_a_shared_gap_is_kept_only_while_the_panel_that_reads_it_is_unchanged():
+    def model(x, y):
+        def step(level, inputs):
+            shared = ppl.observe("x", dist.Normal(0, 1), inputs[0])
+            with ppl.plate("unit", 2):
+                return ppl.observe("y", dist.Normal(shared + 0.5 * level, 1), inputs[1]), None
+
+        ppl.scan("t", step, np.zeros(2), (x, y))
+
+    x, y, blank = np.array([0, np.nan, 0]), np.array([[0, 0], [4, 4], [2, 2.0]]), [[np.nan] * 2]
+    post = ppl.infer(model, {"x": x, "y": y}, seed=0)
+    forecast = post.predict({"x": np.r_[x, np.nan], "y": np.r_[y, blank]})
+    assert forecast.mean("x")[1] == pytest.approx(8 / 3, abs=4.5 * (1 / 3 / 4000) ** 0.5)
+    for panel in (np.r_[-y, blank, blank], np.r_[y, [[7, 7]], blank]):
+        with pytest.raises(ppl.ModelError, match="gap before a later value"):
+            post.predict({"x": np.r_[x, np.nan, np.nan], "y": panel})

@@ -97,7 +97,7 @@ def _apply(op: Op, inputs: list[Any]) -> Any:
 
 def _stackwise(op: Op, inputs: list[Any]) -> Any:
     """One factorisation or solve for all the rows that share a matrix."""
-    if (called := called_by(op.params)) is None:
+    if (called := called_by(op.params, [value.ndim for value in op.inputs])) is None:
         return None
     own = slice(-len(called.ndims), None)  # after any constants that JAX has made operands
     arrays = (
