@@ -12,7 +12,7 @@ from ppl.distributions.stackwise import stackwise
 from ppl.sequences import linalg
 from ppl.sequences.linalg import MOST_PLAIN_ROWS, solve_lower
 
-__all__ = ["MOST_PLAIN_ROWS", "cholesky", "distance", "half_log_det", "solve_lower", "whiten"]
+__all__ = ["MOST_PLAIN_ROWS", "cholesky", "distance", "half_log_det", "seen_root", "solve_lower", "whiten"]
 
 _SMALLEST_HALF, _MOST_HALVINGS = 64, 2
 
@@ -31,6 +31,11 @@ def whiten(lower: Array, vectors: Array) -> Array:
     leading = columns.shape[: len(own) + 1]
     solved = solve_lower(lower.reshape(*leading, shape[-1]), columns.reshape(*leading, -1))
     return solved.reshape(columns.shape).transpose(np.argsort(order))
+
+
+def seen_root(cov: Array, seen: Array) -> Array:
+    """The Cholesky factor of each `cov`, had the unseen variables been independent and standard."""
+    return cholesky(jnp.where(seen[..., None] & seen[..., None, :], cov, np.eye(seen.shape[-1])))
 
 
 def half_log_det(lower: Array) -> Array:

@@ -1,11 +1,11 @@
 """The density of what was seen of events that have gaps."""
 
 import jax.numpy as jnp
-import numpy as np
 from jax import Array
 
 from ppl.distributions.arrays import as_float, sum_last
 from ppl.distributions.base import Distribution
+from ppl.distributions.linalg import seen_root
 from ppl.distributions.multivariate.normal import MultivariateNormal
 from ppl.distributions.special import LOG_SQRT_2PI
 from ppl.distributions.wrappers.reshaped import unwrapped
@@ -17,10 +17,7 @@ def log_prob_of_seen(law: Distribution, value: Array) -> Array:
     if getattr(family, "marginalises_missing", False):
         terms = family.log_prob(value)
     elif type(family) is MultivariateNormal:
-        both = seen[..., None] & seen[..., None, :]
-        padded = MultivariateNormal(
-            0.0, jnp.where(both, as_float(family.covariance_matrix), np.eye(both.shape[-1]))
-        )
+        padded = MultivariateNormal(0.0, scale_tril=seen_root(as_float(family.covariance_matrix), seen))
         terms = padded.log_prob(jnp.where(seen, value - family.loc, 0)) + (~seen).sum(-1) * LOG_SQRT_2PI
     else:
         own = tuple(range(-len(family.event_shape), 0))

@@ -29,6 +29,7 @@ class Support:
     is_finite: bool
     is_proper: bool
     has_density: bool
+    is_sequence: bool  # whether one event is a whole series, as a `HiddenMarkov`'s is
     takes_gaps: bool  # whether it marginalises missing entries itself
     event_dim: int
     free_shape: tuple[int, ...]  # of the unconstrained reals behind one step's continuous value
@@ -85,6 +86,10 @@ class Node:
     @property
     def is_finite(self) -> bool:
         return self.support is not None and self.support.is_finite
+
+    @property
+    def is_sequence(self) -> bool:
+        return self.support is not None and self.support.is_sequence
 
     @property
     def law(self) -> Support:

@@ -161,6 +161,7 @@ def is_weighted(site: Site) -> bool:
 def _support(site: Site) -> Support:
     law, support, family = site.law, site.law.support, site.family
     needs_coordinates = site.value is None and not support.is_discrete and law.has_density
+    is_sequence = getattr(family, "marginalises_missing", False)
     is_opened = site.observed and site.value is None
     return Support(
         family=type(family).__name__,
@@ -168,7 +169,8 @@ def _support(site: Site) -> Support:
         is_finite=support.is_finite,
         is_proper=law.is_proper,
         has_density=law.has_density,
-        takes_gaps=getattr(family, "marginalises_missing", False) and not is_opened,
+        is_sequence=is_sequence,
+        takes_gaps=is_sequence and not is_opened,
         event_dim=site.event_dim,
         free_shape=support.bijection().inverse_shape(site.shape) if needs_coordinates else site.shape,
         fixed=support if is_concrete(support) else None,

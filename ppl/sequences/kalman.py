@@ -92,10 +92,9 @@ def _with_idle_states(model: StateSpace, schedule: Schedule) -> StateSpace:
         part = jnp.pad(part, [(0, 0)] * (part.ndim - axes) + [(0, more)] * axes)
         return part + np.diag(np.arange(size + more) >= size) if name.endswith("cov") else part
 
-    axes = {name: ndim for name, ndim in STEP_NDIM.items() if not name.startswith("emission")} | {
-        "emission": 1
-    }
-    return model._replace(**{name: grown(name, count) for name, count in axes.items()})
+    axes = {name: ndim for name, ndim in STEP_NDIM.items() if not name.startswith("emission")}
+    parts = {name: grown(name, count) for name, count in axes.items()}
+    return model._replace(**parts, emission=grown("emission", 1))
 
 
 def _paths(model: StateSpace, y: Array, schedule: Schedule, noise: Array) -> Array:

@@ -98,7 +98,7 @@ def widened(array: Array, *axes: int) -> Array:
 
 
 def spare(size: int) -> int:
-    """How much to add to a side for a faster product. Before jaxlib 0.12, any size was as fast."""
+    """How much to add to a side for a faster product. Before jaxlib 0.12, padding gained little."""
     return -size % LANES if size > MOST_UNROLLED_ROWS and jax.__version_info__ >= (0, 12) else 0
 
 

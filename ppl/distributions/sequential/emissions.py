@@ -14,7 +14,7 @@ from ppl.core import runtime
 from ppl.distributions.arrays import as_float, last_axes, sum_last
 from ppl.distributions.base import Distribution
 from ppl.distributions.discrete.categorical import Categorical
-from ppl.distributions.linalg import cholesky, half_log_det, solve_lower
+from ppl.distributions.linalg import half_log_det, seen_root, solve_lower
 from ppl.distributions.multivariate.normal import MultivariateNormal
 from ppl.distributions.sequential.blocks import Steps, by_blocks, by_state, halves
 from ppl.distributions.special import LOG_SQRT_2PI
@@ -60,11 +60,6 @@ def log_table_above(emission: Distribution, steps: Steps, floor: Array) -> tuple
     lower, inverse = by_state(root_and_inverse, symmetric(covs))
     is_above = jnp.all(jnp.square(inverse * jnp.sqrt(floor)).sum((1, 2)) < 1)
     return _normal_table(as_float(emission.mean), lower, inverse, steps), is_above
-
-
-def seen_root(cov: Array, seen: Array) -> Array:
-    """The Cholesky factor of `cov`, had the unseen variables been independent and standard."""
-    return cholesky(jnp.where(seen[:, None] & seen, cov, np.eye(len(seen))))
 
 
 def _looked_up(family: Categorical, emission: Distribution, y: Array) -> Array:

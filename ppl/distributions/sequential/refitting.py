@@ -16,10 +16,9 @@ from ppl.distributions.continuous.normal import Normal
 from ppl.distributions.discrete.bernoulli import Bernoulli
 from ppl.distributions.discrete.categorical import Categorical
 from ppl.distributions.discrete.poisson import Poisson
-from ppl.distributions.linalg import cholesky, solve_lower
+from ppl.distributions.linalg import cholesky, seen_root, solve_lower
 from ppl.distributions.multivariate.normal import MultivariateNormal
 from ppl.distributions.sequential.blocks import Steps, by_state
-from ppl.distributions.sequential.emissions import seen_root
 from ppl.distributions.sequential.moments import averages, means_and_covariances
 from ppl.distributions.wrappers.reshaped import unwrapped
 from ppl.sequences.linalg import pick, product, put, symmetric

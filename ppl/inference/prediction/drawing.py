@@ -14,7 +14,7 @@ from ppl.core.records import Part
 from ppl.graphs.sets import closure
 from ppl.inference.forward import Completion, random_keys, require_drawable
 from ppl.inference.prediction.crosstalk import require_separate_rows
-from ppl.inference.prediction.histories import History, is_sequence, unfilled
+from ppl.inference.prediction.histories import History, unfilled
 from ppl.inference.prediction.renewal import renewed_arguments
 from ppl.inference.prediction.replays import BRANCHES
 from ppl.inference.prediction.rerunning import Rerun
@@ -191,7 +191,7 @@ def _sequences_to_fill(asked: Problem, unconditioned: Problem, before: Program) 
     names = [
         name
         for name, node in before.nodes.items()
-        if node.observation is not None and is_sequence(node) and name in unconditioned.program.nodes
+        if node.observation is not None and node.is_sequence and name in unconditioned.program.nodes
         if name not in asked.do or isinstance(asked.do[name], Part)
     ]
     if not names:
@@ -214,10 +214,10 @@ def _kept_gaps(
     node, history = program.nodes[name], histories[name]
     # A series of the fitted length is fresh for being observed, which is no reason to redraw its gaps.
     causes = (program.ancestors([name]) - {name}).intersection(fresh)
-    is_series = bool(node.site.time_shape) or is_sequence(node)
+    is_series = bool(node.site.time_shape) or node.is_sequence
     is_steady = is_series and all(each in histories and histories[each].repeats for each in causes)
     kept = history.unchanged & (node.is_latent and (fresh.get(name) != 0 or is_steady))
-    if is_sequence(node) and not node.sums_gaps and (history.gaps & ~kept).any():
+    if node.is_sequence and not node.sums_gaps and (history.gaps & ~kept).any():
         raise unfilled(name, "a sequence that another site reads")
     return kept
 

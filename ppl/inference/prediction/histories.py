@@ -6,7 +6,6 @@ from dataclasses import replace
 import numpy as np
 
 from ppl.core.errors import ModelError
-from ppl.distributions.wrappers.reshaped import unwrapped
 from ppl.handlers.values import label_text
 from ppl.inference.variables import axes
 from ppl.program import Node
@@ -66,16 +65,10 @@ class History:
             raise unfilled(name, "a new or changed history with a gap before a later value")
 
 
-def is_sequence(node: Node) -> bool:
-    """Whether one event is a whole series, like a `HiddenMarkov`'s. Once read, it no longer `takes_gaps`."""
-    law = unwrapped(node.layout.unflatten(node.parameters)) if node.is_random else None
-    return getattr(law, "marginalises_missing", False)
-
-
 def timed_axes(node: Node) -> list[Axis]:
     """The site's axes, with the steps of a sequence marked as time."""
     found = [*axes(node.shape, node.axes)]
-    if is_sequence(node):
+    if node.is_sequence:
         found[-node.law.event_dim] = replace(found[-node.law.event_dim], is_time=True)
     return found
 

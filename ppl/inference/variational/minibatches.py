@@ -24,7 +24,7 @@ from ppl.program.ir import Block, Value
 from ppl.program.program import Support
 from ppl.program.structure import Structure
 
-_DATA = Support("data", False, False, True, True, False, 0, (), None)
+_DATA = Support("data", False, False, True, True, False, False, 0, (), None)
 
 
 class Unsplittable(Exception):
